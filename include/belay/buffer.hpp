@@ -1,0 +1,131 @@
+#pragma once
+
+#include <belay/detail/ref.hpp>
+#include <belay/error.hpp>
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+
+namespace belay {
+
+/// A part of a Buffer.
+struct Range {
+    std::size_t offset, size;
+};
+
+/// What means the same in another process: trivially copyable, and neither a pointer nor a view.
+template <class T>
+concept PlainData = std::is_trivially_copyable_v<T> && !std::is_pointer_v<std::remove_all_extents_t<T>> &&
+                    !std::is_member_pointer_v<T> && !std::ranges::enable_borrowed_range<std::remove_cv_t<T>>;
+
+namespace detail {
+
+class Storage;
+struct Internals;
+
+/// What a Buffer keeps alive: a Storage, or an extra owner on top of one.
+class BELAY_API Anchor : Pinned {
+public:
+    void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release() noexcept {
+        if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) dispose();
+    }
+    Storage& storage() const noexcept { return *storage_; }
+    /// Whether the last release destroys an owner, and so runs the user's code.
+    bool has_owner() const noexcept { return has_owner_; }
+
+protected:
+    Anchor(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
+    ~Anchor() = default;
+    virtual void dispose() noexcept = 0;
+
+private:
+    std::atomic<std::size_t> references_{0};
+    Storage* storage_;
+    bool has_owner_;
+};
+
+template <class T>
+T load_unaligned(const std::byte* source) noexcept {
+    std::array<std::byte, sizeof(T)> bytes;
+    std::memcpy(bytes.data(), source, sizeof(T));
+    return std::bit_cast<T>(bytes);
+}
+
+}  // namespace detail
+
+/// A handle to a range of memory that transports can reach. Copies and slices keep the whole storage alive,
+/// as do operations and leases. It may be used on any thread and with any worker.
+class BELAY_API Buffer {
+public:
+    Buffer() noexcept = default;
+    Buffer(const Buffer&) noexcept = default;
+    Buffer& operator=(const Buffer&) noexcept = default;
+    Buffer(Buffer&& other) noexcept
+        : state_(std::move(other.state_)), bytes_(std::exchange(other.bytes_, {})) {}
+    Buffer& operator=(Buffer&& other) noexcept {
+        bytes_ = std::exchange(other.bytes_, {});
+        state_ = std::move(other.state_);
+        return *this;
+    }
+    ~Buffer() = default;
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    /// The caller's own memory, without a copy. `owner` is released once nothing can touch it.
+    /// Adopt memory once and slice it: separate adoptions do not know each other's busy ranges.
+    static Buffer adopt(std::span<std::byte> memory, std::shared_ptr<void> owner);
+    static Buffer adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner);
+    /// The same range with one more owner, released once every handle, operation and lease made from the
+    /// result is gone and fenced: how a page pool takes its pages back safely.
+    Buffer with_owner(std::shared_ptr<void> owner) const;
+
+    std::size_t size() const noexcept { return bytes_.size(); }
+    /// Errors: out_of_bounds.
+    Buffer slice(std::size_t offset, std::size_t size) const;
+
+    /// The contents. A span is checked when it is taken, and not afterwards.
+    /// Errors: buffer_busy; access_denied for a mutable view of read-only memory.
+    std::span<const std::byte> bytes() const { return access(0, size(), 1, false); }
+    std::span<std::byte> mutable_bytes() const { return access(0, size(), 1, true); }
+    std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), size()}; }
+
+    /// Typed access. as() needs a whole number of elements, and only reads if T is const.
+    /// Errors: as above, and out_of_bounds, misaligned.
+    template <PlainData T>
+    T load(std::size_t offset = 0) const {
+        return detail::load_unaligned<T>(access(offset, sizeof(T), alignof(T), false).data());
+    }
+    template <PlainData T>
+    void store(const T& value, std::size_t offset = 0) const {
+        std::memcpy(access(offset, sizeof(T), alignof(T), true).data(), &value, sizeof(T));
+    }
+    template <PlainData T>
+    std::span<T> as() const {
+        const std::size_t count = (size() + sizeof(T) - 1) / sizeof(T);
+        std::byte* first = access(0, count * sizeof(T), alignof(T), !std::is_const_v<T>).data();
+        return {reinterpret_cast<T*>(first), count};
+    }
+
+    /// Whether abandoned work may still touch this range.
+    bool busy() const noexcept;
+
+private:
+    friend struct detail::Internals;
+
+    Buffer(detail::Anchor* anchor, std::span<std::byte> bytes) noexcept : state_(anchor), bytes_(bytes) {}
+    std::span<std::byte> access(std::size_t offset, std::size_t size, std::size_t alignment,
+                                bool writes) const;
+
+    detail::Ref<detail::Anchor> state_;
+    std::span<std::byte> bytes_;
+};
+
+}  // namespace belay

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <belay/buffer.hpp>
+#include <belay/lease.hpp>
+#include <belay/message.hpp>
+#include <belay/operation.hpp>
+#include <belay/stats.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace belay {
+
+/// One part of a scattered write or read.
+struct Segment {
+    std::size_t local_offset, remote_offset, size;
+};
+
+struct WriteOptions {
+    std::optional<std::uint32_t> notify{};  ///< Given to the owner after all of the write has landed.
+};
+
+struct ConnectionInfo {
+    std::string transport;             ///< "shm", "tcp" or "verbs".
+    std::string peer;                  ///< Its handshake address, as "HOST:PORT".
+    std::vector<std::string> devices;  ///< The RDMA devices in use.
+    std::string reason;                ///< Why this transport, and why not the ones before it.
+};
+
+/// A reliable, ordered connection to one peer. Releasing the last handle closes it in the background.
+///
+/// Every span and string argument is copied before the call returns. Besides the errors listed, any
+/// operation can fail with `closed`, `peer_lost`, `queue_full` or, given an empty handle,
+/// `invalid_argument`; and any that takes a Buffer with `buffer_busy`.
+class BELAY_API Connection {
+public:
+    Connection() noexcept = default;
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    // Messages: whole, once, in order.
+
+    /// Sends one message, waiting while the peer has too much unread. Succeeds when the source may be
+    /// reused; close() tells that it arrived.
+    /// Cancelling: it arrives whole or not at all, and a Buffer stays busy while it goes.
+    /// Errors: too_large.
+    Operation<void> send(Buffer message, Tag tag = {});
+    Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
+    Operation<void> send(std::span<const std::byte> message, Tag tag = {});
+    Operation<void> send(std::string_view message, Tag tag = {}) {
+        return send(std::as_bytes(std::span(message)), tag);
+    }
+
+    /// The oldest message not yet taken. Waiting receives with a filter match before those without.
+    /// Cancelling: loses nothing, even if the operation was ready.
+    /// Errors: closed or peer_lost, once all that had arrived has been taken.
+    Operation<Message> receive();
+    Operation<Message> receive(TagFilter filter);
+    /// A message that the worker has already taken in, if there is one. It does not poll.
+    std::optional<Message> try_receive();
+
+    // One-sided operations. Those that are in flight together are unordered.
+
+    /// Copies `local` to the start of `remote`; on success the bytes are in place.
+    /// Cancelling: `local` stays busy until the transport lets go, and any part may have landed.
+    /// Errors: out_of_bounds, access_denied, revoked.
+    Operation<void> write(Buffer local, RemoteRegion remote, WriteOptions options = {});
+    /// Fills `local` from the start of `remote`.
+    /// Cancelling: `local` stays busy until the transport lets go, and any part may have been filled.
+    /// Errors: out_of_bounds, access_denied, revoked.
+    Operation<void> read(Buffer local, RemoteRegion remote);
+    /// As write() and read(), for just the segments.
+    Operation<void> write_segments(Buffer local, RemoteRegion remote, std::span<const Segment> segments,
+                                   WriteOptions options = {});
+    Operation<void> read_segments(Buffer local, RemoteRegion remote, std::span<const Segment> segments);
+
+    /// Atomics on the first 8 bytes of `word`, which needs Access::all. Both give the previous value.
+    /// Cancelling: with Effect::unknown, it may have been applied.
+    /// Errors: out_of_bounds, access_denied, misaligned, revoked.
+    Operation<std::uint64_t> fetch_add(RemoteRegion word, std::uint64_t addend);
+    Operation<std::uint64_t> compare_exchange(RemoteRegion word, std::uint64_t expected,
+                                              std::uint64_t desired);
+
+    /// Succeeds once every earlier send and one-sided operation, abandoned ones too, is over.
+    /// Cancelling: stops only the wait.
+    Operation<void> flush();
+
+    // Lending.
+
+    /// Lets this peer, and no other, reach `memory`. The lease keeps it alive until it is fenced.
+    /// Cancelling: leaves nothing behind.
+    /// Errors: access_denied for writable access to read-only memory; unsupported; out_of_memory.
+    Operation<Lease> lend(Buffer memory, LeaseOptions options = {});
+    /// As lend(), for just `pages`, which the peer sees as one contiguous region.
+    /// Errors: also out_of_bounds.
+    Operation<Lease> lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options = {});
+    /// The memory that the peer lent under `token`.
+    /// Cancelling: leaves nothing behind, and the token can still be opened.
+    /// Errors: revoked.
+    Operation<RemoteRegion> open(Token token);
+
+    // Lending with the library keeping the lease and carrying the token.
+
+    /// Lends `memory` until the peer releases it or hands it back; the peer gets it from receive_region().
+    /// Cancelling: it arrives or it does not, as the Effect says.
+    /// Errors: those of lend(); revoked if its lifetime passes while the peer has too many unread.
+    Operation<void> offer(Buffer memory, LeaseOptions options = {});
+    /// What the peer offered.
+    /// Cancelling: loses nothing.
+    Operation<RemoteRegion> receive_region();
+    /// Has the peer allocate zeroed memory, aligned to 64 bytes, and lend it to us.
+    /// Cancelling: leaves nothing behind.
+    /// Errors: out_of_memory beyond the peer's limits; unsupported.
+    Operation<RemoteRegion> request_region(std::size_t size, LeaseOptions options = {});
+    /// Waits for the region's operations, then returns all of it to the owner's receive_buffer().
+    /// Every copy and slice of the handle ends with it.
+    /// Cancelling: with Effect::none the region stays usable.
+    /// Errors: revoked.
+    Operation<void> hand_back(RemoteRegion region);
+    /// What the peer handed back, already fenced. Memory lent with a Lease waits here only for as long as
+    /// that Lease exists.
+    /// Cancelling: loses nothing.
+    Operation<Buffer> receive_buffer();
+    /// The value of the next notifying write into a lease that the library keeps.
+    /// Cancelling: loses nothing.
+    Operation<std::uint32_t> notification();
+
+    /// Finishes what was submitted, ends our leases and discards our unread input. Succeeds when the peer's
+    /// library has everything sent. Sends that the peer's memory limits have no room for fail with `closed`.
+    /// Cancelling: stops only the wait.
+    /// Errors: out_of_memory if such a send was detached.
+    Operation<void> close();
+    /// Ends the connection now. Pending operations fail with `cancelled`, and the peer sees `peer_lost`.
+    void abort() noexcept;
+
+    const ConnectionInfo& info() const noexcept;
+    Counters counters() const noexcept;
+
+private:
+    friend struct detail::Internals;
+    explicit Connection(detail::Ref<detail::RefCounted> state) noexcept : state_(std::move(state)) {}
+
+    detail::Ref<detail::RefCounted> state_;
+};
+
+}  // namespace belay

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <utility>
+
+namespace belay::detail {
+
+/// The library's way into its own handles.
+struct Internals {
+    template <class Handle>
+    static auto& state(Handle& handle) noexcept {
+        return handle.state_;
+    }
+    template <class Handle>
+    static auto& bytes(Handle& handle) noexcept {
+        return handle.bytes_;
+    }
+    template <class Handle, class... Arguments>
+    static Handle make(Arguments&&... arguments) {
+        return Handle(std::forward<Arguments>(arguments)...);
+    }
+};
+
+}  // namespace belay::detail

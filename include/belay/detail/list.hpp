@@ -1,0 +1,94 @@
+#pragma once
+
+#include <belay/detail/export.hpp>
+
+namespace belay::detail {
+
+/// Membership of one List at a time; an object joins several through different tags.
+/// It leaves its list when destroyed.
+template <class Tag>
+class BELAY_API ListNode {
+public:
+    ListNode() = default;
+    ListNode(const ListNode&) = delete;
+    ListNode& operator=(const ListNode&) = delete;
+    ~ListNode() { unlink(); }
+
+    bool linked() const noexcept { return next_ != nullptr; }
+    void unlink() noexcept {
+        if (!linked()) return;
+        previous_->next_ = next_;
+        next_->previous_ = previous_;
+        next_ = nullptr;
+    }
+
+private:
+    template <class, class>
+    friend class List;
+
+    ListNode* next_ = nullptr;
+    ListNode* previous_ = nullptr;
+};
+
+/// An intrusive list, which neither allocates nor owns. A loop may unlink the element it is visiting.
+template <class T, class Tag = T>
+class List {
+    using Node = ListNode<Tag>;
+
+public:
+    class Iterator {
+    public:
+        explicit Iterator(Node* node) noexcept : node_(node), next_(node->next_) {}
+        T& operator*() const noexcept { return static_cast<T&>(*node_); }
+        Iterator& operator++() noexcept { return *this = Iterator(next_); }
+        bool operator==(const Iterator& other) const noexcept { return node_ == other.node_; }
+
+    private:
+        Node* node_;
+        Node* next_;
+    };
+
+    List() noexcept { head_.next_ = head_.previous_ = &head_; }
+    List(const List&) = delete;
+    List& operator=(const List&) = delete;
+    ~List() {
+        while (!empty()) head_.next_->unlink();
+    }
+
+    bool empty() const noexcept { return head_.next_ == &head_; }
+    T& front() const noexcept { return static_cast<T&>(*head_.next_); }
+    T& back() const noexcept { return static_cast<T&>(*head_.previous_); }
+    Iterator begin() noexcept { return Iterator(head_.next_); }
+    Iterator end() noexcept { return Iterator(&head_); }
+
+    /// Moves `element` here from wherever it was.
+    void push_back(T& element) noexcept {
+        Node& node = element;
+        node.unlink();
+        node.next_ = &head_;
+        node.previous_ = head_.previous_;
+        head_.previous_->next_ = &node;
+        head_.previous_ = &node;
+    }
+
+    T& pop_front() noexcept {
+        T& element = front();
+        head_.next_->unlink();
+        return element;
+    }
+
+    /// Moves all of `other` to the end of this list.
+    void splice(List& other) noexcept {
+        if (other.empty()) return;
+        other.head_.next_->previous_ = head_.previous_;
+        head_.previous_->next_ = other.head_.next_;
+        other.head_.previous_->next_ = &head_;
+        head_.previous_ = other.head_.previous_;
+        other.head_.next_ = other.head_.previous_ = &other.head_;
+    }
+
+private:
+    Node head_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <belay/detail/export.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <utility>
+
+namespace belay::detail {
+
+/// A base for objects that live at one address and are never copied.
+class BELAY_API Pinned {
+public:
+    Pinned() = default;
+    Pinned(const Pinned&) = delete;
+    Pinned& operator=(const Pinned&) = delete;
+
+protected:
+    ~Pinned() = default;
+};
+
+/// An object shared within one thread, so its count needs no atomics.
+class BELAY_API RefCounted {
+public:
+    RefCounted() = default;
+    RefCounted(const RefCounted&) = delete;
+    RefCounted& operator=(const RefCounted&) = delete;
+
+    void retain() noexcept { ++references_; }
+    void release() noexcept {
+        if (--references_ == 0) destroy();
+    }
+
+protected:
+    virtual ~RefCounted() = default;
+
+private:
+    void destroy() noexcept;
+
+    std::size_t references_ = 0;
+};
+
+/// Owns one reference to anything with retain() and release().
+template <class T>
+class Ref {
+public:
+    Ref() noexcept = default;
+    explicit Ref(T* object) noexcept : object_(object) {
+        if (object_ != nullptr) object_->retain();
+    }
+    Ref(const Ref& other) noexcept : Ref(other.object_) {}
+    Ref(Ref&& other) noexcept : object_(other.leak()) {}
+    template <std::derived_from<T> Derived>
+    Ref(Ref<Derived> other) noexcept : object_(other.leak()) {}
+    Ref& operator=(Ref other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
+    ~Ref() {
+        if (object_ != nullptr) object_->release();
+    }
+
+    explicit operator bool() const noexcept { return object_ != nullptr; }
+    T* get() const noexcept { return object_; }
+    T& operator*() const noexcept { return *object_; }
+    T* operator->() const noexcept { return object_; }
+
+    /// Gives up the reference without releasing it.
+    T* leak() noexcept { return std::exchange(object_, nullptr); }
+
+private:
+    T* object_ = nullptr;
+};
+
+template <class T, class... Arguments>
+Ref<T> make_ref(Arguments&&... arguments) {
+    return Ref<T>(new T(std::forward<Arguments>(arguments)...));
+}
+
+}  // namespace belay::detail

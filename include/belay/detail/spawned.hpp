@@ -1,0 +1,75 @@
+#pragma once
+
+#include <belay/operation.hpp>
+#include <belay/task.hpp>
+
+#include <exception>
+
+namespace belay::detail {
+
+/// Passes an exception that nobody will see to Options::on_unhandled_exception, from the loop.
+BELAY_API void report_unhandled(Scheduler& scheduler, std::exception_ptr exception) noexcept;
+
+/// A task as an operation. It keeps itself alive for as long as the task's frame exists.
+template <class T>
+class Spawned final : public Outcome<T>, TaskRoot, Runnable {
+public:
+    static Operation<T> start(Scheduler& scheduler, Task<T> task) {
+        if (!task) return failed<T>(&scheduler, Error(Errc::invalid_argument, "the Task is empty"));
+        const auto frame = Internals::state(task);
+        Ref<Spawned> self(new Spawned(scheduler, std::move(task)));
+        Operation<T> operation = submitted(self);
+        if (operation.ready()) return operation;  // the worker is being destroyed
+        frame.promise().root = self.get();
+        frame.promise().is_root = true;
+        self->frames_running = 1;
+        frame.resume();
+        return operation;
+    }
+
+private:
+    Spawned(Scheduler& scheduler, Task<T> task) : Outcome<T>(&scheduler), task_(std::move(task)) {
+        this->retain();
+    }
+    ~Spawned() override {
+        if (exception_ && (cancelled || !this->taken())) report_unhandled(*this->scheduler(), exception_);
+    }
+
+    void on_return() noexcept override {
+        try {
+            if constexpr (std::is_void_v<T>) {
+                Internals::state(task_).promise().take();
+                this->succeed();
+            } else {
+                this->succeed(Internals::state(task_).promise().take());
+            }
+        } catch (...) {
+            exception_ = std::current_exception();
+            this->fail(Error(exception_));
+        }
+        destroy_frame();
+    }
+
+    void on_cancel(Errc why) noexcept override {
+        cancelled = true;
+        this->fail(Error(why, Effect::unknown));
+        run();
+    }
+
+    // Destroys a cancelled task as soon as none of its frames is running.
+    void run() override {
+        if (frames_running > 0) return this->scheduler()->schedule(*this);
+        destroy_frame();
+    }
+
+    void destroy_frame() noexcept {
+        Runnable::unlink();
+        task_ = {};
+        this->release();
+    }
+
+    Task<T> task_;
+    std::exception_ptr exception_;
+};
+
+}  // namespace belay::detail

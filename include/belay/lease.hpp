@@ -1,0 +1,95 @@
+#pragma once
+
+#include <belay/duration.hpp>
+#include <belay/operation.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+namespace belay {
+
+/// What a peer may do with lent memory.
+enum class Access { read, write, read_write, all /* and atomics */ };
+
+/// How one-sided operations reach lent memory.
+enum class Path {
+    automatic,  ///< Native where the transport offers it, and checked elsewhere.
+    checked,    ///< As frames that the owner's worker validates and places.
+    native,     ///< By the transport itself, with no work from the owner; `unsupported` where it cannot.
+};
+
+/// How a lease ended.
+enum class LeaseEnd { released, revoked, expired, disconnected };
+
+// Per-call option structs stay trivial: g++ 12 destroys other aggregates twice inside a co_await.
+struct LeaseOptions {
+    Access access = Access::read_write;
+    Duration lifetime = Duration::max();  ///< Measured by the owner's worker alone.
+    Path path = Path::automatic;
+};
+
+/// Names a lease. Plain data, to be sent by any channel; it holds no address or device key.
+struct Token {
+    std::array<std::byte, 16> bytes;
+
+    bool operator==(const Token&) const = default;
+};
+
+/// One peer's permission to reach some of our memory. Destroying it revokes it.
+class BELAY_API Lease {
+public:
+    Lease() noexcept = default;
+    Lease(Lease&&) noexcept = default;
+    Lease& operator=(Lease&& other) noexcept;
+    ~Lease();
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    /// What the peer passes to Connection::open.
+    Token token() const noexcept;
+    /// Whether the peer reaches the memory without this worker's help.
+    bool native() const noexcept;
+
+    /// The value of the next write into this lease that asked to notify; its bytes are in place.
+    /// Unread ones are discarded when the lease is revoked or expires, and kept when the peer ends it.
+    /// Cancelling: loses nothing.
+    /// Errors: revoked once the lease has ended; closed, peer_lost.
+    Operation<std::uint32_t> notification();
+
+    /// Ends the lease, and succeeds once the peer cannot touch the memory. It is busy until then.
+    /// Cancelling: stops only the wait.
+    Operation<void> revoke();
+    /// Succeeds once the peer cannot touch the memory, however the lease ends, without ending it.
+    /// Cancelling: stops only the wait.
+    Operation<LeaseEnd> ended();
+
+private:
+    friend struct detail::Internals;
+    explicit Lease(detail::Ref<detail::RefCounted> state) noexcept : state_(std::move(state)) {}
+
+    detail::Ref<detail::RefCounted> state_;
+};
+
+/// The peer's memory. Releasing the last handle ends the lease; operations hold one.
+class BELAY_API RemoteRegion {
+public:
+    RemoteRegion() noexcept = default;
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    std::size_t size() const noexcept { return state_ ? bytes_.size : 0; }
+    Access access() const noexcept;
+    /// Errors: out_of_bounds.
+    RemoteRegion slice(std::size_t offset, std::size_t size) const;
+
+private:
+    friend struct detail::Internals;
+    RemoteRegion(detail::Ref<detail::RefCounted> state, std::size_t offset, std::size_t size) noexcept
+        : state_(std::move(state)), bytes_{offset, size} {}
+
+    detail::Ref<detail::RefCounted> state_;
+    struct {
+        std::size_t offset, size;
+    } bytes_{};
+};
+
+}  // namespace belay

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <belay/connection.hpp>
+#include <belay/operation.hpp>
+
+#include <string>
+
+namespace belay {
+
+struct ListenOptions {
+    bool share_port = false;  ///< Lets several listeners take the port, for one worker per core.
+};
+
+/// Takes in connections. Destroying it frees the port and closes those not yet accepted.
+class BELAY_API Listener {
+public:
+    Listener() noexcept = default;
+    Listener(Listener&&) noexcept = default;
+    Listener& operator=(Listener&& other) noexcept;
+    ~Listener();
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    /// The next connection whose handshake succeeded. Those that fail never show here.
+    /// Cancelling: loses nothing.
+    /// Errors: closed.
+    Operation<Connection> accept();
+    /// What Worker::connect takes, with the real port.
+    std::string address() const;
+
+private:
+    friend struct detail::Internals;
+    explicit Listener(detail::Ref<detail::RefCounted> state) noexcept : state_(std::move(state)) {}
+
+    detail::Ref<detail::RefCounted> state_;
+};
+
+}  // namespace belay

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <belay/buffer.hpp>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace belay {
+
+/// A number that travels with a message, for receivers to select by.
+struct Tag {
+    std::uint64_t value = 0;
+};
+
+/// Matches the tags that equal `value` in the bits of `mask`.
+struct TagFilter {
+    std::uint64_t value = 0, mask = ~std::uint64_t{0};
+};
+
+/// A received message. A small one needs no Buffer unless one is asked for. It may be used on any thread.
+class BELAY_API Message {
+public:
+    Message() noexcept = default;
+    Message(Message&& other) noexcept { *this = std::move(other); }
+    Message& operator=(Message&& other) noexcept {
+        buffer_ = std::move(other.buffer_);
+        tag_ = other.tag_;
+        small_ = other.small_;
+        small_size_ = std::exchange(other.small_size_, not_small);
+        return *this;
+    }
+    ~Message() = default;
+    explicit operator bool() const noexcept { return small() || static_cast<bool>(buffer_); }
+
+    /// The contents, valid until the message is moved or destroyed.
+    std::span<const std::byte> bytes() const& {
+        return small() ? std::span(small_.data(), small_size_) : large_bytes();
+    }
+    std::string_view text() const& {
+        const auto contents = bytes();
+        return {reinterpret_cast<const char*>(contents.data()), contents.size()};
+    }
+    std::span<const std::byte> bytes() const&& = delete;
+    std::string_view text() const&& = delete;
+
+    /// Copies a value out, from any offset.
+    /// Errors: out_of_bounds.
+    template <PlainData T>
+    T load(std::size_t offset = 0) const {
+        const auto contents = bytes();
+        if (offset > contents.size() || sizeof(T) > contents.size() - offset) too_short(offset, sizeof(T));
+        return detail::load_unaligned<T>(contents.data() + offset);
+    }
+
+    std::size_t size() const noexcept { return small() ? small_size_ : buffer_.size(); }
+    std::uint64_t tag() const noexcept { return tag_; }
+    /// The contents as a Buffer; only a small message is copied.
+    Buffer buffer() &&;
+
+    /// The largest message that is held inline.
+    static constexpr std::size_t small_capacity = 64;
+
+private:
+    friend struct detail::Internals;
+    static constexpr std::size_t not_small = ~std::size_t{0};
+
+    Message(std::span<const std::byte> contents, Tag tag) noexcept
+        : tag_(tag.value), small_size_(contents.size()) {
+        std::memcpy(small_.data(), contents.data(), contents.size());
+    }
+    Message(Buffer contents, Tag tag) noexcept : buffer_(std::move(contents)), tag_(tag.value) {}
+
+    bool small() const noexcept { return small_size_ != not_small; }
+    std::span<const std::byte> large_bytes() const;
+    [[noreturn]] void too_short(std::size_t offset, std::size_t size) const;
+
+    Buffer buffer_;
+    std::uint64_t tag_ = 0;
+    std::size_t small_size_ = not_small;
+    std::array<std::byte, small_capacity> small_{};
+};
+
+}  // namespace belay

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <belay/duration.hpp>
+#include <belay/lease.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <string>
+
+namespace belay {
+
+/// How Worker::run waits.
+enum class Polling {
+    adaptive,  ///< Spins for Options::spin_time, then sleeps.
+    busy,      ///< Never sleeps.
+    blocking,  ///< Never spins.
+};
+
+struct ShmOptions {
+    /// Of each direction's ring, as the listening end sets it: a power of two from 64 KiB to 64 MiB.
+    std::size_t ring_size = std::size_t{256} << 10;
+    /// Whether adopted memory is copied directly, by `process_vm_writev`, where the system allows it.
+    bool cross_memory = true;
+};
+
+struct TcpOptions {
+    /// Long transfers go in pieces of this size, with other traffic in between: 4 KiB to 16 MiB.
+    std::size_t chunk_size = std::size_t{512} << 10;
+};
+
+struct VerbsOptions {
+    /// Such as "mlx5_0". If empty, the device that has the handshake's address.
+    std::string device{};
+    /// If false, each lease gets a registration of its own, as on devices without windows.
+    bool memory_windows = true;
+    /// Work requests in flight on each connection: 16 to 4096.
+    std::size_t send_queue_depth = 128;
+    /// Receive slots of each connection, each of which pins 32 KiB with its send slot: 4 to 1024.
+    std::size_t receive_queue_depth = 16;
+};
+
+/// A worker's settings. Its constructor throws `invalid_argument` for one that is out of range.
+struct Options {
+    Polling polling = Polling::adaptive;
+    /// Peers must prove that they hold the same. Data is not encrypted.
+    std::string secret{};
+    /// For leases that say Path::automatic. With Path::checked, peers get no direct access at all.
+    Path path = Path::automatic;
+    /// Of a message, sent or received.
+    std::size_t max_message_size = std::size_t{1} << 30;
+    /// What one peer can make us hold, and all of them together: unread input and requested regions.
+    std::size_t peer_memory_limit = std::size_t{1} << 30;
+    std::size_t total_peer_memory_limit = std::size_t{4} << 30;
+    /// An unreachable host becomes `peer_lost` within this. A peer that is only stalled never does.
+    Duration peer_timeout = std::chrono::seconds(10);
+    /// How long a peer has to answer a recall before a fence that may cost the connection.
+    Duration revoke_grace = std::chrono::seconds(1);
+    /// How long ~Worker waits for closes to finish.
+    Duration linger = std::chrono::seconds(1);
+
+    /// Unread bytes of messages on a connection, beyond which its sender waits.
+    std::size_t message_window = std::size_t{4} << 20;
+    /// Unfinished operations on a connection, and bytes copied for them, beyond which is `queue_full`.
+    std::size_t max_queued_operations = std::size_t{1} << 17;
+    std::size_t max_queued_bytes = std::size_t{1} << 30;
+    /// Beyond this, connections in either direction are `refused`.
+    std::size_t max_connections = 16384;
+    /// Handshakes under way on one listener, and how long each may take.
+    std::size_t max_handshakes = 128;
+    Duration handshake_timeout = std::chrono::seconds(5);
+    /// How long Polling::adaptive spins after the last work.
+    Duration spin_time = std::chrono::microseconds(100);
+    /// How long a slab of the pool stays unused before it goes back to the system.
+    Duration pool_idle_time = std::chrono::seconds(10);
+    /// Gets the exceptions of tasks that nobody awaits, and of callbacks. Without it they are only counted.
+    std::function<void(std::exception_ptr)> on_unhandled_exception{};
+
+    ShmOptions shm{};
+    TcpOptions tcp{};
+    VerbsOptions verbs{};
+};
+
+}  // namespace belay

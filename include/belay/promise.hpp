@@ -1,0 +1,136 @@
+#pragma once
+
+#include <belay/operation.hpp>
+#include <belay/worker_ref.hpp>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+namespace belay {
+
+namespace detail {
+
+/// Carries one result from any thread to an operation on the worker's.
+template <class T>
+class PromiseCell {
+public:
+    explicit PromiseCell(Scheduler& scheduler) noexcept : scheduler_(&scheduler) {}
+
+    /// False if there has been a result before.
+    bool put(Result<T>&& result) {
+        const std::lock_guard lock(mutex_);
+        if (std::exchange(settled_, true)) return false;
+        result_.emplace(std::move(result));
+        return true;
+    }
+
+    Operation<T> operation(const std::shared_ptr<PromiseCell>& self) {
+        if (slot_ != nullptr || delivered_) {
+            return failed<T>(scheduler_, Error(Errc::invalid_argument, "the Promise has an operation"));
+        }
+        auto slot = make_ref<Slot>(scheduler_, self);
+        slot_ = slot.get();
+        deliver();
+        return submitted(std::move(slot));
+    }
+
+    void deliver() {
+        if (slot_ == nullptr) return;
+        std::unique_lock lock(mutex_);
+        if (!result_.has_value()) return;
+        Result<T> result = std::move(*result_);
+        lock.unlock();
+        delivered_ = true;
+        Slot& slot = *std::exchange(slot_, nullptr);
+        if (!result) return slot.fail(result.error());
+        if constexpr (std::is_void_v<T>) {
+            slot.succeed();
+        } else {
+            slot.succeed(std::move(result).value());
+        }
+    }
+
+private:
+    struct Slot final : Outcome<T> {
+        Slot(Scheduler* scheduler, std::shared_ptr<PromiseCell> cell)
+            : Outcome<T>(scheduler), cell(std::move(cell)) {}
+        void on_cancel(Errc why) noexcept override {
+            cell->deliver();
+            cell->slot_ = nullptr;
+            this->fail(Error(why));
+        }
+        std::shared_ptr<PromiseCell> cell;
+    };
+
+    std::mutex mutex_;
+    std::optional<Result<T>> result_;
+    bool settled_ = false;
+
+    // For the worker's thread alone, and only while the worker exists.
+    Scheduler* scheduler_;
+    Slot* slot_ = nullptr;
+    bool delivered_ = false;
+};
+
+BELAY_API bool is_open(Mailbox& mailbox);
+
+}  // namespace detail
+
+/// An Operation that user code completes, from any thread; safe after a cancel or the worker's destruction.
+/// If every copy is destroyed without a result, the operation fails with `cancelled`.
+template <class T>
+class Promise {
+public:
+    Promise() noexcept = default;
+    explicit operator bool() const noexcept { return state_ != nullptr; }
+
+    /// Call on the worker's thread. There is one at a time; after a cancel, another may be asked for.
+    Operation<T> operation() {
+        if (!state_ || !detail::is_open(*state_->mailbox)) {
+            return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Promise has no worker"));
+        }
+        return state_->cell->operation(state_->cell);
+    }
+
+    /// Succeeds with a T made from `value`. Only the first result counts.
+    template <class... Value>
+    void set(Value&&... value) {
+        checked().settle(detail::Stored<T>(std::forward<Value>(value)...));
+    }
+    /// Fails with `error`. Only the first result counts.
+    void fail(Error error) { checked().settle({std::nullopt, std::move(error)}); }
+
+private:
+    friend struct detail::Internals;
+
+    struct Setter : detail::Pinned {
+        ~Setter() { settle({std::nullopt, Error(Errc::cancelled, "the Promise was destroyed unset")}); }
+
+        void settle(Result<T>&& result) {
+            if (!cell->put(std::move(result))) return;
+            if (detail::inside_loop(*mailbox)) return cell->deliver();
+            detail::post(*mailbox, detail::make_letter([cell = cell] { cell->deliver(); }));
+        }
+
+        std::shared_ptr<detail::PromiseCell<T>> cell;
+        std::shared_ptr<detail::Mailbox> mailbox;
+    };
+
+    Promise(detail::Scheduler& scheduler, const WorkerRef& worker) {
+        auto cell = std::make_shared<detail::PromiseCell<T>>(scheduler);
+        state_ = std::make_shared<Setter>();
+        state_->cell = std::move(cell);
+        state_->mailbox = detail::Internals::state(worker);
+    }
+
+    Setter& checked() const {
+        if (!state_) detail::raise(Errc::invalid_argument, "the Promise is empty");
+        return *state_;
+    }
+
+    std::shared_ptr<Setter> state_;
+};
+
+}  // namespace belay

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <belay/detail/task_promise.hpp>
+
+#include <coroutine>
+#include <utility>
+
+namespace belay {
+
+namespace detail {
+struct Internals;
+}  // namespace detail
+
+/// A lazy coroutine: it starts when awaited, spawned or run. Destroying it destroys its frame, which
+/// cancels whatever it was awaiting.
+template <class T = void>
+class [[nodiscard]] Task {
+public:
+    struct promise_type : detail::TaskReturn<T> {
+        Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
+    };
+
+    Task() noexcept = default;
+    Task(Task&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+    Task& operator=(Task&& other) noexcept {
+        Task replaced(std::move(other));
+        std::swap(state_, replaced.state_);
+        return *this;
+    }
+    ~Task() {
+        if (state_) state_.destroy();
+    }
+
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    /// Runs the task, and gives its value or rethrows its exception.
+    auto operator co_await() && { return std::move(*this).await_under(nullptr); }
+
+private:
+    friend class detail::TaskPromiseBase;
+    friend struct detail::Internals;
+    using Frame = std::coroutine_handle<promise_type>;
+    class Awaiter;
+
+    explicit Task(Frame frame) noexcept : state_(frame) {}
+
+    Awaiter await_under(detail::TaskRoot* root) && {
+        if (!state_) detail::raise(Errc::invalid_argument, "the Task is empty, or was already awaited");
+        state_.promise().root = root;
+        return Awaiter(std::move(*this));
+    }
+
+    Frame state_;
+};
+
+template <class T>
+class Task<T>::Awaiter {
+public:
+    explicit Awaiter(Task child) noexcept : child_(std::move(child)) {}
+
+    bool await_ready() const noexcept { return false; }
+
+    // The child runs inline, because g++ 12 makes symmetric transfer a tail call only when optimising:
+    // a long loop over children that never suspend would overflow the stack.
+    bool await_suspend(std::coroutine_handle<> parent) noexcept {
+        const Frame child = child_.state_;
+        detail::TaskRoot* root = child.promise().root;
+        if (root != nullptr) ++root->frames_running;
+        child.resume();
+        if (root != nullptr) --root->frames_running;
+        if (child.done()) return false;
+        child.promise().parent = parent;
+        return true;
+    }
+
+    T await_resume() { return child_.state_.promise().take(); }
+
+private:
+    Task child_;
+};
+
+}  // namespace belay
