@@ -1,0 +1,20 @@
+add_executable(belay_conformance
+    allocation_test.cpp
+    cancel_test.cpp
+    cancel_loses_nothing_test.cpp
+    connect_test.cpp
+    failure_test.cpp
+    hygiene_test.cpp
+    lease_test.cpp
+    loop_test.cpp
+    message_test.cpp
+    model_test.cpp
+    one_sided_test.cpp
+    revoke_test.cpp)
+target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)
+belay_configure_target(belay_conformance)
+gtest_discover_tests(belay_conformance
+    DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60
+    NO_PRETTY_VALUES
+    PROPERTIES LABELS conformance TIMEOUT 120)

@@ -1,0 +1,346 @@
+// Rules F1 to F3: peers that die, stall or talk nonsense, and handles that go with work in flight.
+
+#include "support/fixture.hpp"
+
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+
+namespace belay::test {
+namespace {
+
+BELAY_SUITE(F1);
+
+void only_serve(Worker& worker, Connection& /*connection*/) { serve(worker); }
+
+TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
+    use_small_window();
+    const auto child = connect_to_process(only_serve);
+    const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
+    Lease lease = get(client.lend(client_worker->allocate(64)));
+    const Buffer source = client_worker->allocate(variant.large());
+    child->stop();
+    auto pending = std::tuple(client.write(source, region), client.read(client_worker->allocate(64), region),
+                              client.fetch_add(region, 1), client.send(source), client.flush(),
+                              client.receive(), client.receive_region(), client.receive_buffer(),
+                              client.notification(), lease.notification(), client.open(Token{}),
+                              client.request_region(64), client.hand_back(region));
+    let_run();
+    child->kill();
+
+    std::apply(
+        [&](auto&... operations) {
+            EXPECT_TRUE(eventually([&] { return (operations.ready() && ...); }, stretched(1s)));
+            for (const Check& check : {has_failed(std::move(operations), Errc::peer_lost)...})
+                EXPECT_TRUE(check);
+        },
+        pending);
+    EXPECT_TRUE(fails(client.send("later"), {Errc::peer_lost, client.info().peer}));
+    EXPECT_TRUE(fails(client.close(), Errc::peer_lost));
+    EXPECT_EQ(get(lease.ended()), LeaseEnd::disconnected);
+    get(client_worker->settled(source));
+}
+
+TEST_P(F1, WritingToADeadPeerEndsInPeerLost) {
+    const auto child = connect_to_process(only_serve);
+    const RemoteRegion region = get(client.request_region(64));
+    const Buffer source = client_worker->allocate(64);
+    child->kill();
+    Result<void> result;
+    until([&] {
+        result = finish(client.write(source, region));
+        return !result;
+    });
+    EXPECT_TRUE(failed(result, Errc::peer_lost));
+}
+
+TEST_P(F1, WhatHadArrivedCanStillBeReceived) {
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        for (std::uint64_t i = 0; i < 5; ++i) worker.run(connection.send(pattern(1000, i), Tag{i}));
+        serve(worker);
+    });
+    get(client.receive(TagFilter{4}));
+    child->kill();
+    EXPECT_TRUE(fails(client.receive(TagFilter{5}), Errc::peer_lost));
+    for (std::uint64_t i = 0; i < 4; ++i)
+        EXPECT_TRUE(has_pattern(get(client.receive()).buffer().bytes(), 1000, i));
+    EXPECT_TRUE(fails(client.receive(), Errc::peer_lost));
+}
+
+TEST_P(F1, APeerKilledInMidTransferFailsItsConnectionAlone) {
+    const auto child = connect_to_process([&](Worker& worker, Connection& connection) {
+        worker.run(connection.send("next comes a long one"));
+        worker.run(connection.receive());
+        connection.send(worker.allocate(2 * variant.large())).detach();
+        serve(worker);
+    });
+    Connection doomed = client;
+    connect();
+    get(doomed.receive());
+    const std::size_t before = client_worker->stats().bytes_allocated;
+    Operation<Message> half = doomed.receive();
+    get(doomed.send("go"));
+    until([&] { return client_worker->stats().bytes_allocated > before + variant.large(); });
+    child->kill();
+
+    const Result<Message> result = finish(std::move(half));
+    EXPECT_TRUE(result ? Check(result->size() == 2 * variant.large()) : failed(result, Errc::peer_lost));
+    EXPECT_TRUE(fails(doomed.receive(), Errc::peer_lost));
+    EXPECT_TRUE(still_connected());
+}
+
+TEST_P(F1, AStoppedPeerIsNotLostAndRecoversFully) {
+    client_options.peer_timeout = 2s;
+    const auto child = connect_to_process(only_serve);
+    const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
+    const Buffer local = client_worker->allocate(variant.large());
+    child->stop();
+    Operation<void> write = client.write(patterned(*client_worker, variant.large(), 1), region);
+    EXPECT_TRUE(fails(client.read(local, region).timeout(client_options.peer_timeout + 1s), Errc::timed_out));
+    EXPECT_FALSE(write.ready());
+
+    child->resume();
+    get(std::move(write));
+    get(client_worker->settled(local));
+    get(client.read(local, region));
+    EXPECT_TRUE(has_pattern(local.bytes(), variant.large(), 1));
+}
+
+TEST_P(F1, AbortCancelsOurWorkAndIsPeerLostToThePeer) {
+    connect();
+    Operation<Message> ours = client.receive();
+    Operation<Message> theirs = server.receive();
+    client.abort();
+    EXPECT_TRUE(has_failed(std::move(ours), Errc::cancelled));
+    EXPECT_TRUE(fails(std::move(theirs), Errc::peer_lost));
+    EXPECT_FALSE(finish(client.send("too late")));
+}
+
+bool set_loopback(bool up) {
+    const Socket socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    ifreq request{};
+    std::ranges::copy(std::string_view("lo"), request.ifr_name);
+    request.ifr_flags = static_cast<short>(up ? IFF_UP : 0);
+    return ::ioctl(socket.fd(), SIOCSIFFLAGS, &request) == 0;
+}
+
+using F1Network = OverTcp;
+
+TEST_F(F1Network, AnUnreachableHostIsLostWithinThePeerTimeout) {
+    constexpr int no_privilege = 77;
+    const Process child([&] {
+        const bool alone = ::unshare(CLONE_NEWNET) == 0 || ::unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
+        if (!alone || !set_loopback(true)) ::_exit(no_privilege);
+        set_both(&Options::peer_timeout, 3s);
+        start();
+        listener = server_worker->listen("tcp://127.0.0.1:0");
+        Link idle = link(), sending = link();
+        let_run();
+        ASSERT_TRUE(set_loopback(false));
+
+        Operation<Message> on_idle = idle.client.receive();
+        Operation<Message> on_sending = sending.client.receive();
+        sending.client.send("into the void").detach();
+        // The half second is for the scheduler.
+        EXPECT_TRUE(eventually([&] { return on_idle.ready() && on_sending.ready(); }, 3500ms));
+        EXPECT_TRUE(has_failed(std::move(on_idle), Errc::peer_lost));
+        EXPECT_TRUE(has_failed(std::move(on_sending), Errc::peer_lost));
+    });
+    const int status = exit_status(child);
+    if (status == no_privilege) GTEST_SKIP() << "this process may not make a network namespace";
+    EXPECT_EQ(status, 0);
+}
+
+BELAY_SUITE(F2);
+
+TEST_P(F2, NothingThatAPeerQueuesExceedsTheMemoryLimit) {
+    server_options.peer_memory_limit = mib;
+    connect();
+    const Buffer source = client_worker->allocate(300 * kib);
+    std::vector<Operation<void>> sends(20);
+    for (auto& send : sends) send = client.send(source);
+    std::vector<Operation<RemoteRegion>> requests(20);
+    for (auto& request : requests) request = client.request_region(100 * kib);
+    let_run();
+    EXPECT_FALSE(sends.back().ready());
+    EXPECT_LE(server_worker->stats().bytes_for_peers, mib);
+    // The pool rounds sizes up.
+    EXPECT_LE(server_worker->stats().bytes_allocated, 2 * mib);
+
+    requests.clear();
+    for (std::size_t i = 0; i < sends.size(); ++i) EXPECT_EQ(get(server.receive()).size(), 300 * kib);
+    get_all(sends);
+}
+
+TEST_P(F2, AMessageBeyondTheMemoryLimitIsTooLarge) {
+    server_options.peer_memory_limit = mib;
+    connect();
+    EXPECT_TRUE(fails(client.send(client_worker->allocate(mib + 1)), Errc::too_large));
+    EXPECT_TRUE(still_connected());
+}
+
+// Passes bytes between the client and the listener, and can damage those bound for the listener.
+class F2Stream : public OverTcp {
+protected:
+    void connect_through_relay() {
+        const Socket door = Socket::listening(test_host());
+        Operation<Connection> connect = client_worker->connect(address(door.port()));
+        until([&] { return static_cast<bool>(near_ = door.accept()); });
+        far_ = Socket::connected(test_host(), port_of(listener.address()));
+        upstream.clear();
+        downstream_.clear();
+        client = through_relay(std::move(connect));
+        server = through_relay(listener.accept());
+    }
+    void relay() {
+        near_.receive(upstream);
+        far_.receive(downstream_);
+        upstream.erase(0, far_.send(upstream));
+        downstream_.erase(0, near_.send(downstream_));
+    }
+    template <class T>
+    T through_relay(Operation<T> operation) {
+        until([&] { return relay(), operation.ready(); });
+        return get(std::move(operation));
+    }
+    // Takes what the client has sent into `upstream`, without passing it on.
+    void intercept() {
+        let_run(1ms);
+        near_.receive(upstream);
+    }
+    void hang_up() { ::shutdown(far_.fd(), SHUT_WR); }
+
+    std::string upstream;
+
+private:
+    Socket near_, far_;
+    std::string downstream_;
+};
+
+TEST_F(F2Stream, ADamagedStreamReachesNothingThatWasNotLent) {
+    server_options.peer_memory_limit = mib;
+    listen();
+    Link bystander = link();
+    const Buffer whole = server_worker->allocate(3 * kib);
+    const Buffer source = patterned(*client_worker, 24, 1);
+    for (unsigned seed = 0; seed < 60; ++seed) {
+        SCOPED_TRACE(testing::Message() << "seed " << seed);
+        connect_through_relay();
+        Lease lease = get(server.lend(whole.slice(kib, kib), checked_lease));
+        const RemoteRegion region = through_relay(client.open(lease.token()));
+        client.write(source, region.slice(1000, 24), {.notify = 1}).detach();
+        client.read(client_worker->allocate(24), region).detach();
+        client.fetch_add(region.slice(1016, 8), 1).detach();
+        client.send("a message").detach();
+        client.request_region(64).detach();
+        client.offer(source).detach();
+        intercept();
+        ASSERT_FALSE(upstream.empty());
+
+        std::mt19937 random(seed);
+        for (unsigned hits = 1 + seed % 4; hits > 0; --hits) {
+            upstream[random() % upstream.size()] = static_cast<char>(random());
+        }
+        relay();
+        let_run(1ms);
+        EXPECT_LE(server_worker->stats().bytes_for_peers, 2 * mib) << "this peer and the bystander";
+        hang_up();
+        get(lease.ended());
+        client.abort();
+        EXPECT_TRUE(filled_with(whole.slice(0, kib).bytes(), 0));
+        EXPECT_TRUE(filled_with(whole.slice(2 * kib, kib).bytes(), 0));
+    }
+    EXPECT_TRUE(talks(bystander.client, bystander.server));
+}
+
+TEST_F(F2Stream, NonsenseIsAProtocolError) {
+    listen();
+    connect_through_relay();
+    upstream.assign(256, '\xff');
+    relay();
+    EXPECT_TRUE(fails(server.receive(), Errc::protocol_error));
+    client.abort();
+}
+
+BELAY_SUITE(F3);
+
+TEST_P(F3, DestroyingAWorkerWithWorkInFlightTakesBoundedTime) {
+    client_options.linger = 20ms;
+    client_options.revoke_grace = 20ms;
+    connect();
+    const Loan loan = share(server_worker->allocate(variant.large()), checked_lease);
+    Operation<void> write = client.write(client_worker->allocate(variant.large()), loan.region);
+    Operation<void> read = client.read(adopted(64 * kib), loan.region);
+    Operation<Message> receive = client.receive();
+    const auto calls = std::make_shared<int>(0);
+    client.receive().then([calls](Result<Message> result) { *calls += result ? 100 : 1; });
+
+    const auto began = Clock::now();
+    client_worker.reset();
+    EXPECT_LT(Clock::now() - began, patience / 4);
+    EXPECT_EQ(*calls, 1);
+    EXPECT_TRUE(write.ready() && read.ready() && receive.ready());
+    EXPECT_FALSE(finish(server.receive()));
+}
+
+TEST_P(F3, AWorkerThatIsDestroyedFencesWhatItLent) {
+    server_options.linger = 20ms;
+    server_options.revoke_grace = 20ms;
+    connect();
+    const Buffer memory = adopted(64);
+    const Bytes watched = memory.bytes();
+    const Loan loan = share(memory);
+    server_worker.reset();
+
+    EXPECT_FALSE(memory.busy()) << "a peer that is not copying can always be fenced";
+    EXPECT_FALSE(finish(client.write(patterned(*client_worker, 64, 1), loan.region)));
+    EXPECT_TRUE(filled_with(watched, 0));
+}
+
+TEST_P(F3, HandlesThatOutliveTheirWorkerAreSafe) {
+    server_options.linger = 0ms;
+    connect();
+    Loan loan = share(server_worker->allocate(64));
+    const RemoteRegion region = get(server.request_region(64));
+    const Buffer buffer = patterned(*server_worker, 5000, 1);
+    for (int i = 0; i < 2; ++i) get(client.send(pattern(5000, 2)));
+    const Message message = get(server.receive());
+    const Operation<Message> never_taken = server.receive();
+    until_ready(never_taken);
+    const Operation<Connection> accept = listener.accept();
+    const WorkerRef ref = server_worker->ref();
+    server_worker.reset();
+
+    EXPECT_TRUE(has_pattern(buffer.bytes(), 5000, 1));
+    EXPECT_TRUE(has_pattern(message.bytes(), 5000, 2));
+    EXPECT_FALSE(ref.post([] {}));
+    EXPECT_FALSE(finish(server.send("too late")));
+    EXPECT_FALSE(finish(server.write(buffer.slice(0, 64), region)));
+    EXPECT_FALSE(finish(listener.accept()));
+    EXPECT_TRUE(loan.lease.revoke().ready());
+    EXPECT_EQ(server.info().transport, variant.transport);
+    server.abort();
+}
+
+TEST_P(F3, DroppingOrAbortingAConnectionWithWorkInFlightIsSafe) {
+    for (const bool abort : {false, true}) {
+        connect();
+        const Loan loan = share(server_worker->allocate(variant.large()));
+        std::weak_ptr<void> source, target;
+        client.write(adopted(variant.large(), &source), loan.region).detach();
+        client.read(adopted(variant.large(), &target), loan.region).detach();
+        server.send(server_worker->allocate(variant.large())).detach();
+        turn();
+        if (abort) client.abort();
+        client = {};
+        EXPECT_TRUE(eventually([&] { return source.expired() && target.expired(); }));
+    }
+}
+
+}  // namespace
+}  // namespace belay::test

@@ -1,0 +1,302 @@
+// Rules L3 to L5: the fence.
+
+#include "support/fixture.hpp"
+
+#include <sys/mman.h>
+
+#include <csignal>
+
+namespace belay::test {
+namespace {
+
+BELAY_SUITE(L3);
+
+TEST_P(L3, NoByteOfAHalfWayWriteLandsAfterTheFence) {
+    connect();
+    const std::size_t size = variant.large();
+    const Buffer source = patterned(*client_worker, size, 1);
+    for (const Buffer& memory : {server_worker->allocate(size), adopted(size)}) {
+        for (const int steps : {0, 1, 3}) {
+            Loan loan = share(memory);
+            Operation<void> write = client.write(source, loan.region);
+            for (int step = 0; step < steps; ++step) turn();
+            get(loan.lease.revoke());
+            const bool landed = same(memory.bytes(), source.bytes());
+            fill(memory, 0);
+
+            const Result<void> result = finish(std::move(write));
+            EXPECT_TRUE(result ? Check(landed) : failed(result, Errc::revoked));
+            EXPECT_TRUE(still_connected());
+            EXPECT_TRUE(filled_with(memory.bytes(), 0)) << "after " << steps << " steps";
+            get(client_worker->settled(source));
+        }
+    }
+}
+
+TEST_P(L3, AHalfWayReadNeverSucceedsWithBytesFromAfterTheFence) {
+    connect();
+    const std::size_t size = variant.large();
+    const Buffer local = client_worker->allocate(size);
+    for (const Buffer& memory : {server_worker->allocate(size), adopted(size)}) {
+        for (const int steps : {0, 1, 3}) {
+            fill(memory, 0x11);
+            Loan loan = share(memory);
+            Operation<void> read = client.read(local, loan.region);
+            for (int step = 0; step < steps; ++step) turn();
+            get(loan.lease.revoke());
+            fill(memory, 0xee);
+
+            const Result<void> result = finish(std::move(read));
+            get(client_worker->settled(local));
+            EXPECT_TRUE(result ? filled_with(local.bytes(), 0x11) : failed(result, Errc::revoked));
+            EXPECT_EQ(local.text().find('\xee'), std::string_view::npos) << "after " << steps << " steps";
+        }
+    }
+}
+
+TEST_P(L3, RevokeAndEndedOutliveTheirLease) {
+    connect();
+    const Buffer memory = server_worker->allocate(64);
+    Loan loan = share(memory);
+    Operation<LeaseEnd> ended = loan.lease.ended();
+    Lease moved = std::move(loan.lease);
+    let_run();
+    EXPECT_FALSE(ended.ready()) << "moving it must not end it";
+
+    Operation<void> revoke = moved.revoke();
+    Operation<void> again = moved.revoke();
+    moved = {};
+    get(std::move(revoke));
+    EXPECT_FALSE(memory.busy());
+    get(std::move(again));
+    EXPECT_EQ(get(std::move(ended)), LeaseEnd::revoked);
+}
+
+TEST_P(L3, RevokeAndEndedSucceedAfterThePeerIsLost) {
+    connect();
+    const Buffer memory = server_worker->allocate(64);
+    Loan loan = share(memory);
+    client.abort();
+    EXPECT_TRUE(fails(server.receive(), Errc::peer_lost));
+    EXPECT_TRUE(finish(loan.lease.revoke()));
+    EXPECT_EQ(get(loan.lease.ended()), LeaseEnd::disconnected);
+    EXPECT_FALSE(memory.busy());
+}
+
+TEST_P(L3, AtomicsStopAtTheFence) {
+    connect();
+    const Buffer word = server_worker->allocate(8);
+    Loan loan = share(word, {.access = Access::all});
+    std::vector<Operation<std::uint64_t>> adds(300);
+    for (auto& add : adds) add = client.fetch_add(loan.region, 1);
+    get(loan.lease.revoke());
+    const auto at_the_fence = word.load<std::uint64_t>();
+
+    std::uint64_t succeeded = 0;
+    for (auto& add : adds) {
+        const Result<std::uint64_t> result = finish(std::move(add));
+        EXPECT_TRUE(result || failed(result, Errc::revoked));
+        succeeded += result ? 1 : 0;
+    }
+    EXPECT_EQ(word.load<std::uint64_t>(), at_the_fence);
+    EXPECT_LE(succeeded, at_the_fence);
+}
+
+BELAY_SUITE(L4);
+
+TEST_P(L4, RevokingSparesTheConnectionAndItsOtherLeases) {
+    connect();
+    const std::size_t size = 256 * kib;
+    const Buffer whole = server_worker->allocate(2 * size);
+    Loan doomed = share(whole.slice(0, size));
+    const Loan spared = share(whole.slice(size, size));
+    Operation<void> late = client.write(patterned(*client_worker, size, 1), doomed.region);
+    Operation<void> other = client.write(patterned(*client_worker, size, 2), spared.region);
+    get(doomed.lease.revoke());
+
+    get(std::move(other));
+    EXPECT_TRUE(has_pattern(whole.slice(size, size).bytes(), size, 2));
+    EXPECT_TRUE(fails(client.write(client_worker->allocate(8), doomed.region), Errc::revoked));
+    EXPECT_TRUE(finish(client.write(client_worker->allocate(8), spared.region)));
+    EXPECT_TRUE(still_connected());
+}
+
+TEST_P(L4, APeerThatWritesBeforeItSeesTheRecallKeepsItsConnection) {
+    connect();
+    const Buffer memory = server_worker->allocate(64);
+    Loan loan = share(memory);
+    stall(client_worker);
+    Operation<void> revoke = loan.lease.revoke();
+    let_run();
+    const bool fenced = revoke.ready();
+
+    Operation<void> write = client.write(patterned(*client_worker, 64, 1), loan.region);
+    resume();
+    get(std::move(revoke));
+    const Result<void> result = finish(std::move(write));
+    if (fenced) {
+        EXPECT_TRUE(failed(result, Errc::revoked));
+        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    }
+    EXPECT_TRUE(still_connected());
+}
+
+TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
+    server_options.revoke_grace = 50ms;
+    connect();
+    const Buffer memory = server_worker->allocate(64);
+    Loan loan = share(memory);
+    stall(client_worker);
+    get(loan.lease.revoke());
+
+    Operation<void> late = client.write(patterned(*client_worker, 64, 1), loan.region);
+    resume();
+    const Result<void> result = finish(std::move(late));
+    EXPECT_FALSE(result);
+    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    // Only a device answers a stale key by breaking the connection.
+    if (variant.on_device()) return;
+    EXPECT_TRUE(failed(result, Errc::revoked));
+    EXPECT_TRUE(still_connected());
+}
+
+// In these the child process borrows, and the client is the owner.
+class L5 : public Conformance {
+protected:
+    void lend_to_child(Lease& lease, const Buffer& memory) {
+        lease = get(client.lend(memory));
+        get(client.send(lease.token().bytes));
+    }
+    static RemoteRegion borrow(Worker& worker, Connection& connection) {
+        return worker.run(connection.open(worker.run(connection.receive()).load<Token>()));
+    }
+    static void write_until_refused(Worker& worker, Connection& connection) {
+        const RemoteRegion region = borrow(worker, connection);
+        const Buffer source = patterned(worker, region.size(), 1);
+        worker.run(connection.write(source, region, {.notify = 1}));
+        for (const auto end = Clock::now() + patience; Clock::now() < end;) {
+            worker.run(connection.write(source, region));
+        }
+    }
+};
+BELAY_ON_EVERY_VARIANT(L5);
+
+TEST_P(L5, MemoryComesBackFromAWriterThatWasKilled) {
+    const auto child = connect_to_process(write_until_refused);
+    const Buffer memory = client_worker->allocate(mib);
+    Lease lease;
+    lend_to_child(lease, memory);
+    get(lease.notification());
+    child->kill();
+
+    get(lease.revoke());
+    fill(memory, 0);
+    let_run();
+    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+}
+
+TEST_P(L5, AStoppedPeerThatIsNotCopyingIsFenced) {
+    client_options.revoke_grace = 50ms;
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const RemoteRegion region = borrow(worker, connection);
+        worker.run(connection.send("opened"));
+        worker.run(connection.receive());
+        EXPECT_THROW(worker.run(connection.write(patterned(worker, 64, 1), region)), Exception);
+    });
+    const Buffer memory = client_worker->allocate(64);
+    Lease lease;
+    lend_to_child(lease, memory);
+    EXPECT_EQ(receive_text(client), "opened");
+    child->stop();
+    get(client.send("write now"));
+    get(lease.revoke());
+
+    child->resume();
+    EXPECT_EQ(exit_status(*child), 0);
+    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+}
+
+TEST_P(L5, OnTheCheckedPathAWriterStalledHalfWayIsFenced) {
+    connect();
+    const Buffer memory = server_worker->allocate(variant.large());
+    Loan loan = share(memory, checked_lease);
+    Operation<void> write = client.write(patterned(*client_worker, variant.large(), 1), loan.region);
+    client_worker->poll();
+    stall(client_worker);
+    until([&] { return memory.bytes().front() != std::byte{0}; });
+    get(loan.lease.revoke());
+    fill(memory, 0);
+
+    resume();
+    EXPECT_TRUE(fails(std::move(write), Errc::revoked));
+    EXPECT_TRUE(still_connected());
+    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+}
+
+TEST_P(L5, OnTheCheckedPathAReaderStalledHalfWayIsFenced) {
+    connect();
+    const Buffer local = client_worker->allocate(variant.large());
+    std::weak_ptr<void> owner;
+    Loan loan = share(adopted(variant.large(), &owner), checked_lease);
+    Operation<void> read = client.read(local, loan.region);
+    client_worker->poll();
+    stall(client_worker);
+    let_run();
+    get(loan.lease.revoke());
+    until([&] { return owner.expired(); });
+
+    resume();
+    EXPECT_TRUE(fails(std::move(read), Errc::revoked));
+    EXPECT_TRUE(still_connected());
+}
+
+// Stops the process in the middle of a direct copy, by having the copy run into a protected page.
+constexpr std::size_t half = 64 * kib;
+std::byte* second_half = nullptr;
+
+void stop_then_unprotect(int /*signal*/) {
+    ::raise(SIGSTOP);
+    ::mprotect(second_half, half, PROT_READ);
+}
+
+Buffer source_that_stops_its_reader() {
+    void* mapping = ::mmap(nullptr, 2 * half, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    const std::span bytes(static_cast<std::byte*>(mapping), 2 * half);
+    write_pattern(bytes, 1);
+    second_half = bytes.data() + half;
+    ::mprotect(second_half, half, PROT_NONE);
+    std::signal(SIGSEGV, stop_then_unprotect);
+    return Buffer::adopt_read_only(bytes, nullptr);
+}
+
+TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
+    if (variant.name != "shm") GTEST_SKIP() << "only native shm has the peer's processor do the copy";
+    client_options.revoke_grace = 10ms;
+    for (const bool dies : {false, true}) {
+        const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+            const RemoteRegion region = borrow(worker, connection);
+            connection.write(source_that_stops_its_reader(), region).detach();
+            serve(worker);
+        });
+        const Buffer memory = client_worker->allocate(2 * half);
+        Lease lease;
+        lend_to_child(lease, memory);
+        until([&] { return child->stopped(); });
+
+        EXPECT_TRUE(fails(lease.revoke().timeout(100ms), Errc::timed_out));
+        EXPECT_TRUE(memory.busy());
+        EXPECT_GE(client_worker->stats().bytes_held, memory.size());
+        if (dies) {
+            child->kill();
+        } else {
+            child->resume();
+        }
+        get(lease.revoke());
+        fill(memory, 0);
+        let_run();
+        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    }
+}
+
+}  // namespace
+}  // namespace belay::test

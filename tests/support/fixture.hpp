@@ -1,0 +1,162 @@
+#pragma once
+
+#include "support/checks.hpp"
+#include "support/process.hpp"
+#include "support/socket.hpp"
+#include "support/variant.hpp"
+
+#include <belay/belay.hpp>
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace belay::test {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// How long to wait for something that must happen. Only a failing test waits it out.
+inline constexpr Duration patience = 20s;
+
+/// A lease that needs its owner's worker, so that stalling the owner holds an operation in flight.
+inline constexpr LeaseOptions checked_lease{.access = Access::all, .path = Path::checked};
+
+/// Both ends of a connection.
+struct Link {
+    Connection client, server;
+};
+
+/// Both ends of a lease.
+struct Loan {
+    Lease lease;
+    RemoteRegion region;
+};
+
+/// Sends that have used up the server's room for unread messages. The i-th has the tag i.
+struct Backlog {
+    std::size_t sent = 0;
+    Operation<void> waiting;  ///< The next, for which there is no room.
+};
+
+/// Two workers that one thread polls in turn. By custom the server owns memory and the client reaches it.
+/// Every test ends by winding both down and checking that they hold nothing.
+class Fixture : public testing::Test {
+public:
+    explicit Fixture(Variant variant);
+
+protected:
+    void TearDown() override;
+
+    // Setting up.
+
+    template <class T>
+    void set_both(T Options::* option, std::type_identity_t<T> value) {
+        client_options.*option = value;
+        server_options.*option = value;
+    }
+    /// "TRANSPORT://HOST:PORT".
+    std::string address(int port = 0) const;
+    /// Each of these includes the one before.
+    void start();
+    void listen();
+    void connect();
+    /// One more connection to the listener, by default at its own address.
+    Link link(const std::string& to = {});
+    /// Connects `client` to a child that runs `body` in the server's place. Call it before start().
+    std::unique_ptr<Process> connect_to_process(const std::function<void(Worker&, Connection&)>& body);
+
+    /// The server lends `memory` and the client opens it.
+    Loan share(const Buffer& memory, LeaseOptions options = {}, Where where = Where::current());
+    Backlog fill_window();
+    /// Lets a few dozen kibibytes fill the window. Call it before start().
+    void use_small_window() { set_both(&Options::message_window, 64 * kib); }
+
+    // Running.
+
+    /// Stops polling one worker, until resume().
+    void stall(const std::optional<Worker>& worker) { stalled_ = &worker; }
+    void resume() { stalled_ = nullptr; }
+    /// Polls each worker once, and if neither had work, waits briefly for some.
+    void turn();
+    bool eventually(const std::function<bool()>& condition, Duration limit = patience);
+    void until(const std::function<bool()>& condition, Where where = Where::current());
+    /// Polls until the workers have been idle for a moment: for showing that something does not happen.
+    void let_run(Duration quiet = 15ms);
+    /// Stretches a time that the contract promises, where the devices may be emulated.
+    Duration stretched(Duration promised) const;
+    void wind_down();
+
+    template <class T>
+    void until_ready(const Operation<T>& operation, Where where = Where::current()) {
+        until([&operation] { return operation.ready(); }, where);
+    }
+    template <class T>
+    Result<T> finish(Operation<T> operation, Where where = Where::current()) {
+        until_ready(operation, where);
+        return std::move(operation).take();
+    }
+    template <class T>
+    T get(Operation<T> operation, Where where = Where::current()) {
+        Result<T> result = finish(std::move(operation), where);
+        if (!result) give_up("it failed: " + result.error().message(), where);
+        return std::move(result).value();
+    }
+    template <class T>
+    Check fails(Operation<T> operation, const Expected& expected, Where where = Where::current()) {
+        return failed(finish(std::move(operation), where), expected);
+    }
+    void get_all(std::vector<Operation<void>>& operations, Where where = Where::current());
+    std::string receive_text(Connection& connection, Where where = Where::current());
+    int exit_status(const Process& process, Where where = Where::current());
+
+    /// Whether a message gets through each way, and is the next to arrive.
+    Check talks(Connection& one, Connection& other);
+    Check still_connected() { return talks(client, server); }
+
+    const Variant variant;
+    Options client_options, server_options;
+    std::optional<Worker> client_worker, server_worker;
+    Listener listener;
+    Connection client, server;
+
+private:
+    bool poll_once();
+    void wait_for_work();
+
+    const std::optional<Worker>* stalled_ = nullptr;
+};
+
+/// A Fixture for each variant.
+class Conformance : public testing::WithParamInterface<Variant>, public Fixture {
+public:
+    Conformance() : Fixture(GetParam()) {}
+};
+
+/// For what concerns no transport, or only the network under tcp.
+class OverTcp : public Fixture {
+public:
+    OverTcp() : Fixture({"tcp", "tcp"}) {}
+};
+
+/// Serves the peer's operations until the process is killed.
+void serve(Worker& worker);
+
+}  // namespace belay::test
+
+/// Runs the TEST_Ps of a class derived from Conformance on every variant.
+#define BELAY_ON_EVERY_VARIANT(Suite) \
+    INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(variants()), testing::PrintToStringParamName())
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a type.
+/// Declares a suite that needs nothing beyond Conformance.
+#define BELAY_SUITE(Suite)     \
+    using Suite = Conformance; \
+    BELAY_ON_EVERY_VARIANT(Suite)
+// NOLINTEND(bugprone-macro-parentheses)

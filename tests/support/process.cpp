@@ -1,0 +1,66 @@
+#include "support/process.hpp"
+
+#include "support/checks.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+
+namespace belay::test {
+
+namespace {
+
+// Looks without reaping, so the pid stays ours until the destructor.
+siginfo_t peek(pid_t pid, int events) {
+    siginfo_t info{};
+    TEMP_FAILURE_RETRY(::waitid(P_PID, static_cast<id_t>(pid), &info, events | WNOWAIT));
+    return info;
+}
+
+}  // namespace
+
+Process::Process(const std::function<void()>& body) {
+    std::fflush(nullptr);
+    pid_ = ::fork();
+    if (pid_ < 0) give_up("cannot fork");
+    if (pid_ > 0) return;
+
+    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+        body();
+    } catch (const std::exception& exception) {
+        ADD_FAILURE() << "in the child process: " << exception.what();
+    }
+    std::fflush(nullptr);
+    ::_exit(testing::Test::HasFailure() ? 1 : 0);
+}
+
+Process::~Process() {
+    kill();
+    ::waitpid(pid_, nullptr, 0);
+}
+
+void Process::kill() {
+    ::kill(pid_, SIGKILL);
+    peek(pid_, WEXITED);
+}
+
+void Process::stop() {
+    ::kill(pid_, SIGSTOP);
+    peek(pid_, WSTOPPED | WEXITED);
+}
+
+void Process::resume() { ::kill(pid_, SIGCONT); }
+
+bool Process::stopped() const { return peek(pid_, WSTOPPED | WNOHANG).si_pid != 0; }
+
+std::optional<int> Process::status() const {
+    const siginfo_t info = peek(pid_, WEXITED | WNOHANG);
+    if (info.si_pid == 0) return std::nullopt;
+    return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
+}
+
+}  // namespace belay::test

@@ -1,0 +1,54 @@
+#include "support/variant.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <sstream>
+
+namespace belay::test {
+
+namespace {
+
+std::string environment(const char* name, const char* fallback) {
+    const char* value = std::getenv(name);
+    return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+}  // namespace
+
+Options Variant::options() const {
+    Options options;
+    options.path = path;
+    options.verbs.memory_windows = memory_windows;
+    return options;
+}
+
+void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }
+
+std::vector<Variant> variants() {
+    const std::vector<Variant> known = {
+        {"shm", "shm"},
+        {"shm_checked", "shm", Path::checked},
+        {"tcp", "tcp"},
+        {"verbs", "verbs"},
+        {"verbs_checked", "verbs", Path::checked},
+        {"verbs_no_windows", "verbs", Path::automatic, false},
+    };
+    std::vector<Variant> chosen;
+    std::istringstream names(environment("BELAY_TEST_TRANSPORTS", "shm,shm_checked,tcp"));
+    for (std::string name; std::getline(names, name, ',');) {
+        const auto found = std::ranges::find(known, name, &Variant::name);
+        if (found == known.end()) {
+            std::cerr << "BELAY_TEST_TRANSPORTS: \"" << name << "\" is not one of";
+            for (const Variant& variant : known) std::cerr << ' ' << variant.name;
+            std::cerr << '\n';
+            std::exit(EXIT_FAILURE);
+        }
+        chosen.push_back(*found);
+    }
+    return chosen;
+}
+
+std::string test_host() { return environment("BELAY_TEST_HOST", "127.0.0.1"); }
+
+}  // namespace belay::test
