@@ -183,11 +183,17 @@ TEST_P(BadInput, AMalformedAddressIsAnInvalidArgument) {
     const Socket ours = Socket::bound("127.0.0.1");
     const std::string port = std::to_string(ours.port());
     const std::string scheme = variant.transport + "://";
-    for (const std::string& bad :
-         {std::string(), scheme, scheme + "127.0.0.1",
-          scheme + "127.0.0.1:", scheme + "127.0.0.1:" + port + "x", scheme + "127.0.0.1:-" + port,
-          scheme + "127.0.0.1:" + std::to_string(65536 + ours.port()), scheme + "[::1:" + port,
-          scheme + "[::1]" + port, "pigeon://127.0.0.1:" + port}) {
+    const std::vector<std::string> addresses = {std::string(),
+                                                scheme,
+                                                scheme + "127.0.0.1",
+                                                scheme + "127.0.0.1:",
+                                                scheme + "127.0.0.1:" + port + "x",
+                                                scheme + "127.0.0.1:-" + port,
+                                                scheme + "127.0.0.1:" + std::to_string(65536 + ours.port()),
+                                                scheme + "[::1:" + port,
+                                                scheme + "[::1]" + port,
+                                                "pigeon://127.0.0.1:" + port};
+    for (const std::string& bad : addresses) {
         EXPECT_TRUE(throws([&] { server_worker->listen(bad); }, Errc::invalid_argument)) << bad;
         EXPECT_TRUE(fails(client_worker->connect(bad), Errc::invalid_argument)) << bad;
     }

@@ -92,7 +92,7 @@ TEST_P(F4, PrintsNothingAndNeverExitsOnAnError) {
     });
     EXPECT_EQ(exit_status(child), 0);
     std::string printed(4 * kib, '\0');
-    std::rewind(output.get());
+    ASSERT_EQ(std::fseek(output.get(), 0, SEEK_SET), 0);
     printed.resize(std::fread(printed.data(), 1, printed.size(), output.get()));
     EXPECT_EQ(printed, "done");
 }
