@@ -1,0 +1,8 @@
+foreach(example IN ITEMS hand_back echo stalled_peer)
+    add_executable(example_${example} ${example}.cpp)
+    belay_configure_target(example_${example})
+    target_link_libraries(example_${example} PRIVATE belay::belay)
+    if(TARGET belay_verbs)
+        add_dependencies(example_${example} belay_verbs)
+    endif()
+endforeach()

@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# The command's help, and its answers to mistakes: the cause, and an exit code for the kind.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/harness.sh"
+
+test_version_is_that_of_the_project() {
+  start version "$belay" --version
+  expect_exit version 0
+  expect_output version "^belay ${BELAY_VERSION-[0-9.]+}$"
+}
+
+test_every_help_has_examples() {
+  local subcommand
+  for subcommand in '' send receive perf; do
+    start help "$belay" ${subcommand:+"$subcommand"} --help
+    expect_exit help 0
+    expect_output help '^Examples:' "^  belay $subcommand"
+  done
+}
+
+test_bad_arguments_are_named() {
+  expect_refusal 2 'send, receive and perf'
+  expect_refusal 2 sned sned
+  expect_refusal 2 ADDRESS send file
+  expect_refusal 2 ADDRESS perf --listen
+  expect_refusal 2 "'jump' is not one of send, write" perf --operation jump
+  expect_refusal 2 "'0' is not a duration" perf --duration 0
+  expect_refusal 2 in-flight perf --in-flight 0
+  expect_refusal 2 pigeon perf --transport pigeon
+  expect_refusal 2 'not both' perf "$endpoint:1" --transport shm
+  local size
+  for size in k 4x -1 1e30 nan '4 k'; do
+    expect_refusal 2 "'$size' is not a size" perf --size="$size"
+  done
+}
+
+test_sizes_are_read_as_people_type_them() {
+  start perf "$belay" perf -t "$transport" -o write -d 1ms -s 0,512B,4k,4K,4KiB,4kB,1.5M,1MB --json
+  expect_exit perf 0
+  local sizes
+  sizes=$(sed -n 's/.*"size": //p' "$logs/perf.out" | tr -d '\n')
+  [[ $sizes == 0,512,4096,4096,4096,4000,1572864,1000000, ]] || fail "the sizes were read as $sizes"
+}
+
+test_malformed_address_is_a_usage_error() {
+  touch file
+  expect_refusal 2 no-port send file no-port
+  expect_refusal 2 99999 receive "$host:99999" output
+  [[ ! -e output ]] || fail "the output was created"
+}
+
+test_port_in_use_then_nobody_listening() {
+  touch file
+  start_server receiver "$belay" receive "$endpoint:0" output
+  expect_refusal 4 'in use' receive "$address" other
+  kill -INT "${pid[receiver]}"
+  expect_exit receiver 130 interrupted
+  expect_refusal 4 "${address##*:}" send file "$address"
+}
+
+test_wrong_subcommand_at_the_other_end_is_noticed() {
+  touch file
+  start_server listener "$belay" perf --listen "$endpoint:0"
+  expect_refusal 5 'does not speak this file transfer protocol' send file "$address"
+
+  start_server receiver "$belay" receive "$endpoint:0" output
+  expect_refusal 5 'is not .belay perf.' perf "$address"
+  expect_exit receiver 5 'does not speak this file transfer protocol'
+}
+
+run_cases

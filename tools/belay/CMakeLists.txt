@@ -1,0 +1,36 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+add_executable(belay_command
+    command_line.cpp
+    main.cpp
+    perf.cpp
+    receive.cpp
+    send.cpp
+    perf/allocations.cpp
+    perf/cpus.cpp
+    perf/json_report.cpp
+    perf/measure.cpp
+    perf/peer_process.cpp
+    perf/peer_protocol.cpp
+    perf/stopwatch.cpp
+    perf/table_report.cpp
+    perf/workload.cpp
+    support/console.cpp
+    support/failure.cpp
+    support/interrupt.cpp
+    support/units.cpp
+    transfer/input_file.cpp
+    transfer/output_file.cpp
+    transfer/progress_bar.cpp
+    transfer/protocol.cpp)
+belay_configure_target(belay_command)
+set_target_properties(belay_command PROPERTIES OUTPUT_NAME belay)
+target_include_directories(belay_command PRIVATE .)
+target_link_libraries(belay_command PRIVATE
+    belay::belay CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
+if(TARGET belay_verbs)
+    add_dependencies(belay_command belay_verbs)
+endif()

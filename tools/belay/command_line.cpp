@@ -1,0 +1,159 @@
+#include "command_line.hpp"
+
+#include "support/failure.hpp"
+#include "support/units.hpp"
+
+#include <belay/version.hpp>
+
+#include <fmt/format.h>
+#include <CLI/CLI.hpp>
+
+#include <string>
+#include <vector>
+
+namespace belay::cli {
+namespace {
+
+constexpr auto overview =
+    R"(An ADDRESS is HOST:PORT, which picks the best transport. Put shm://, tcp:// or verbs://
+in front to insist on one. Port 0 listens on a free port.
+
+Examples:
+  belay receive 0.0.0.0:7471 copy.bin     wait for a file...
+  belay send model.bin node2:7471         ...and send it
+  belay perf                              measure this machine
+
+Exit codes:
+  0 success    2 bad usage     4 cannot connect or listen     6 checksum mismatch
+  1 other      3 local file    5 the peer failed or is gone   128+N signal N)";
+
+constexpr auto send_examples = R"(Examples:
+  belay send model.bin node2:7471
+  belay send model.bin verbs://192.0.2.2:7471     over RDMA, or not at all)";
+
+constexpr auto receive_examples = R"(OUTPUT appears, or is replaced, only once it is complete and verified.
+
+Examples:
+  belay receive 0.0.0.0:7471 model.bin
+  belay receive 127.0.0.1:0 model.bin     on a free port, which it prints)";
+
+constexpr auto perf_examples = R"(Examples:
+  belay perf                              against a peer process on another core
+  belay perf -t shm -o write -s 4k,1M --json
+  belay perf --listen 0.0.0.0:7471        on one host...
+  belay perf node2:7471 -t verbs,tcp      ...and on another)";
+
+/// An option whose words go through `parse`, so that a mistake is explained in our terms.
+template <class T, class Parse>
+CLI::Option* add_parsed(CLI::App& app, const std::string& flags, T& value, Parse parse,
+                        const std::string& help) {
+    const auto store = [&value, parse](const std::string& word) { value = parse(word); };
+    return app.add_option_function<std::string>(flags, store, help);
+}
+
+/// The same for a list: one with commas, or the option given again.
+template <class T, class Parse>
+CLI::Option* add_parsed_list(CLI::App& app, const std::string& flags, std::vector<T>& values, Parse parse,
+                             const std::string& help) {
+    const auto store = [&values, parse](const std::vector<std::string>& words) {
+        values.clear();
+        for (const std::string& word : words) values.push_back(parse(word));
+    };
+    return app.add_option_function<std::vector<std::string>>(flags, store, help)
+        ->delimiter(',')
+        ->allow_extra_args(false);
+}
+
+CLI::App* add_send(CLI::App& belay, SendCommand& command) {
+    CLI::App* app = belay.add_subcommand("send", "Send a file to `belay receive`");
+    app->footer(send_examples);
+    app->add_option("FILE", command.file, "The file to send")->type_name("")->required();
+    app->add_option("ADDRESS", command.address, "Where the receiver listens")->type_name("")->required();
+    return app;
+}
+
+CLI::App* add_receive(CLI::App& belay, ReceiveCommand& command) {
+    CLI::App* app = belay.add_subcommand("receive", "Wait for one sender, and store its file");
+    app->footer(receive_examples);
+    app->add_option("ADDRESS", command.address, "Where to listen")->type_name("")->required();
+    app->add_option("OUTPUT", command.output, "The file to create or replace")->type_name("")->required();
+    return app;
+}
+
+void add_perf(CLI::App& belay, PerfCommand& command) {
+    CLI::App* app = belay.add_subcommand("perf", "Measure latency, message rate and bandwidth");
+    app->footer(perf_examples);
+    CLI::Option* address =
+        app->add_option("ADDRESS", command.address, "Of `belay perf --listen`; without it, a local peer")
+            ->type_name("");
+    CLI::Option* listen = app->add_flag("-l,--listen", command.listen, "Be the peer, at ADDRESS");
+    listen->needs(address);
+
+    const auto for_client = [listen](CLI::Option* option, const std::string& value_name) {
+        return option->type_name(value_name)->excludes(listen);
+    };
+    const auto verbatim = [](const std::string& word) { return word; };
+    for_client(add_parsed_list(*app, "-t,--transport", command.transports, verbatim,
+                               "shm, tcp, verbs [shm,tcp; with ADDRESS, its choice]"),
+               "LIST");
+    for_client(add_parsed_list(*app, "-o,--operation", command.verbs, parse_name<Verb>,
+                               "send, write, read, fetch-add, compare-exchange [all]"),
+               "LIST");
+    for_client(add_parsed_list(*app, "-s,--size", command.sizes, parse_size, "In bytes [8,4k,64k,1M]"),
+               "LIST");
+    for_client(add_parsed(*app, "-d,--duration", command.method.duration, parse_duration,
+                          "Of each measurement [100ms]"),
+               "TIME");
+    for_client(app->add_option("--in-flight", command.method.in_flight, "For rate and bandwidth [64]")
+                   ->check(CLI::Range(1, 65536).description("")),
+               "COUNT");
+    for_client(add_parsed(*app, "--path", command.method.path, parse_name<Path>,
+                          "Of one-sided operations: automatic, checked, native [automatic]"),
+               "NAME");
+    for_client(app->add_option("--host", command.host, "Where the local peer listens [127.0.0.1]"), "HOST")
+        ->excludes(address);
+    add_parsed(*app, "--polling", command.polling, parse_name<Polling>, "adaptive, busy, blocking [adaptive]")
+        ->type_name("NAME");
+    for_client(app->add_flag("--json", command.json, "Print JSON instead of a table"), "");
+}
+
+/// Keeps each option to one line, without CLI11's lists of what it needs and excludes.
+class HelpFormatter final : public CLI::Formatter {
+public:
+    std::string make_option_opts(const CLI::Option* option) const override {
+        return option->get_type_size() == 0 ? "" : " " + option->get_type_name();
+    }
+};
+
+}  // namespace
+
+std::optional<Command> parse_command_line(int argc, char** argv) {
+    CLI::App belay("Moves files and measures links, over RDMA, shared memory or TCP.", "belay");
+    belay.formatter(std::make_shared<HelpFormatter>());
+    belay.footer(overview);
+    belay.set_version_flag("--version", fmt::format("belay {}", version()), "Print the version and exit");
+    belay.require_subcommand(0, 1);
+
+    SendCommand send;
+    ReceiveCommand receive;
+    PerfCommand perf;
+    const CLI::App* send_app = add_send(belay, send);
+    const CLI::App* receive_app = add_receive(belay, receive);
+    add_perf(belay, perf);
+
+    try {
+        belay.parse(argc, argv);
+        // Checked here, because CLI11 would say this of a misspelt subcommand too, without naming it.
+        if (belay.get_subcommands().empty()) throw CLI::RequiredError("One of send, receive and perf");
+    } catch (const CLI::Success& answered) {
+        belay.exit(answered);
+        return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+        throw Failure(ExitCode::usage, fmt::format("{} (see --help)", error.what()));
+    }
+    if (send_app->parsed()) return send;
+    if (receive_app->parsed()) return receive;
+    return perf;
+}
+
+}  // namespace belay::cli

@@ -1,0 +1,83 @@
+#include "perf.hpp"
+
+#include "perf/cpus.hpp"
+#include "perf/measure.hpp"
+#include "perf/peer_process.hpp"
+#include "perf/peer_protocol.hpp"
+#include "perf/report.hpp"
+#include "support/console.hpp"
+#include "support/failure.hpp"
+
+#include <belay/belay.hpp>
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+namespace belay::cli {
+namespace {
+
+void listen(const PerfCommand& command) {
+    Worker worker({.polling = command.polling});
+    Listener listener = worker.listen(command.address);
+    announce(listener);
+    worker.run(serve_clients(worker, std::move(listener)));
+}
+
+void measure_against(const std::string& address, const PerfCommand& command, Report& report) {
+    Worker worker({.polling = command.polling});
+    Connection peer = worker.run(worker.connect(address));
+    worker.run(greet(peer));
+    for (const Verb verb : command.verbs) {
+        const auto sizes = is_atomic(verb) ? std::vector{sizeof(std::uint64_t)} : command.sizes;
+        for (const std::size_t size : sizes) {
+            report.add(worker.run(measure(worker, peer, verb, size, command.method)));
+        }
+    }
+}
+
+void measure_remote_peer(const PerfCommand& command, Report& report) {
+    if (command.transports.empty()) return measure_against(command.address, command, report);
+    if (command.address.find("://") != std::string::npos) {
+        throw Failure(ExitCode::usage, "name the transport in ADDRESS or with --transport, not both");
+    }
+    for (const std::string& transport : command.transports) {
+        measure_against(fmt::format("{}://{}", transport, command.address), command, report);
+    }
+}
+
+std::vector<std::string> local_transports(const PerfCommand& command) {
+    if (!command.transports.empty()) return command.transports;
+    const char* preferred = std::getenv("BELAY_TRANSPORT");
+    if (preferred != nullptr && *preferred != '\0') return {preferred};
+    return {"shm", "tcp"};
+}
+
+void measure_local_peers(const PerfCommand& command, Report& report) {
+    const CpuPair cpus = choose_cpus();
+    const bool bare_ipv6 = command.host.find(':') != std::string::npos && !command.host.starts_with('[');
+    const std::string host = bare_ipv6 ? fmt::format("[{}]", command.host) : command.host;
+    for (const std::string& transport : local_transports(command)) {
+        pin_to(cpus.peer);  // for the peer to inherit
+        const PeerProcess peer(fmt::format("{}://{}:0", transport, host), command.polling);
+        pin_to(cpus.own);
+        measure_against(peer.address(), command, report);
+    }
+}
+
+}  // namespace
+
+void run(const PerfCommand& command) {
+    if (command.listen) return listen(command);
+
+    const auto report =
+        command.json ? make_json_report(command.method, command.polling) : make_table_report();
+    if (command.address.empty()) {
+        measure_local_peers(command, *report);
+    } else {
+        measure_remote_peer(command, *report);
+    }
+    report->finish();
+}
+
+}  // namespace belay::cli

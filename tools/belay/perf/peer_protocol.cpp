@@ -1,0 +1,67 @@
+#include "perf/peer_protocol.hpp"
+
+#include "perf/allocations.hpp"
+#include "support/console.hpp"
+#include "support/failure.hpp"
+
+#include <fmt/core.h>
+
+#include <span>
+#include <string_view>
+
+namespace belay::cli {
+namespace {
+
+constexpr std::string_view greeting = "belay perf, protocol 1";
+constexpr Duration greeting_timeout = std::chrono::seconds(10);
+
+Operation<void> echo(Connection& client, Message& message) {
+    if (message.size() <= Message::small_capacity) return client.send(message.bytes());
+    return client.send(std::move(message).buffer());
+}
+
+Task<> serve(Connection client) {
+    try {
+        co_await greet(client);
+        for (;;) {
+            Message message = co_await client.receive();
+            if (message.tag() == request::echo.value) {
+                co_await echo(client, message);
+            } else if (message.tag() == request::count_allocations.value) {
+                const std::uint64_t count = heap_allocations();
+                co_await client.send(std::as_bytes(std::span(&count, 1)));
+            }
+        }
+    } catch (const Exception& exception) {
+        if (exception.code() != Errc::closed) print_error(exception.error().message());
+    } catch (const Failure& failure) {
+        print_error(failure.what());
+    }
+}
+
+}  // namespace
+
+Task<> greet(Connection peer) {
+    co_await peer.send(greeting);
+    const Result<Message> reply = co_await peer.receive().timeout(greeting_timeout).result();
+    if (!reply && reply.error().code() != Errc::timed_out) reply.error().raise();
+    if (!reply || reply->text() != greeting) {
+        throw Failure(ExitCode::peer, fmt::format("the peer at {} is not `belay perf`", peer.info().peer));
+    }
+}
+
+Task<std::uint64_t> peer_allocations(Connection peer) {
+    co_await peer.send(std::string_view(), request::count_allocations);
+    const Message count = co_await peer.receive();
+    co_return count.load<std::uint64_t>();
+}
+
+Task<> serve_clients(Worker& worker, Listener listener) {
+    TaskGroup clients(worker);
+    for (;;) {
+        Connection client = co_await listener.accept();
+        clients.spawn(serve(std::move(client)));
+    }
+}
+
+}  // namespace belay::cli

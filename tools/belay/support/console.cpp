@@ -1,0 +1,23 @@
+#include "support/console.hpp"
+
+#include "support/failure.hpp"
+
+#include <fmt/core.h>
+
+#include <cstdio>
+
+namespace belay::cli {
+
+void print_line(std::string_view line) {
+    if (std::fputs(fmt::format("{}\n", line).c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
+        throw_errno(ExitCode::file, "write to", "standard output");
+    }
+}
+
+void print_error(std::string_view cause) { std::fputs(fmt::format("belay: {}\n", cause).c_str(), stderr); }
+
+void announce(const Listener& listener) {
+    print_line(fmt::format("{}{}", listening_prefix, listener.address()));
+}
+
+}  // namespace belay::cli
