@@ -81,7 +81,7 @@ public:
         return detail::Internals::make<Promise<T>>(scheduler(), ref());
     }
     Operation<void> sleep(Duration duration);
-    /// Stops accepting and connecting, closes every connection, and finishes every close and fence.
+    /// Stops accepting, closes every connection, and finishes every close and fence.
     /// Cancelling: stops only the wait.
     Operation<void> shutdown();
     WorkerRef ref();
@@ -95,7 +95,7 @@ public:
     Stats stats() const;
 
 private:
-    friend struct detail::Internals;
+    friend class TaskGroup;
 
     detail::Scheduler& scheduler();
     void check_can_run();

@@ -38,6 +38,7 @@ class BELAY_API Scheduler : public RefCounted {
 public:
     void schedule(Runnable& runnable) noexcept {
         if (!runnable.linked()) ready_.push_back(runnable);
+        if (armed_) rouse();
     }
     /// False once the worker is destroyed.
     bool alive() const noexcept { return alive_; }
@@ -45,9 +46,13 @@ public:
     bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0 || !alive_; }
 
 protected:
+    /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.
+    virtual void rouse() noexcept = 0;
+
     List<Runnable> ready_;
     std::int64_t budget_ = 0;
     bool alive_ = true;
+    bool armed_ = false;
 };
 
 /// The slot behind an Operation. Work that is in flight holds a reference, and so outlives its handle.
@@ -60,6 +65,7 @@ public:
     bool taken() const noexcept { return status_ == Status::taken; }
     bool awaited() const noexcept { return waiter_ != nullptr; }
     bool has_worker() const noexcept { return scheduler_ && scheduler_->alive(); }
+    bool belongs_to(const Scheduler& scheduler) const noexcept { return scheduler_.get() == &scheduler; }
     bool may_skip_suspending() noexcept { return ready() && (!scheduler_ || scheduler_->spend()); }
 
     /// Schedules `waiter` once this is ready. Throws if another one is waiting.

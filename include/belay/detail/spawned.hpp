@@ -27,6 +27,8 @@ public:
         return operation;
     }
 
+    bool threw() const noexcept { return exception_ && !cancelled; }
+
 private:
     Spawned(Scheduler& scheduler, Task<T> task) : Outcome<T>(&scheduler), task_(std::move(task)) {
         this->retain();

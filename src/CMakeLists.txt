@@ -1,0 +1,86 @@
+find_package(fmt REQUIRED)
+pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
+
+# Modules use the library's insides, so only one of the very same version may load.
+set(module_entry belay_module_${PROJECT_VERSION_MAJOR}_${PROJECT_VERSION_MINOR}_${PROJECT_VERSION_PATCH})
+
+function(belay_configure_library target)
+    belay_configure_target(${target})
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_link_libraries(${target} PRIVATE fmt::fmt)
+    target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+    set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+add_library(belay SHARED
+    base/error.cpp
+    base/fork.cpp
+    base/mapping.cpp
+    base/random.cpp
+    base/recycler.cpp
+    runtime/background.cpp
+    runtime/first_of.cpp
+    runtime/loop.cpp
+    runtime/mailbox.cpp
+    runtime/operation_state.cpp
+    runtime/reactor.cpp
+    runtime/timer.cpp
+    memory/buffer.cpp
+    memory/busy_map.cpp
+    memory/claim.cpp
+    memory/pool.cpp
+    memory/region.cpp
+    memory/slab.cpp
+    transport/lifeline.cpp
+    transport/registry.cpp
+    transport/socket.cpp
+    transport/stream.cpp
+    transport/shm/channel.cpp
+    transport/shm/direct_access.cpp
+    transport/shm/shm_link.cpp
+    transport/shm/shm_transport.cpp
+    transport/tcp/tcp_reader.cpp
+    transport/tcp/tcp_transport.cpp
+    transport/tcp/tcp_writer.cpp
+    connection/atomic_claim.cpp
+    connection/borrower.cpp
+    connection/borrowing.cpp
+    connection/connection.cpp
+    connection/credit.cpp
+    connection/dispatcher.cpp
+    connection/host.cpp
+    connection/lease.cpp
+    connection/lender.cpp
+    connection/loan.cpp
+    connection/message_receiver.cpp
+    connection/message_sender.cpp
+    connection/requester.cpp
+    connection/responder.cpp
+    connection/session.cpp
+    connection/transfer.cpp
+    connection/transfers.cpp
+    connection/work.cpp
+    handshake/acceptor.cpp
+    handshake/address.cpp
+    handshake/connector.cpp
+    handshake/conversation.cpp
+    handshake/handshake.cpp
+    handshake/proof.cpp
+    worker/options.cpp
+    worker/task_group.cpp
+    worker/worker.cpp)
+add_library(belay::belay ALIAS belay)
+belay_configure_library(belay)
+target_compile_features(belay PUBLIC cxx_std_20)
+target_include_directories(belay PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(belay PRIVATE PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(belay PRIVATE
+    BELAY_VERSION="${PROJECT_VERSION}"
+    BELAY_MODULE_ENTRY_NAME="${module_entry}")
+set_target_properties(belay PROPERTIES
+    VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "base/fork.hpp"
+
+#include <utility>
+
+namespace belay::detail {
+
+/// Owns a file descriptor, which forked children do not get.
+class Descriptor {
+public:
+    Descriptor() noexcept = default;
+    /// Empty if `fd` is negative, with errno untouched.
+    explicit Descriptor(int fd) : fd_(fd) {
+        if (fd_ >= 0) close_in_children(fd_);
+    }
+    Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)), birth_(other.birth_) {}
+    Descriptor& operator=(Descriptor&& other) noexcept {
+        Descriptor replaced(std::move(other));
+        std::swap(fd_, replaced.fd_);
+        std::swap(birth_, replaced.birth_);
+        return *this;
+    }
+    ~Descriptor() {
+        if (*this) close_tracked(fd_);
+    }
+
+    explicit operator bool() const noexcept { return get() >= 0; }
+    int get() const noexcept { return birth_.inherited() ? -1 : fd_; }
+
+private:
+    int fd_ = -1;
+    Birthmark birth_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,70 @@
+#include "base/fork.hpp"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <vector>
+
+namespace belay::detail {
+
+std::uint32_t forks_behind_this_process = 0;
+
+namespace {
+
+struct Entry {
+    bool open = false;
+    Bytes shared;
+};
+
+struct Registry {
+    std::mutex mutex;
+    std::vector<Entry> by_descriptor;
+};
+
+Registry& registry();
+
+void leave_parent() {
+    ++forks_behind_this_process;
+    int fd = 0;
+    for (Entry& entry : registry().by_descriptor) {
+        if (!entry.shared.empty()) {
+            static_cast<void>(mmap(entry.shared.data(), entry.shared.size(), PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd, 0));
+        }
+        if (entry.open) close(fd);
+        entry = {};
+        ++fd;
+    }
+    registry().mutex.unlock();
+}
+
+// Never destroyed: a worker may be a static object too.
+Registry& registry() {
+    static Registry* const instance = [] {
+        pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, leave_parent);
+        return new Registry;
+    }();
+    return *instance;
+}
+
+}  // namespace
+
+void close_in_children(int fd, Bytes shared) {
+    const std::lock_guard lock(registry().mutex);
+    std::vector<Entry>& entries = registry().by_descriptor;
+    const auto index = static_cast<std::size_t>(fd);
+    if (index >= entries.size()) entries.resize(index + 1);
+    entries[index] = {true, shared};
+}
+
+void close_tracked(int fd) noexcept {
+    {
+        const std::lock_guard lock(registry().mutex);
+        registry().by_descriptor[static_cast<std::size_t>(fd)] = {};
+    }
+    close(fd);  // unlocked: the last close of a large memfd is slow
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,30 @@
+// A forked child must not disturb its parent's connections or memory, nor keep its sockets open and so
+// hide its death. The child therefore loses the library's descriptors and gets a private view of the pool,
+// and whatever it inherited does nothing when it is destroyed.
+#pragma once
+
+#include <belay/detail/export.hpp>
+
+#include "base/bytes.hpp"
+
+#include <cstdint>
+
+namespace belay::detail {
+
+BELAY_API extern std::uint32_t forks_behind_this_process;
+
+/// Remembers which process made an object.
+class Birthmark {
+public:
+    bool inherited() const noexcept { return forks_ != forks_behind_this_process; }
+
+private:
+    std::uint32_t forks_ = forks_behind_this_process;
+};
+
+/// Has every forked child close `fd`, after mapping it privately over `shared` if that is not empty.
+void close_in_children(int fd, Bytes shared = {});
+/// Undoes the above, and closes `fd`.
+void close_tracked(int fd) noexcept;
+
+}  // namespace belay::detail

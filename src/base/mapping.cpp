@@ -1,0 +1,56 @@
+#include "base/mapping.hpp"
+
+#include "base/poison.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+namespace belay::detail {
+
+std::size_t page_size() noexcept {
+    static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    return size;
+}
+
+Descriptor make_memory_file(const char* name, std::size_t size) {
+    // Growing a file past this limit would raise SIGXFSZ.
+    if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+        errno = EFBIG;
+        return {};
+    }
+    Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) return {};
+    if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) return {};
+    return file;
+}
+
+Mapping::Mapping(int flags, int fd, std::size_t size) noexcept {
+    void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    if (address != MAP_FAILED) bytes_ = {static_cast<std::byte*>(address), size};
+}
+
+Mapping::~Mapping() {
+    if (bytes_.empty()) return;
+    unpoison(bytes_.data(), bytes_.size());
+    munmap(bytes_.data(), bytes_.size());
+}
+
+Mapping Mapping::anonymous(std::size_t size) noexcept { return {MAP_PRIVATE | MAP_ANONYMOUS, -1, size}; }
+
+Mapping Mapping::shared(const Descriptor& file) noexcept {
+    struct stat status{};
+    const int seals = fcntl(file.get(), F_GET_SEALS);
+    if (seals < 0 || fstat(file.get(), &status) != 0) return {};
+    if ((seals & F_SEAL_SHRINK) == 0) {
+        errno = EPERM;
+        return {};
+    }
+    return {MAP_SHARED, file.get(), static_cast<std::size_t>(status.st_size)};
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <belay/detail/export.hpp>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+
+#include <utility>
+
+namespace belay::detail {
+
+BELAY_API std::size_t page_size() noexcept;
+
+/// A file of `size` zero bytes in memory, which nobody can shrink. Empty, with errno set, on failure.
+Descriptor make_memory_file(const char* name, std::size_t size);
+
+/// Owns a readable and writable mapping. One that could not be made is empty, with errno set.
+class BELAY_API Mapping {
+public:
+    Mapping() noexcept = default;
+    Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+    Mapping& operator=(Mapping&& other) noexcept {
+        Mapping replaced(std::move(other));
+        std::swap(bytes_, replaced.bytes_);
+        return *this;
+    }
+    ~Mapping();
+
+    static Mapping anonymous(std::size_t size) noexcept;
+    /// All of a memory file. It refuses one that could shrink, as that would let a peer raise SIGBUS here.
+    static Mapping shared(const Descriptor& file) noexcept;
+
+    explicit operator bool() const noexcept { return !bytes_.empty(); }
+    Bytes bytes() const noexcept { return bytes_; }
+
+private:
+    Mapping(int flags, int fd, std::size_t size) noexcept;
+
+    Bytes bytes_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/bytes.hpp"
+
+#include <string>
+
+namespace belay::detail {
+
+/// Text from a peer, made safe to show on a terminal.
+inline std::string printable(ConstBytes bytes) {
+    std::string text;
+    for (const std::byte byte : bytes) {
+        text += byte >= std::byte{' '} && byte <= std::byte{'~'} ? static_cast<char>(byte) : '?';
+    }
+    return text;
+}
+
+}  // namespace belay::detail

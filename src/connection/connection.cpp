@@ -1,0 +1,183 @@
+// The public face of a Session: checks of the handles, and failures turned into operations.
+#include <belay/connection.hpp>
+
+#include "connection/session.hpp"
+
+namespace belay {
+
+using detail::Session;
+using detail::Verb;
+
+namespace {
+
+template <class T, class Call>
+Operation<T> with_session(const Connection& connection, Call call) {
+    Session* session = Session::of(connection);
+    if (session == nullptr) {
+        return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Connection is empty"));
+    }
+    session->host().check_thread();
+    try {
+        return call(*session);
+    } catch (const Exception& exception) {
+        return detail::failed<T>(&session->host(), exception.error());
+    }
+}
+
+// For what needs the connection to be open.
+template <class T, class Call>
+Operation<T> submit(const Connection& connection, Call call) {
+    return with_session<T>(connection, [&](Session& session) {
+        if (const Error* error = session.refusal()) return detail::failed<T>(&session.host(), *error);
+        return call(session);
+    });
+}
+
+template <class T, class Call>
+Operation<T> submit(const Connection& connection, const RemoteRegion& region, Call call) {
+    return submit<T>(connection, [&](Session& session) {
+        if (!region) detail::raise(Errc::invalid_argument, "the RemoteRegion is empty");
+        if (&detail::borrowing_of(region)->session() != &session) {
+            detail::raise(Errc::invalid_argument, "the RemoteRegion belongs to another connection");
+        }
+        return call(session);
+    });
+}
+
+}  // namespace
+
+Operation<void> Connection::send(Buffer message, Tag tag) {
+    return submit<void>(*this, [&](Session& session) { return session.sender.send({&message, 1}, tag); });
+}
+
+Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
+    detail::RecycledVector<Buffer> parts(gather.begin(), gather.end());
+    return submit<void>(*this, [&](Session& session) { return session.sender.send(parts, tag); });
+}
+
+Operation<void> Connection::send(std::span<const std::byte> message, Tag tag) {
+    return submit<void>(*this, [&](Session& session) { return session.sender.send(message, tag); });
+}
+
+Operation<Message> Connection::receive() {
+    return with_session<Message>(*this, [](Session& session) { return session.receiver.inbox.take(); });
+}
+
+Operation<Message> Connection::receive(TagFilter filter) {
+    return with_session<Message>(*this,
+                                 [&](Session& session) { return session.receiver.inbox.take(filter); });
+}
+
+std::optional<Message> Connection::try_receive() {
+    Session* session = Session::of(*this);
+    if (session == nullptr) detail::raise(Errc::invalid_argument, "the Connection is empty");
+    session->host().check_thread();
+    return session->receiver.inbox.try_take();
+}
+
+Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
+    const Segment whole{0, 0, local.size()};
+    return write_segments(std::move(local), std::move(remote), {&whole, 1}, options);
+}
+
+Operation<void> Connection::read(Buffer local, RemoteRegion remote) {
+    const Segment whole{0, 0, local.size()};
+    return read_segments(std::move(local), std::move(remote), {&whole, 1});
+}
+
+Operation<void> Connection::write_segments(Buffer local, RemoteRegion remote,
+                                           std::span<const Segment> segments, WriteOptions options) {
+    return submit<void>(*this, remote, [&](Session& session) {
+        return session.transfers.copy(Verb::write, std::move(local), remote, segments, options.notify);
+    });
+}
+
+Operation<void> Connection::read_segments(Buffer local, RemoteRegion remote,
+                                          std::span<const Segment> segments) {
+    return submit<void>(*this, remote, [&](Session& session) {
+        return session.transfers.copy(Verb::read, std::move(local), remote, segments, std::nullopt);
+    });
+}
+
+Operation<std::uint64_t> Connection::fetch_add(RemoteRegion word, std::uint64_t addend) {
+    return submit<std::uint64_t>(*this, word, [&](Session& session) {
+        return session.transfers.atomic(Verb::fetch_add, word, addend, 0);
+    });
+}
+
+Operation<std::uint64_t> Connection::compare_exchange(RemoteRegion word, std::uint64_t expected,
+                                                      std::uint64_t desired) {
+    return submit<std::uint64_t>(*this, word, [&](Session& session) {
+        return session.transfers.atomic(Verb::compare_exchange, word, expected, desired);
+    });
+}
+
+Operation<void> Connection::flush() {
+    return with_session<void>(*this, [](Session& session) { return session.flush(); });
+}
+
+Operation<Lease> Connection::lend(Buffer memory, LeaseOptions options) {
+    const Range whole{0, memory.size()};
+    return lend_pages(std::move(memory), {&whole, 1}, options);
+}
+
+Operation<Lease> Connection::lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
+    return submit<Lease>(*this, [&](Session& session) {
+        auto loan = session.lender.lend(std::move(memory), pages, options, detail::Loan::Keeper::user);
+        return detail::succeeded<Lease>(session.host(), detail::Internals::make<Lease>(std::move(loan)));
+    });
+}
+
+Operation<RemoteRegion> Connection::open(Token token) {
+    return submit<RemoteRegion>(*this, [&](Session& session) { return session.borrower.open(token); });
+}
+
+Operation<void> Connection::offer(Buffer memory, LeaseOptions options) {
+    return submit<void>(*this,
+                        [&](Session& session) { return session.lender.offer(std::move(memory), options); });
+}
+
+Operation<RemoteRegion> Connection::receive_region() {
+    return with_session<RemoteRegion>(*this, [](Session& session) { return session.borrower.offers.take(); });
+}
+
+Operation<RemoteRegion> Connection::request_region(std::size_t size, LeaseOptions options) {
+    return submit<RemoteRegion>(*this,
+                                [&](Session& session) { return session.borrower.request(size, options); });
+}
+
+Operation<void> Connection::hand_back(RemoteRegion region) {
+    return submit<void>(*this, region, [&](Session& session) {
+        return session.borrower.hand_back(*detail::borrowing_of(region));
+    });
+}
+
+Operation<Buffer> Connection::receive_buffer() {
+    return with_session<Buffer>(*this, [](Session& session) { return session.lender.returned.take(); });
+}
+
+Operation<std::uint32_t> Connection::notification() {
+    return with_session<std::uint32_t>(*this,
+                                       [](Session& session) { return session.lender.notifications.take(); });
+}
+
+Operation<void> Connection::close() {
+    return with_session<void>(*this, [](Session& session) { return session.close(); });
+}
+
+void Connection::abort() noexcept {
+    if (Session* session = Session::of(*this)) session->abort();
+}
+
+const ConnectionInfo& Connection::info() const noexcept {
+    static const ConnectionInfo none;
+    const Session* session = Session::of(*this);
+    return session != nullptr ? session->info() : none;
+}
+
+Counters Connection::counters() const noexcept {
+    const Session* session = Session::of(*this);
+    return session != nullptr ? session->counters : Counters{};
+}
+
+}  // namespace belay

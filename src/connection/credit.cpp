@@ -1,0 +1,112 @@
+#include "connection/credit.hpp"
+
+#include <algorithm>
+
+namespace belay::detail {
+
+std::size_t initial_credit(const Options& options) noexcept {
+    const std::size_t smallest_limit = std::min(options.peer_memory_limit, options.total_peer_memory_limit);
+    return std::clamp(std::min(options.message_window, smallest_limit / 16), wire::item_cost, 256 * kibibyte);
+}
+
+bool SendWindow::take_or_ask(std::size_t cost, bool closing) {
+    if (try_take(cost)) return true;
+    if (asked_up_to_ == used_ + cost && asked_closing_ == closing) return false;
+    asked_up_to_ = used_ + cost;
+    asked_cost_ = std::max(asked_cost_, cost);
+    asked_closing_ = closing;
+    ++counters_.credit_stalls;
+    outbox_.send_control(bytes_of(wire::Credit{wire::Kind::need, lane_, closing, asked_up_to_}));
+    return false;
+}
+
+void SendWindow::on_credit(std::uint64_t limit) {
+    wire::require(limit >= limit_, "the peer took credit back");
+    limit_ = limit;
+}
+
+void SendWindow::waive() {
+    const std::size_t amount = std::min(std::exchange(asked_cost_, 0), limit_ - used_);
+    used_ += amount;
+    outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::waive, .lane = lane_, .amount = amount}));
+}
+
+ReceiveWindow::ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t largest, Loop& loop,
+                             Outbox& outbox, PeerAccount& account)
+    : lane_(lane),
+      outbox_(outbox),
+      account_(account),
+      retry_([this] { rebalance(); }),
+      free_(initial_credit(loop.options())),
+      window_(std::max(free_, std::min(window, account.limit() / 2))),
+      largest_(largest),
+      target_(free_),
+      granted_(free_) {}
+
+void ReceiveWindow::on_put_back(std::size_t cost) noexcept {
+    unread_ += cost;
+    settle_charge();
+}
+
+void ReceiveWindow::on_need(std::uint64_t up_to, bool closing) {
+    wire::require(up_to >= received_ && up_to - received_ <= largest_, "the peer asked for too much credit");
+    wanted_ = up_to;
+    peer_closing_ = closing;
+    target_ = window_;
+    rebalance();
+}
+
+void ReceiveWindow::close() noexcept {
+    closed_ = true;
+    granted_ = wanted_ = received_;
+    target_ = 0;
+    retry_.unlink();
+    settle_charge();
+}
+
+void ReceiveWindow::rebalance() noexcept {
+    settle_charge();
+    if (closed_) return;
+    const bool waiting = wanted_ > granted_;
+    const std::uint64_t taken = received_ - unread_;
+
+    // Credit that nobody has asked for must leave room for those who do ask.
+    const PeerMemory& total = account_.total();
+    if (total.used() > total.limit() / 2) target_ = free_;
+    if ((reserved() <= target_ / 2 || waiting) && taken + target_ >= wanted_) {
+        if (grant(taken + target_) || (taken + free_ >= wanted_ && grant(taken + free_))) return;
+    }
+    // The window may be exceeded by one item, or else one larger than it could never be sent.
+    if (!waiting || (unread_ >= window_ && !peer_closing_) || grant(wanted_)) return;
+    if (peer_closing_) {
+        wanted_ = granted_;
+        outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::no_credit, .lane = lane_}));
+    } else if (!retry_.linked()) {
+        account_.total().when_freed(retry_);
+    }
+}
+
+bool ReceiveWindow::grant(std::uint64_t up_to) {
+    if (up_to <= granted_) return true;
+    const std::size_t after = up_to - received_ + unread_;
+    if (after > free_ + charged_) {
+        if (after > std::max(account_.limit(), largest_)) return false;
+        if (!account_.has_room(after - free_ - charged_)) return false;
+    }
+    granted_ = up_to;
+    settle_charge();
+    outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::credit, .lane = lane_, .amount = up_to}));
+    return true;
+}
+
+void ReceiveWindow::settle_charge() noexcept {
+    const std::size_t due = reserved() > free_ ? reserved() - free_ : 0;
+    const std::size_t before = std::exchange(charged_, due);
+    if (due > before) {
+        account_.charge(due - before);
+    } else {
+        account_.refund(before - due);
+    }
+}
+
+}  // namespace belay::detail

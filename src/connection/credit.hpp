@@ -1,0 +1,96 @@
+// Flow control for one lane. Credit is memory that the receiver has set aside, so whatever is sent within
+// it can be kept, and no lane ever holds up the link.
+#pragma once
+
+#include "connection/outbox.hpp"
+#include "connection/peer_memory.hpp"
+#include "connection/wire.hpp"
+
+#include <belay/options.hpp>
+#include <belay/stats.hpp>
+
+namespace belay::detail {
+
+/// The credit that every lane starts with. It is part of a connection's fixed cost, and is not charged.
+std::size_t initial_credit(const Options& options) noexcept;
+
+class SendWindow : Pinned {
+public:
+    SendWindow(wire::Lane lane, std::size_t credit, Outbox& outbox, Counters& counters) noexcept
+        : lane_(lane), outbox_(outbox), counters_(counters), limit_(credit) {}
+
+    bool try_take(std::size_t cost) noexcept {
+        if (cost > limit_ - used_) return false;
+        used_ += cost;
+        if (cost >= asked_cost_) asked_cost_ = 0;
+        return true;
+    }
+    /// The same, but on failure it asks the peer for the credit. One that is `closing` gets an answer.
+    bool take_or_ask(std::size_t cost, bool closing);
+    /// With nothing waiting, gives back what was granted for something that has been cancelled since.
+    void on_idle() {
+        if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive();
+    }
+
+    void on_credit(std::uint64_t limit);
+
+private:
+    void waive();
+
+    wire::Lane lane_;
+    Outbox& outbox_;
+    Counters& counters_;
+    std::uint64_t limit_;
+    std::uint64_t used_ = 0;
+    std::uint64_t asked_up_to_ = 0;
+    std::size_t asked_cost_ = 0;
+    bool asked_closing_ = false;
+};
+
+class ReceiveWindow final : public Meter, Pinned {
+public:
+    /// `window` is how much may be unread before the sender waits, and `largest` the highest single cost.
+    ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t largest, Loop& loop, Outbox& outbox,
+                  PeerAccount& account);
+
+    void on_arrival(std::size_t cost) {
+        wire::require(cost <= granted_ - received_, "the peer sent more than it had credit for");
+        received_ += cost;
+        unread_ += cost;
+    }
+    void on_taken(std::size_t cost) noexcept override {
+        unread_ -= cost;
+        if (reserved() <= target_ / 2 || reserved() > target_ || wanted_ > granted_ || oversized())
+            rebalance();
+    }
+    void on_put_back(std::size_t cost) noexcept override;
+
+    void on_need(std::uint64_t up_to, bool closing);
+    /// Nothing more will arrive.
+    void close() noexcept;
+
+private:
+    std::size_t reserved() const noexcept { return granted_ - received_ + unread_; }
+    bool oversized() const noexcept { return charged_ + free_ > target_; }
+    void rebalance() noexcept;
+    bool grant(std::uint64_t up_to);
+    void settle_charge() noexcept;
+
+    wire::Lane lane_;
+    Outbox& outbox_;
+    PeerAccount& account_;
+    Job retry_;
+    std::size_t free_;
+    std::size_t window_;
+    std::size_t largest_;
+    std::size_t target_;  // how much credit to keep open: it grows to the window once the sender needs it
+    std::uint64_t granted_;
+    std::uint64_t received_ = 0;
+    std::uint64_t wanted_ = 0;
+    std::size_t unread_ = 0;
+    std::size_t charged_ = 0;
+    bool peer_closing_ = false;
+    bool closed_ = false;
+};
+
+}  // namespace belay::detail

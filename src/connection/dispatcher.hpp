@@ -1,0 +1,43 @@
+#pragma once
+
+#include "connection/scatter.hpp"
+#include "connection/wire.hpp"
+#include "transport/link.hpp"
+
+namespace belay::detail {
+
+class Session;
+
+/// Takes each event of a link to the part of the session that it is for.
+/// Whatever those throw, at a peer that breaks the protocol, ends that connection alone.
+class Dispatcher final : public LinkEvents, Pinned {
+public:
+    explicit Dispatcher(Session& session) noexcept : session_(session) {}
+
+    void on_frame(ConstBytes head, ConstBytes payload) override;
+    void on_frame_head(ConstBytes head, std::size_t payload_size) override;
+    std::size_t payload_destination(std::span<Piece> pieces) override;
+    void on_payload(std::size_t size) override;
+    void on_immediate(std::uint32_t value) override;
+    void on_native_done(std::uint64_t previous) override;
+    void on_room() override;
+    void on_link_lost(const Error& error) override;
+
+private:
+    template <class Handler>
+    void guarded(Handler handler) noexcept;
+
+    void begin_frame(ConstBytes head, std::size_t payload_size);
+    void on_control(ConstBytes head);
+    void on_credit(const wire::Credit& frame);
+    bool may_place() noexcept;
+    void end_frame();
+
+    Session& session_;
+    wire::Kind kind_{};  // of the frame that is arriving; none if it is being ignored
+    Placement placement_;
+    std::size_t payload_left_ = 0;
+    wire::LeaseId immediate_target_ = 0;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <belay/lease.hpp>
+
+#include "connection/atomic_claim.hpp"
+#include "connection/inbox.hpp"
+#include "connection/scatter.hpp"
+#include "connection/wire.hpp"
+#include "memory/claim.hpp"
+#include "runtime/signal.hpp"
+#include "runtime/timer.hpp"
+
+#include <memory>
+
+namespace belay::detail {
+
+class Session;
+
+/// A lease, as its owner sees it. It is active, then ended but not yet fenced, then fenced.
+class Loan final : public RefCounted, public Recycled, public ListNode<Loan> {
+public:
+    enum class Keeper { user, library };
+
+    /// Throws if the memory cannot be lent so. `pages` count from the start of `memory`.
+    Loan(Session& session, Token token, Buffer memory, PageTable pages, LeaseOptions options, Keeper keeper);
+
+    const Token& token() const noexcept { return token_; }
+    wire::LeaseId id() const noexcept { return wire::id_of(token_); }
+    Keeper keeper() const noexcept { return keeper_; }
+    Access access() const noexcept { return access_; }
+    bool native() const noexcept { return native_; }
+    Session& session() const noexcept { return *session_; }
+    std::size_t bytes_held() const noexcept { return claim_.bytes_held(); }
+
+    // For the peer's requests.
+
+    /// Whether it may be used now. A late timer does not extend its lifetime.
+    bool usable() noexcept;
+    bool granted() const noexcept { return granted_; }
+    const PageTable& pages() const noexcept { return pages_; }
+    std::byte* base() const noexcept { return memory_of(claim_.buffer()).data(); }
+    bool has_device_atomics() const noexcept { return atomics_.domain() != nullptr; }
+
+    /// Sends the peer what it needs to use the lease. Needs Outbox::ready().
+    void grant(bool offered);
+    /// Takes over the notification's credit.
+    void notify(std::uint32_t value);
+    /// The peer will not use its grant again.
+    void on_release(bool unopened) noexcept;
+    void on_hand_back() noexcept;
+    /// The memory was allocated for the peer, and counts against its limit until the user has it.
+    void set_charge(std::size_t cost) noexcept { charge_ = cost; }
+
+    // Its end.
+
+    void end(LeaseEnd how) noexcept;
+    /// The link has stopped, so nothing is to be gained by sparing it.
+    void on_disconnect() noexcept;
+    /// The worker is going and the peer cannot be fenced, so the memory must never be released.
+    void leak() noexcept;
+
+    // For Lease.
+
+    Operation<std::uint32_t> notification() { return notifications_.take(); }
+    Operation<void> revoke();
+    Operation<LeaseEnd> ended();
+    void on_handle_dropped() noexcept;
+
+private:
+    enum class State { active, ended, fenced };
+
+    ~Loan() override;
+
+    void expose(Path path);
+    void try_fence() noexcept;
+    void finish() noexcept;
+    Error revoked_error() const noexcept;
+
+    Ref<Session> session_;
+    Token token_;
+    Keeper keeper_;
+    Access access_;
+    PageTable pages_;
+    Range outer_{};  // from the first byte lent to the last
+    Claim claim_;
+    AtomicClaim atomics_;
+    std::unique_ptr<Exposure> exposure_;
+    std::size_t charge_ = 0;
+
+    State state_ = State::active;
+    LeaseEnd how_{};
+    bool native_ = false;
+    bool granted_ = false;
+    bool handed_back_ = false;
+    TimePoint expiry_ = never;
+    TimePoint overdue_ = never;
+    Duration retry_interval_{};
+    Timer timer_;
+
+    Inbox<std::uint32_t> notifications_;
+    Signal<void> revokes_;
+    Signal<LeaseEnd> ends_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,72 @@
+#include "connection/message_receiver.hpp"
+
+#include "connection/session.hpp"
+#include "memory/storage.hpp"
+
+namespace belay::detail {
+
+std::size_t largest_message(const Options& options) noexcept {
+    return std::min({options.max_message_size, options.peer_memory_limit, options.total_peer_memory_limit});
+}
+
+MessageReceiver::MessageReceiver(Session& session)
+    : window(wire::Lane::messages, session.host().options().message_window,
+             wire::message_cost(largest_message(session.host().options())), session.host(), session.outbox,
+             session.account),
+      inbox(session.host(), session, &window),
+      session_(session),
+      max_size_(largest_message(session.host().options())) {}
+
+bool MessageReceiver::on_small_message(const wire::Message& head, ConstBytes payload) {
+    if (head.size != payload.size() || head.size > Message::small_capacity) return false;
+    admit(head);
+    deliver(Internals::make<Message>(payload, Tag{head.tag}));
+    return true;
+}
+
+Placement MessageReceiver::on_message(const wire::Message& head, std::size_t payload_size) {
+    admit(head);
+    assembling_ = true;
+    whole_ = {0, head.size};
+    cursor_ = Scatter({&whole_, head.size > 0 ? 1U : 0U});
+    missing_ = head.size;
+    tag_ = {head.tag};
+    if (!inbox.discarding()) contents_ = session_.host().pool().allocate(head.size, Pool::Fill::anything);
+    return on_part(payload_size);
+}
+
+Placement MessageReceiver::on_part(std::size_t payload_size) {
+    wire::require(assembling_ && payload_size <= missing_, "a message is longer than it said");
+    missing_ -= payload_size;
+    return contents_ ? Placement{memory_of(contents_).data(), &cursor_} : Placement{};
+}
+
+void MessageReceiver::on_payload_placed() {
+    if (missing_ > 0) return;
+    assembling_ = false;
+    if (!contents_) return window.on_taken(wire::message_cost(whole_.size));
+    deliver(Internals::make<Message>(std::move(contents_), tag_));
+}
+
+void MessageReceiver::finish(const Error& error) noexcept {
+    window.close();
+    if (std::exchange(assembling_, false)) window.on_taken(wire::message_cost(whole_.size));
+    contents_ = {};
+    inbox.finish(error);
+}
+
+void MessageReceiver::admit(const wire::Message& head) {
+    wire::require(!assembling_, "a message began inside another");
+    wire::require(head.size <= max_size_, "a message is larger than was agreed");
+    window.on_arrival(wire::message_cost(head.size));
+}
+
+void MessageReceiver::deliver(Message&& message) {
+    const std::size_t size = message.size();
+    const std::uint64_t tag = message.tag();
+    ++session_.counters.messages_received;
+    session_.counters.bytes_received += size;
+    inbox.push(std::move(message), wire::message_cost(size), tag);
+}
+
+}  // namespace belay::detail

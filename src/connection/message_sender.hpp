@@ -1,0 +1,41 @@
+#pragma once
+
+#include <belay/message.hpp>
+
+#include "connection/credit.hpp"
+#include "connection/work.hpp"
+
+namespace belay::detail {
+
+/// Sends messages in order, each in as many frames as it takes.
+class MessageSender : Pinned {
+public:
+    MessageSender(Session& session, std::size_t credit, std::size_t max_size) noexcept;
+
+    /// Copies `contents`.
+    Operation<void> send(ConstBytes contents, Tag tag);
+    /// Moves from `gather` if it has to keep the buffers.
+    Operation<void> send(std::span<Buffer> gather, Tag tag);
+
+    /// Sends one frame, if it can.
+    bool step();
+    /// The peer has no room for those that are still waiting.
+    void fail_waiting(const Error& error) noexcept;
+
+    SendWindow window;
+
+private:
+    class Send;
+
+    bool send_at_once(ConstBytes contents, Tag tag);
+    Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, bool copied);
+    Operation<void> too_large(std::size_t size) const;
+    void count(std::size_t size) noexcept;
+
+    Session& session_;
+    std::size_t max_size_;
+    std::size_t bytes_copied_ = 0;
+    Lane<Send> queue_;
+};
+
+}  // namespace belay::detail

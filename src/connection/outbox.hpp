@@ -1,0 +1,64 @@
+#pragma once
+
+#include <belay/detail/recycler.hpp>
+
+#include "base/fork.hpp"
+#include "transport/link.hpp"
+
+#include <deque>
+
+namespace belay::detail {
+
+/// The way out to the link. Control frames can always be sent, and go before any data that is waiting.
+class Outbox {
+public:
+    explicit Outbox(Link& link) noexcept : link_(&link) {}
+
+    /// Whether a frame of any size can be given to send() now.
+    bool ready() const noexcept { return link_ != nullptr && link_->has_room() && backlog_.empty(); }
+
+    /// Needs ready(). `source` stands for the payload's memory, for borrowed() and reclaim().
+    void send(ConstBytes head, std::span<const Piece> payload = {}, const void* source = nullptr) {
+        last_source_ = source;
+        for (const Piece& piece : payload) bytes_sent_ += piece.size;
+        link_->send(head, payload);
+    }
+
+    void send_control(ConstBytes head) {
+        if (link_ == nullptr || birth_.inherited()) return;
+        if (ready()) return send(head);
+        backlog_.emplace_back(head.begin(), head.end());
+    }
+
+    void send_backlog() {
+        for (; !backlog_.empty() && link_->has_room(); backlog_.pop_front()) send(backlog_.front());
+    }
+
+    /// Whether the link has yet to read a payload from `source`.
+    bool borrowed(const void* source) const noexcept {
+        return link_ != nullptr && last_source_ == source && link_->borrowing();
+    }
+    /// After this, it does not.
+    void reclaim(const void* source) {
+        if (borrowed(source)) link_->stop_borrowing();
+    }
+
+    std::size_t bytes_sent() const noexcept { return bytes_sent_; }
+    std::size_t backlog_size() const noexcept { return backlog_.size(); }
+
+    void close() noexcept {
+        link_ = nullptr;
+        backlog_.clear();
+    }
+
+private:
+    using Frame = RecycledVector<std::byte>;
+
+    Link* link_;
+    std::deque<Frame, RecyclingAllocator<Frame>> backlog_;
+    const void* last_source_ = nullptr;
+    std::size_t bytes_sent_ = 0;
+    Birthmark birth_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <belay/detail/list.hpp>
+
+#include "base/bytes.hpp"
+#include "runtime/loop.hpp"
+
+#include <cstddef>
+
+namespace belay::detail {
+
+/// Told when unread input is taken, or put back.
+class Meter {
+public:
+    virtual void on_taken(std::size_t cost) noexcept = 0;
+    virtual void on_put_back(std::size_t cost) noexcept = 0;
+
+protected:
+    ~Meter() = default;
+};
+
+/// What all peers together make a worker hold.
+class PeerMemory : Pinned {
+public:
+    explicit PeerMemory(Loop& loop) noexcept : loop_(loop) {}
+
+    std::size_t used() const noexcept { return used_; }
+    std::size_t limit() const noexcept { return loop_.options().total_peer_memory_limit; }
+    /// Runs `job` once some memory has been given back.
+    void when_freed(Job& job) noexcept { starved_.push_back(job); }
+
+private:
+    friend class PeerAccount;
+
+    Loop& loop_;
+    std::size_t used_ = 0;
+    List<Runnable> starved_;
+};
+
+/// One peer's share of it.
+class PeerAccount final : public Meter, Pinned {
+public:
+    explicit PeerAccount(PeerMemory& total) noexcept : total_(total) {}
+
+    std::size_t used() const noexcept { return used_; }
+    std::size_t limit() const noexcept { return total_.loop_.options().peer_memory_limit; }
+    PeerMemory& total() const noexcept { return total_; }
+
+    bool has_room(std::size_t size) const noexcept {
+        return fits(used_, size, limit()) && fits(total_.used_, size, total_.limit());
+    }
+    void charge(std::size_t size) noexcept {
+        used_ += size;
+        total_.used_ += size;
+    }
+    void refund(std::size_t size) noexcept {
+        if (size == 0) return;
+        used_ -= size;
+        total_.used_ -= size;
+        while (!total_.starved_.empty()) total_.loop_.schedule(total_.starved_.pop_front());
+    }
+
+    void on_taken(std::size_t cost) noexcept override { refund(cost); }
+    void on_put_back(std::size_t cost) noexcept override { charge(cost); }
+
+private:
+    PeerMemory& total_;
+    std::size_t used_ = 0;
+};
+
+}  // namespace belay::detail

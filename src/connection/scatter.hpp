@@ -1,0 +1,101 @@
+#pragma once
+
+#include <belay/buffer.hpp>
+#include <belay/detail/recycler.hpp>
+
+#include "transport/link.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace belay::detail {
+
+/// Makes scattered runs of memory look like one contiguous region.
+class PageTable {
+public:
+    /// A run that continues the last one is merged with it.
+    void append(Range run) {
+        if (run.size == 0) return;
+        if (!runs_.empty() && runs_.back().offset + runs_.back().size == run.offset) {
+            runs_.back().size += run.size;
+            ends_.back() += run.size;
+        } else {
+            ends_.push_back(size() + run.size);
+            runs_.push_back(run);
+        }
+    }
+
+    std::size_t size() const noexcept { return ends_.empty() ? 0 : ends_.back(); }
+    std::span<const Range> runs() const noexcept { return runs_; }
+
+    /// From `offset`, which is below size(), to the end of its run. `hint` speeds up a walk in order.
+    Range locate(std::size_t offset, std::size_t& hint) const noexcept {
+        if (hint + 1 < ends_.size() && offset >= ends_[hint]) ++hint;
+        if (offset >= ends_[hint] || offset < ends_[hint] - runs_[hint].size) {
+            hint = static_cast<std::size_t>(std::ranges::upper_bound(ends_, offset) - ends_.begin());
+        }
+        const std::size_t left = ends_[hint] - offset;
+        return {runs_[hint].offset + runs_[hint].size - left, left};
+    }
+
+private:
+    RecycledVector<Range> runs_;
+    RecycledVector<std::size_t> ends_;
+};
+
+/// A position in a list of ranges, none of them empty, seen through a page table or as they are.
+/// It refers to both, and is cheap to copy.
+class Scatter {
+public:
+    Scatter() noexcept = default;
+    explicit Scatter(std::span<const Range> ranges, const PageTable* pages = nullptr) noexcept
+        : ranges_(ranges), pages_(pages) {}
+
+    bool done() const noexcept { return ranges_.empty(); }
+    void see_through(const PageTable* pages) noexcept { pages_ = pages; }
+
+    /// Moves past the next contiguous run, of at most `limit` bytes, and returns it.
+    Range next(std::size_t limit) noexcept {
+        const Range& range = ranges_.front();
+        Range run{range.offset + within_, std::min(range.size - within_, limit)};
+        if (pages_ != nullptr) {
+            const Range page = pages_->locate(run.offset, hint_);
+            run = {page.offset, std::min(run.size, page.size)};
+        }
+        within_ += run.size;
+        if (within_ == range.size) {
+            ranges_ = ranges_.subspan(1);
+            within_ = 0;
+        }
+        return run;
+    }
+
+    void skip(std::size_t size) noexcept {
+        while (size > 0) size -= next(size).size;
+    }
+
+    /// Moves past as much of `limit` bytes as `pieces` can describe, and returns the pieces that do.
+    std::span<Piece> take(std::byte* base, std::size_t limit, std::span<Piece> pieces) noexcept {
+        std::size_t count = 0;
+        for (; count < pieces.size() && limit > 0 && !done(); ++count) {
+            const Range run = next(limit);
+            pieces[count] = {base + run.offset, run.size};
+            limit -= run.size;
+        }
+        return pieces.first(count);
+    }
+
+private:
+    std::span<const Range> ranges_;
+    const PageTable* pages_ = nullptr;
+    std::size_t within_ = 0;
+    std::size_t hint_ = 0;
+};
+
+/// Where the payload of an incoming frame goes.
+struct Placement {
+    std::byte* base = nullptr;  ///< Null discards it.
+    Scatter* cursor = nullptr;
+};
+
+}  // namespace belay::detail

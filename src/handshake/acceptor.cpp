@@ -1,0 +1,149 @@
+#include "handshake/acceptor.hpp"
+
+#include "base/failure.hpp"
+#include "connection/session.hpp"
+
+#include <map>
+
+namespace belay {
+
+namespace detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+// While every place for a handshake is taken, one that has gone on for this long makes way.
+constexpr Duration handshake_fair_share = 1s;
+constexpr Duration accept_retry_interval = 20ms;
+constexpr int accepts_per_turn = 16;
+
+/// What is behind a Listener: its socket, the handshakes under way, and the connections not yet accepted.
+class Acceptor final : public RefCounted {
+public:
+    Acceptor(Engine& engine, Address address, ListenOptions options)
+        : engine_(&engine),
+          address_(std::move(address)),
+          socket_(listen_at(resolve(address_.host, address_.port), options.share_port)),
+          watch_([this](std::uint32_t) { take_sockets(); }),
+          retry_timer_([this] { watch_.change(EPOLLIN); }),
+          stop_job_([this] { stop(); }),
+          inbox_(engine, *this, nullptr) {
+        const SocketAddress local = SocketAddress::local_of(socket_);
+        if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
+        name_ = (address_.has_scheme ? address_.transport + "://" : "") + local.to_string();
+        watch_.start(engine.reactor(), socket_.get(), EPOLLIN);
+        engine.listeners.push_back(stop_job_);
+    }
+
+    const std::string& name() const noexcept { return name_; }
+
+    Operation<Connection> accept() {
+        engine_->check_thread();
+        return inbox_.take();
+    }
+
+    void stop() noexcept {
+        if (engine_->inherited()) return retain();
+        stop_job_.unlink();
+        retry_timer_.stop();
+        watch_.stop();
+        socket_ = {};
+        handshakes_.clear();
+        inbox_.discard(Error(Errc::closed, "the listener on " + name_ + " has stopped"));
+    }
+
+private:
+    struct Pending {
+        TimePoint started;
+        Operation<void> task;
+    };
+
+    void take_sockets() {
+        for (int count = 0; count < accepts_per_turn; ++count) {
+            if (handshakes_.size() >= engine_->options().max_handshakes) {
+                if (count > 0) return;  // only now is it certain that somebody is waiting
+                if (Clock::now() - handshakes_.begin()->second.started < handshake_fair_share) return pause();
+                handshakes_.erase(handshakes_.begin());
+            }
+            Descriptor socket = accept_from(socket_);
+            if (!socket) {
+                if (errno != EAGAIN) pause();  // out of descriptors, perhaps: the socket stays readable
+                return;
+            }
+            const std::uint64_t id = next_id_++;
+            handshakes_[id].started = Clock::now();
+            Operation<void> task = engine_->spawn(serve(id, std::move(socket)));
+            if (const auto pending = handshakes_.find(id); pending != handshakes_.end()) {
+                pending->second.task = std::move(task);
+            }
+        }
+    }
+
+    void pause() {
+        watch_.change(0);
+        engine_->start(retry_timer_, deadline_after(accept_retry_interval));
+    }
+
+    Task<> serve(std::uint64_t id, Descriptor socket) {
+        Operation<void> admission = engine_->spawn(admit(id, std::move(socket)));
+        // A client that fails is told why, and is no concern of accept().
+        static_cast<void>(
+            co_await std::move(admission).timeout(engine_->options().handshake_timeout).result());
+        watch_.change(EPOLLIN);
+        handshakes_.erase(id);
+    }
+
+    Task<> admit(std::uint64_t id, Descriptor socket) {
+        Connection connection = co_await shake_hands_as_server(*engine_, std::move(socket), address_);
+        Session::of(connection)->on_withdrawn = [self = Ref<Acceptor>(this), id] {
+            static_cast<void>(self->inbox_.withdraw(id));
+        };
+        inbox_.push(std::move(connection), 0, id);
+    }
+
+    Ref<Engine> engine_;
+    Address address_;
+    std::string name_;
+    Descriptor socket_;
+    Watch watch_;
+    Timer retry_timer_;
+    Job stop_job_;
+    std::map<std::uint64_t, Pending> handshakes_;  // oldest first
+    std::uint64_t next_id_ = 0;
+    Inbox<Connection> inbox_;
+};
+
+Acceptor* acceptor_of(const Listener& listener) noexcept {
+    return static_cast<Acceptor*>(Internals::state(listener).get());
+}
+
+}  // namespace
+
+Listener listen(Engine& engine, std::string_view address, ListenOptions options) {
+    return Internals::make<Listener>(make_ref<Acceptor>(engine, Address::parse(address), options));
+}
+
+}  // namespace detail
+
+Listener& Listener::operator=(Listener&& other) noexcept {
+    Listener replaced(std::move(other));
+    std::swap(state_, replaced.state_);
+    return *this;
+}
+
+Listener::~Listener() {
+    if (state_) detail::acceptor_of(*this)->stop();
+}
+
+Operation<Connection> Listener::accept() {
+    if (state_) return detail::acceptor_of(*this)->accept();
+    return detail::failed<Connection>(nullptr, Error(Errc::invalid_argument, "the Listener is empty"));
+}
+
+std::string Listener::address() const {
+    if (!state_) detail::raise(Errc::invalid_argument, "the Listener is empty");
+    return detail::acceptor_of(*this)->name();
+}
+
+}  // namespace belay

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace belay::detail {
+
+/// "[SCHEME://]HOST:PORT", with BELAY_TRANSPORT standing in for a missing scheme.
+struct Address {
+    /// Throws `invalid_argument`, and says what is wrong.
+    static Address parse(std::string_view text);
+
+    std::string transport;  ///< Empty for the best one.
+    bool has_scheme = false;
+    std::string host;
+    std::uint16_t port = 0;
+};
+
+}  // namespace belay::detail

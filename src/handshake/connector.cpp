@@ -1,0 +1,89 @@
+#include "handshake/connector.hpp"
+
+#include "base/failure.hpp"
+#include "connection/session.hpp"
+#include "runtime/background.hpp"
+#include "transport/stream.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+Operation<std::vector<SocketAddress>> look_up(Loop& loop, const Address& address) {
+    return offload<std::vector<SocketAddress>>(loop,
+                                               [address] { return resolve(address.host, address.port); });
+}
+
+/// A connection that nobody ends up taking is withdrawn, so that the server's user never sees it either.
+class Connect final : public Outcome<Connection> {
+public:
+    explicit Connect(Engine& engine) noexcept : Outcome(&engine), engine_(engine) {}
+
+    void start(Address address) { task_ = engine_.spawn(run(std::move(address))); }
+
+private:
+    ~Connect() override {
+        if (const Connection* connection = untaken()) Session::of(*connection)->begin_close(true);
+    }
+    void on_cancel(Errc why) noexcept override {
+        task_ = {};
+        fail(Error(why));
+    }
+
+    Task<> run(Address address) {
+        try {
+            if (address.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
+            if (!address.transport.empty()) engine_.transports.get(address.transport);
+            std::vector<SocketAddress> hosts = resolve_numeric(address.host, address.port);
+            if (hosts.empty()) hosts = co_await look_up(engine_, address);
+
+            Error error;
+            for (const SocketAddress& host : hosts) {
+                Operation<void> attempt = engine_.spawn(try_host(host, address));
+                const Result<void> result =
+                    co_await std::move(attempt).timeout(engine_.options().handshake_timeout).result();
+                if (result) co_return;
+                error = explained(result.error(), host);
+                if (reached_) break;
+            }
+            fail(error);
+        } catch (const Exception& exception) {
+            fail(exception.error().with(Effect::none));
+        }
+    }
+
+    // It succeeds in the very step that makes the connection, so a cancel finds that here or finds none.
+    Task<> try_host(SocketAddress host, Address address) {
+        Descriptor socket = co_await Stream::connect(engine_, host);
+        reached_ = true;
+        Connection connection =
+            co_await shake_hands_as_client(engine_, std::move(socket), std::move(address));
+        succeed(std::move(connection));
+    }
+
+    Error explained(const Error& error, const SocketAddress& host) const {
+        if (error.code() != Errc::timed_out) return error.with(Effect::none);
+        return failure(
+            Errc::timed_out, "{} {} within the Options::handshake_timeout of {} ms", host.to_string(),
+            reached_ ? "is not Belay, or is stalled: it did not finish the handshake" : "did not answer",
+            engine_.options().handshake_timeout / std::chrono::milliseconds(1));
+    }
+
+    Engine& engine_;
+    bool reached_ = false;
+    Operation<void> task_;
+};
+
+}  // namespace
+
+Operation<Connection> connect(Engine& engine, std::string_view address) {
+    auto state = make_ref<Connect>(engine);
+    try {
+        state->start(Address::parse(address));
+    } catch (const Exception& exception) {
+        state->fail(exception.error());
+    }
+    return submitted(std::move(state));
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "handshake/handshake.hpp"
+
+#include <string_view>
+
+namespace belay::detail {
+
+/// Resolves `address`, and tries each of its hosts in turn.
+Operation<Connection> connect(Engine& engine, std::string_view address);
+
+}  // namespace belay::detail

@@ -1,0 +1,233 @@
+#include "handshake/handshake.hpp"
+
+#include "base/failure.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "connection/session.hpp"
+#include "handshake/conversation.hpp"
+#include "handshake/proof.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+/// A proposal is this, followed by the transport's own blob.
+using TransportName = std::array<char, 8>;
+
+/// A place among Options::max_connections, held while a handshake lasts.
+class Place : Pinned {
+public:
+    explicit Place(Engine& engine) : engine_(engine) {
+        const std::size_t limit = engine.options().max_connections;
+        if (engine.session_count() + engine.places_promised >= limit) {
+            failure(Errc::refused, "the worker is at its Options::max_connections of {}", limit).raise();
+        }
+        ++engine.places_promised;
+    }
+    ~Place() { --engine_.places_promised; }
+
+private:
+    Engine& engine_;
+};
+
+class Handshake : Pinned {
+public:
+    Handshake(Engine& engine, Descriptor socket, Address address)
+        : engine_(engine),
+          options_(engine.options()),
+          talk_(engine, std::move(socket)),
+          address_(std::move(address)),
+          mine_{random_value<decltype(Hello::nonce)>(), options_.secret.empty() ? 0U : 1U,
+                largest_message(options_), initial_credit(options_), options_.peer_timeout.count()} {}
+
+    Task<Connection> as_client();
+    Task<Connection> as_server();
+
+private:
+    Task<> greet_server();
+    Task<std::optional<Error>> try_transport(std::string_view name);
+    Task<> greet_client();
+    Task<> choose_with_client();
+    Said answer(ConstBytes proposal);
+
+    void check_secrets_agree() const;
+    std::string own_reason() const;
+    Connection finish(std::string reason);
+
+    Engine& engine_;
+    const Options& options_;
+    Conversation talk_;
+    Address address_;
+    Hello mine_;
+    Hello theirs_{};
+    std::optional<Place> place_;
+    std::string transport_;
+    std::unique_ptr<LinkSetup> setup_;
+    std::string passed_over_;  // why the transports before it were not chosen
+};
+
+// ---- The client
+
+Task<Connection> Handshake::as_client() {
+    place_.emplace(engine_);
+    co_await greet_server();
+
+    const std::array<std::string_view, 1> named{address_.transport};
+    std::span<const std::string_view> candidates = automatic_transports;
+    if (!address_.transport.empty()) candidates = named;
+    for (const std::string_view name : candidates) {
+        const std::optional<Error> obstacle = co_await try_transport(name);
+        if (!obstacle) {
+            co_await talk_.say(Step::confirm, text_blob(passed_over_));
+            co_return finish(own_reason());
+        }
+        if (candidates.size() == 1) {
+            failure(static_cast<Errc>(obstacle->code().value()), "cannot use {} with {}: {}", name,
+                    talk_.stream.peer().to_string(), cause_of(*obstacle))
+                .raise();
+        }
+        passed_over_ += fmt::format("; not {}: {}", name, cause_of(*obstacle));
+    }
+    failure(Errc::unsupported, "no transport reaches {}{}", talk_.stream.peer().to_string(), passed_over_)
+        .raise();
+}
+
+Task<> Handshake::greet_server() {
+    co_await talk_.say(Step::hello, to_blob(mine_));
+    const Blob hello = co_await talk_.hear(Step::hello);
+    theirs_ = from_blob<Hello>(hello);
+    check_secrets_agree();
+    if (options_.secret.empty()) co_return;
+
+    co_await talk_.say(Step::proof, make_proof(options_.secret, Role::client, mine_, theirs_));
+    const Blob proof = co_await talk_.hear(Step::proof);
+    if (!same_proof(proof, make_proof(options_.secret, Role::server, mine_, theirs_))) {
+        failure(Errc::unauthorized, "{} does not hold our Options::secret", talk_.stream.peer().to_string())
+            .raise();
+    }
+}
+
+// Returns what stands in its way, if anything does. Only a broken handshake throws.
+Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
+    transport_ = name;
+    TransportName padded{};
+    name.copy(padded.data(), padded.size());
+    Blob proposal = to_blob(padded);
+    try {
+        setup_ = engine_.transports.get(name).begin(talk_.stream.local());
+        std::ranges::copy(setup_->propose(), std::back_inserter(proposal));
+    } catch (const Exception& exception) {
+        co_return exception.error();
+    }
+
+    co_await talk_.say(Step::propose, std::move(proposal));
+    const Said reply = co_await talk_.hear();
+    if (reply.step == Step::decline) co_return Error(Errc::unsupported, printable(reply.body));
+    if (reply.step != Step::answer) raise(Errc::protocol_error, "the server did not answer a proposal");
+    try {
+        setup_->complete(reply.body);
+    } catch (const Exception& exception) {
+        co_return exception.error();
+    }
+    co_return std::nullopt;
+}
+
+// ---- The server
+
+Task<Connection> Handshake::as_server() {
+    Error refusal;
+    try {
+        co_await greet_client();
+        co_await choose_with_client();
+        co_return finish(own_reason());
+    } catch (const Exception& exception) {
+        refusal = exception.error();
+    }
+    co_await talk_.refuse(refusal);
+    refusal.raise();
+}
+
+// The client proves itself first, so that a stranger gets nothing to try passwords against.
+Task<> Handshake::greet_client() {
+    const Blob hello = co_await talk_.hear(Step::hello);
+    theirs_ = from_blob<Hello>(hello);
+    co_await talk_.say(Step::hello, to_blob(mine_));
+    check_secrets_agree();
+    if (!options_.secret.empty()) {
+        const Blob proof = co_await talk_.hear(Step::proof);
+        if (!same_proof(proof, make_proof(options_.secret, Role::client, theirs_, mine_))) {
+            raise(Errc::unauthorized, "the two ends hold a different Options::secret");
+        }
+        co_await talk_.say(Step::proof, make_proof(options_.secret, Role::server, theirs_, mine_));
+    }
+}
+
+Task<> Handshake::choose_with_client() {
+    for (std::size_t round = 0; round <= transport_names.size(); ++round) {
+        const Said said = co_await talk_.hear();
+        if (said.step == Step::confirm && setup_) {
+            passed_over_ = printable(said.body);
+            co_return;
+        }
+        if (said.step != Step::propose) break;
+        if (!place_) place_.emplace(engine_);
+        Said reply = answer(said.body);
+        co_await talk_.say(reply.step, std::move(reply.body));
+    }
+    raise(Errc::protocol_error, "the client did not settle on a transport");
+}
+
+Said Handshake::answer(ConstBytes proposal) {
+    const auto padded = from_blob<TransportName>(proposal);
+    transport_.assign(padded.begin(), std::ranges::find(padded, '\0'));
+    setup_.reset();
+    if (!address_.transport.empty() && transport_ != address_.transport) {
+        return {Step::decline, text_blob("the listener takes only " + address_.transport)};
+    }
+    try {
+        setup_ = engine_.transports.get(transport_).begin(talk_.stream.local());
+        return {Step::answer, setup_->answer(proposal.subspan(sizeof padded))};
+    } catch (const Exception& exception) {
+        setup_.reset();
+        return {Step::decline, text_blob("the server says: " + cause_of(exception.error()))};
+    }
+}
+
+// ---- Both
+
+void Handshake::check_secrets_agree() const {
+    if ((theirs_.has_secret != 0) == (mine_.has_secret != 0)) return;
+    failure(Errc::unauthorized, "{} has {} Options::secret, and this end has {}",
+            talk_.stream.peer().to_string(), options_.secret.empty() ? "an" : "no",
+            options_.secret.empty() ? "none" : "one")
+        .raise();
+}
+
+std::string Handshake::own_reason() const {
+    const char* named_by = "";
+    if (!address_.transport.empty())
+        named_by = address_.has_scheme ? "the address names it, and " : "BELAY_TRANSPORT names it, and ";
+    return fmt::format("{}: {}{}{}", transport_, named_by, setup_->merit(), passed_over_);
+}
+
+Connection Handshake::finish(std::string reason) {
+    const Duration peer_timeout = std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns));
+    std::unique_ptr<Link> link = setup_->finish(talk_.stream.release(), peer_timeout);
+    ConnectionInfo info{transport_, talk_.stream.peer().to_string(), link->devices(), std::move(reason)};
+    return Session::start(engine_, std::move(link), std::move(info),
+                          {theirs_.max_message_size, theirs_.initial_credit});
+}
+
+}  // namespace
+
+Task<Connection> shake_hands_as_client(Engine& engine, Descriptor socket, Address address) {
+    Handshake handshake(engine, std::move(socket), std::move(address));
+    co_return co_await handshake.as_client();
+}
+
+Task<Connection> shake_hands_as_server(Engine& engine, Descriptor socket, Address address) {
+    Handshake handshake(engine, std::move(socket), std::move(address));
+    co_return co_await handshake.as_server();
+}
+
+}  // namespace belay::detail

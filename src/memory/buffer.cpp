@@ -1,0 +1,150 @@
+#include <belay/buffer.hpp>
+#include <belay/message.hpp>
+
+#include "base/failure.hpp"
+#include "memory/storage.hpp"
+
+#include <cstdint>
+
+namespace belay {
+
+namespace detail {
+
+namespace {
+
+// Holds the region before the Storage base that refers to it, and the owner beyond the registrations.
+struct AdoptedMemory {
+    std::shared_ptr<const void> owner;
+    Region whole;
+};
+
+class Adoption final : AdoptedMemory, public Storage, public Recycled {
+public:
+    Adoption(Bytes memory, bool writable, std::shared_ptr<const void> owner)
+        : AdoptedMemory{std::move(owner), Region(memory, writable)}, Storage(whole, true) {}
+
+private:
+    void dispose() noexcept override { delete this; }
+};
+
+class ExtraOwner final : public Anchor, public Recycled {
+public:
+    ExtraOwner(Ref<Anchor> inner, std::shared_ptr<void> owner) noexcept
+        : Anchor(inner->storage(), true), inner_(std::move(inner)), owner_(std::move(owner)) {}
+
+private:
+    void dispose() noexcept override { delete this; }
+
+    Ref<Anchor> inner_;
+    std::shared_ptr<void> owner_;
+};
+
+// Never destroyed, so that static destructors can still use Buffers.
+const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
+
+const Error* unusable(const Buffer& buffer, bool writes) noexcept {
+    if (!buffer) {
+        static const Error* const empty = constant_error(Errc::invalid_argument, "the Buffer is empty");
+        return empty;
+    }
+    if (writes && !region_of(buffer).writable()) {
+        static const Error* const read_only =
+            constant_error(Errc::access_denied, "the Buffer was adopted read-only");
+        return read_only;
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+const Error* refusal(const Buffer& buffer, bool writes) noexcept {
+    const Range whole{0, buffer.size()};
+    return refusal(buffer, writes, {&whole, 1});
+}
+
+const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> parts) noexcept {
+    if (const Error* error = unusable(buffer, writes)) return error;
+    Storage& storage = storage_of(buffer);
+    if (!storage.has_abandoned_work()) return nullptr;
+    for (const Range& part : parts) {
+        if (!storage.refuses(memory_of(buffer).subspan(part.offset, part.size), writes)) continue;
+        static const Error* const busy = constant_error(
+            Errc::buffer_busy,
+            "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer");
+        return busy;
+    }
+    return nullptr;
+}
+
+}  // namespace detail
+
+namespace {
+
+Buffer adopted(detail::Bytes memory, bool writable, std::shared_ptr<const void> owner) {
+    if (memory.data() == nullptr && !memory.empty()) {
+        detail::raise(Errc::invalid_argument, "cannot adopt memory at a null address");
+    }
+    return detail::Internals::make<Buffer>(new detail::Adoption(memory, writable, std::move(owner)), memory);
+}
+
+}  // namespace
+
+Buffer Buffer::adopt(std::span<std::byte> memory, std::shared_ptr<void> owner) {
+    return adopted(memory, true, std::move(owner));
+}
+
+Buffer Buffer::adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner) {
+    return adopted({const_cast<std::byte*>(memory.data()), memory.size()}, false, std::move(owner));
+}
+
+Buffer Buffer::with_owner(std::shared_ptr<void> owner) const {
+    if (const Error* error = detail::unusable(*this, false)) error->raise();
+    return {new detail::ExtraOwner(state_, std::move(owner)), bytes_};
+}
+
+Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
+    if (const Error* error = detail::unusable(*this, false)) error->raise();
+    detail::check_bounds("Buffer", offset, size, bytes_.size());
+    return {state_.get(), bytes_.subspan(offset, size)};
+}
+
+bool Buffer::busy() const noexcept { return state_ && state_->storage().refuses(bytes_, true); }
+
+std::span<std::byte> Buffer::access(std::size_t offset, std::size_t size, std::size_t alignment,
+                                    bool writes) const {
+    if (state_) detail::check_bounds("Buffer", offset, size, bytes_.size());
+    const Range part{offset, size};
+    if (const Error* error = detail::refusal(*this, writes, {&part, 1})) error->raise();
+    const std::span<std::byte> range = bytes_.subspan(offset, size);
+    if ((reinterpret_cast<std::uintptr_t>(range.data()) & (alignment - 1)) != 0) {
+        detail::failure(Errc::misaligned, "offset {} of this Buffer is not aligned to {} bytes", offset,
+                        alignment)
+            .raise();
+    }
+    return range;
+}
+
+Buffer Message::buffer() && {
+    if (!*this) detail::raise(Errc::invalid_argument, "the Message is empty");
+    if (!small()) return std::move(buffer_);
+    // No pool is at hand: a message may be on another thread, or have outlived its worker.
+    using Padded = std::array<std::byte, small_capacity + detail::cache_line>;
+    auto block = std::allocate_shared<Padded>(detail::RecyclingAllocator<Padded>());
+    void* start = block->data();
+    std::size_t room = block->size();
+    std::align(detail::cache_line, small_capacity, start, room);
+    std::memcpy(start, small_.data(), small_size_);
+    return Buffer::adopt({static_cast<std::byte*>(start), std::exchange(small_size_, not_small)},
+                         std::move(block));
+}
+
+std::span<const std::byte> Message::large_bytes() const {
+    if (!buffer_) detail::raise(Errc::invalid_argument, "the Message is empty");
+    return detail::memory_of(buffer_);
+}
+
+void Message::too_short(std::size_t offset, std::size_t size) const {
+    detail::out_of_bounds("Message", offset, size, this->size()).raise();
+}
+
+}  // namespace belay

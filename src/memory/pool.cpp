@@ -1,0 +1,208 @@
+#include "memory/pool.hpp"
+
+#include "base/failure.hpp"
+#include "base/poison.hpp"
+#include "memory/slab.hpp"
+#include "memory/storage.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <deque>
+
+namespace belay::detail {
+
+namespace {
+
+// Slabs start small, because a device pins all of one, and grow with the pool.
+constexpr std::size_t smallest_slab = 2 * mebibyte;
+constexpr std::size_t largest_shared_slab = 64 * mebibyte;
+// Anything larger has no class, and a slab to itself.
+constexpr std::size_t largest_class = 16 * mebibyte;
+constexpr std::size_t no_class = ~std::size_t{0};
+
+struct SizeClass {
+    std::size_t index, capacity;
+};
+
+// Steps of a cache line up to 512 bytes, then four to each doubling: at most a fifth is wasted.
+constexpr SizeClass class_of(std::size_t size) noexcept {
+    const std::size_t last = std::max<std::size_t>(size, 1) - 1;
+    const std::size_t doubling = std::bit_width(last | 511) - 9;
+    const std::size_t step = cache_line << doubling;
+    return {(4 * doubling) + (last / step), ((last / step) + 1) * step};
+}
+
+}  // namespace
+
+class Pool::Block final : public Storage, public ListNode<Block> {
+public:
+    Block(Pool& pool, Shelf& shelf, Region& region, Bytes memory, std::size_t size_class, bool zero) noexcept
+        : Storage(region, false),
+          shelf(shelf),
+          memory(memory),
+          size_class(size_class),
+          zero(zero),
+          pool_(pool) {}
+
+    Shelf& shelf;
+    Bytes memory;
+    std::size_t size_class;
+    bool zero;
+
+private:
+    void dispose() noexcept override { pool_.give_back(*this); }
+
+    Pool& pool_;
+};
+
+/// A slab, and the blocks carved from it.
+struct Pool::Shelf {
+    explicit Shelf(std::size_t size) : slab(size) {}
+
+    Slab slab;
+    std::deque<Block> blocks;
+    std::size_t blocks_in_use = 0;
+    TimePoint idle_since = never;  // as trim() first saw it
+};
+
+Pool::Pool(Loop& loop) : loop_(&loop), trim_timer_([this] { trim(); }) {
+    static_assert(class_of(largest_class).index < class_count);
+}
+
+Pool::~Pool() = default;
+
+Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
+    if (!std::has_single_bit(alignment)) {
+        failure(Errc::invalid_argument, "an alignment of {} is not a power of two", alignment).raise();
+    }
+    constexpr std::size_t beyond_any_machine = std::size_t{1} << 56;
+    if (size >= beyond_any_machine || alignment >= beyond_any_machine) {
+        failure(Errc::out_of_memory, "cannot allocate {} bytes aligned to {}", size, alignment).raise();
+    }
+    const bool aligned_anyway = alignment <= (size >= page_size() ? page_size() : cache_line);
+    Block& block = take(aligned_anyway ? size : size + alignment);
+
+    const auto address = reinterpret_cast<std::uintptr_t>(block.memory.data());
+    const Bytes memory = block.memory.subspan(round_up(address, alignment) - address, size);
+    unpoison(memory.data(), size);
+    if (!std::exchange(block.zero, false) && fill == Fill::zero) std::memset(memory.data(), 0, size);
+    return Internals::make<Buffer>(&block, memory);
+}
+
+Buffer Pool::copy(ConstBytes contents) {
+    Buffer buffer = allocate(contents.size(), Fill::anything);
+    std::ranges::copy(contents, memory_of(buffer).begin());
+    return buffer;
+}
+
+Pool::Block& Pool::take(std::size_t size) {
+    const SizeClass wanted =
+        size <= largest_class ? class_of(size) : SizeClass{no_class, round_up(size, smallest_slab)};
+    const std::lock_guard lock(mutex_);
+    const bool reuse = wanted.index != no_class && !free_[wanted.index].empty();
+    // The block freed last is the likeliest to be in the cache.
+    Block& block = reuse ? free_[wanted.index].back() : carve(wanted.capacity, wanted.index);
+    block.unlink();
+    ++block.shelf.blocks_in_use;
+    block.shelf.idle_since = never;
+    bytes_allocated_ += block.memory.size();
+    return block;
+}
+
+Pool::Block& Pool::carve(std::size_t capacity, std::size_t size_class) {
+    const bool exclusive = size_class == no_class;
+    const std::size_t alignment = capacity >= page_size() ? page_size() : cache_line;
+    Shelf* shelf = exclusive ? nullptr : carving_;
+    Bytes memory = shelf != nullptr ? shelf->slab.carve(capacity, alignment) : Bytes();
+    if (memory.empty()) {
+        shelf = &find_room(capacity, exclusive);
+        memory = shelf->slab.carve(capacity, alignment);
+        if (!exclusive) carving_ = shelf;
+    }
+    return shelf->blocks.emplace_back(*this, *shelf, shelf->slab.region(), memory, size_class,
+                                      shelf->slab.untouched(memory.data()));
+}
+
+// An unused slab that suits, emptied; or else a new one.
+Pool::Shelf& Pool::find_room(std::size_t capacity, bool exclusive) {
+    const std::size_t largest = exclusive ? 2 * capacity : largest_shared_slab;
+    for (Shelf& shelf : shelves_) {
+        if (shelf.blocks_in_use != 0 || shelf.slab.size() < capacity || shelf.slab.size() > largest) continue;
+        if (carving_ == &shelf) carving_ = nullptr;
+        shelf.blocks.clear();
+        shelf.slab.reset();
+        return shelf;
+    }
+    const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 2, largest_shared_slab);
+    Shelf& shelf = shelves_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
+    bytes_mapped_ += shelf.slab.size();
+    if (trim_timer_.deadline() == never) {
+        loop_->start(trim_timer_, deadline_after(loop_->options().pool_idle_time));
+    }
+    return shelf;
+}
+
+void Pool::give_back(Block& block) noexcept {
+    if (birth_.inherited()) return;
+    poison(block.memory.data(), block.memory.size());
+    std::unique_lock lock(mutex_);
+    bytes_allocated_ -= block.memory.size();
+    if (block.size_class != no_class) free_[block.size_class].push_back(block);
+    if (--block.shelf.blocks_in_use != 0 || loop_ != nullptr) return;
+
+    const Shelves unused = remove_idle(never);
+    const bool last = shelves_.empty();
+    lock.unlock();
+    if (last) delete this;
+}
+
+// The caller unmaps them, once it has let go of the lock.
+Pool::Shelves Pool::remove_idle(TimePoint idle_before) noexcept {
+    Shelves removed;
+    for (auto next = shelves_.begin(); next != shelves_.end();) {
+        const auto shelf = next++;
+        if (shelf->blocks_in_use != 0 || shelf->idle_since > idle_before) continue;
+        if (carving_ == &*shelf) carving_ = nullptr;
+        shelf->blocks.clear();
+        bytes_mapped_ -= shelf->slab.size();
+        removed.splice(removed.end(), shelves_, shelf);
+    }
+    return removed;
+}
+
+void Pool::trim() {
+    const Duration idle_time = loop_->options().pool_idle_time;
+    const TimePoint now = Clock::now();
+    Shelves unused;
+    const std::lock_guard lock(mutex_);
+    for (Shelf& shelf : shelves_) {
+        if (shelf.blocks_in_use == 0) shelf.idle_since = std::min(shelf.idle_since, now);
+    }
+    unused = remove_idle(now - idle_time);
+    constexpr Duration shortest_interval = std::chrono::milliseconds(10);
+    if (!shelves_.empty())
+        loop_->start(trim_timer_, deadline_after(std::max(idle_time / 2, shortest_interval)));
+}
+
+void Pool::close() noexcept {
+    trim_timer_.stop();
+    std::unique_lock lock(mutex_);
+    loop_ = nullptr;
+    const Shelves unused = remove_idle(never);
+    const bool last = shelves_.empty();
+    lock.unlock();
+    if (last) delete this;
+}
+
+std::size_t Pool::bytes_allocated() {
+    const std::lock_guard lock(mutex_);
+    return bytes_allocated_;
+}
+
+std::size_t Pool::bytes_mapped() {
+    const std::lock_guard lock(mutex_);
+    return bytes_mapped_;
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <belay/buffer.hpp>
+#include <belay/detail/internals.hpp>
+#include <belay/detail/list.hpp>
+
+#include "memory/busy_map.hpp"
+#include "memory/region.hpp"
+
+#include <atomic>
+#include <mutex>
+
+namespace belay::detail {
+
+class Claim;
+
+/// One allocation or adoption, shared by all of its Buffers, and the claims on it. Thread-safe.
+class Storage : public Anchor {
+public:
+    Region& region() const noexcept { return region_; }
+
+    bool has_abandoned_work() const noexcept { return has_abandoned_work_.load(std::memory_order_acquire); }
+    /// Whether abandoned work forbids this access.
+    bool refuses(ConstBytes range, bool writes) noexcept {
+        if (!has_abandoned_work()) return false;
+        const std::lock_guard lock(mutex_);
+        return abandoned_.conflicts(range, writes);
+    }
+
+protected:
+    Storage(Region& region, bool has_owner) noexcept : Anchor(*this, has_owner), region_(region) {}
+    ~Storage() = default;
+
+private:
+    friend class Claim;
+    friend class ClaimWatch;
+
+    Region& region_;
+    std::atomic<bool> has_abandoned_work_{false};
+    std::mutex mutex_;
+    List<Claim> claims_;
+    BusyMap abandoned_;
+};
+
+// For the library, which does its own checks. `buffer` must not be empty.
+
+inline Storage& storage_of(const Buffer& buffer) noexcept { return Internals::state(buffer)->storage(); }
+inline Region& region_of(const Buffer& buffer) noexcept { return storage_of(buffer).region(); }
+inline Bytes memory_of(const Buffer& buffer) noexcept { return Internals::bytes(buffer); }
+
+/// Why `buffer` may not be read, or written, as a whole or in `parts`; null if it may.
+const Error* refusal(const Buffer& buffer, bool writes) noexcept;
+const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> parts) noexcept;
+
+}  // namespace belay::detail

@@ -1,0 +1,70 @@
+#include "runtime/background.hpp"
+
+#include "base/failure.hpp"
+
+#include <csignal>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+namespace belay::detail {
+
+namespace {
+
+constexpr std::size_t max_threads = 4;
+
+struct Backlog {
+    std::mutex mutex;
+    std::deque<std::function<void()>> jobs;
+    std::size_t threads = 0;
+    Birthmark birth;
+};
+
+void work_through(const std::shared_ptr<Backlog>& backlog) {
+    std::unique_lock lock(backlog->mutex);
+    while (!backlog->jobs.empty()) {
+        std::function<void()> job = std::move(backlog->jobs.front());
+        backlog->jobs.pop_front();
+        lock.unlock();
+        std::exchange(job, nullptr)();
+        lock.lock();
+    }
+    --backlog->threads;
+}
+
+// A new thread inherits its maker's mask, and the program's signals are none of its business.
+class SignalsBlocked : Pinned {
+public:
+    SignalsBlocked() noexcept {
+        sigset_t all;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &previous_);
+    }
+    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
+private:
+    sigset_t previous_{};
+};
+
+}  // namespace
+
+void run_in_background(std::function<void()> job) {
+    thread_local std::shared_ptr<Backlog> backlog;
+    if (!backlog || backlog->birth.inherited()) backlog = std::make_shared<Backlog>();
+
+    const std::lock_guard lock(backlog->mutex);
+    if (backlog->threads < max_threads) {
+        try {
+            const SignalsBlocked blocked;
+            std::thread(work_through, backlog).detach();
+            ++backlog->threads;
+        } catch (const std::system_error& error) {
+            if (backlog->threads == 0) {
+                system_failure(Errc::out_of_memory, "cannot start a thread", error.code().value()).raise();
+            }
+        }
+    }
+    backlog->jobs.push_back(std::move(job));
+}
+
+}  // namespace belay::detail

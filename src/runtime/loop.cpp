@@ -1,0 +1,284 @@
+#include "runtime/loop.hpp"
+
+#include "base/failure.hpp"
+
+#include <sched.h>
+
+namespace belay::detail {
+
+namespace {
+
+using namespace std::chrono_literals;
+
+// Awaits that may finish without suspending, in one turn.
+constexpr std::int64_t turn_budget = 256;
+// A system call in every turn would show in the latency of rings and completion queues.
+constexpr Duration descriptor_interval = 50us;
+constexpr unsigned idle_turns_per_clock_read = 32;
+// A source that was idle for this long stops costing the others a look in every turn.
+constexpr Duration parking_interval = 1ms;
+constexpr std::size_t pollers_never_parked_when_busy = 8;
+// Spinning for longer than a round trip may be keeping the peer off this very core.
+constexpr Duration yield_after = 10us;
+
+thread_local constinit const Mailbox* running_mailbox = nullptr;
+
+}  // namespace
+
+bool inside_loop(const Mailbox& mailbox) noexcept { return running_mailbox == &mailbox; }
+
+class Loop::Entered : Pinned {
+public:
+    explicit Entered(Loop& loop) noexcept
+        : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
+        loop.running_ = true;
+        loop.armed_ = false;
+        loop.descriptors_due_ = true;
+    }
+    ~Entered() {
+        loop_->running_ = false;
+        running_mailbox = outer_;
+    }
+
+private:
+    Ref<Loop> loop_;
+    const Mailbox* outer_;
+};
+
+Loop::Loop(Options options)
+    : options_(std::move(options)),
+      mailbox_(std::make_shared<Mailbox>()),
+      mailbox_watch_([this](std::uint32_t) { open(mailbox_->collect()); }) {
+    budget_ = turn_budget;
+    mailbox_watch_.start(reactor_, mailbox_->fd(), EPOLLIN);
+}
+
+Loop::~Loop() = default;
+
+void Loop::start(Timer& timer, TimePoint deadline) {
+    timers_.start(timer, deadline);
+    if (armed_) reactor_.wake_by(deadline);
+}
+
+void Loop::discard(Buffer buffer) {
+    if (!buffer || !Internals::state(buffer)->has_owner()) return;
+    discarded_.push_back(std::move(buffer));
+    if (armed_) rouse();
+}
+
+void Loop::release_discarded() noexcept {
+    while (!discarded_.empty()) {
+        const Buffer last = std::move(discarded_.back());
+        discarded_.pop_back();
+    }
+}
+
+Operation<void> Loop::sleep(Duration duration) {
+    struct Sleep final : Outcome<void> {
+        using Outcome::Outcome;
+        Timer timer{[this] { succeed(); }};
+    };
+    auto state = make_ref<Sleep>(this);
+    start(state->timer, deadline_after(duration));
+    return submitted(std::move(state));
+}
+
+std::size_t Loop::poll() {
+    check_can_run();
+    const Entered entered(*this);
+    const std::size_t work = turn() + keep_time();
+    return work + (ready_.empty() && flushes_.empty() ? 0 : 1);
+}
+
+bool Loop::arm() {
+    check_can_run();
+    armed_ = prepare_to_sleep();
+    return armed_;
+}
+
+void Loop::run_until_ready(OperationState& operation) {
+    check_can_run();
+    const Entered entered(*this);
+    if (!spend()) turn();
+    TimePoint idle_since = never;
+    while (!operation.ready()) {
+        std::size_t work = turn();
+        const bool spinning = work == 0 && options_.polling != Polling::blocking && !descriptors_due_;
+        if (spinning && ++idle_turns_ % idle_turns_per_clock_read != 0) continue;
+        work += keep_time();
+        idle_since = work != 0 ? now_ : std::min(idle_since, now_);
+        if (work == 0 && !operation.ready()) idle(now_ - idle_since);
+    }
+    // The caller may not poll again for a long time.
+    run_all(flushes_);
+    release_owners();
+}
+
+std::size_t Loop::turn() {
+    std::size_t work = 0;
+    budget_ = turn_budget;
+    if (descriptors_due_) {
+        work += reactor_.dispatch(false);
+        next_descriptor_check_ = now_ + descriptor_interval;
+        descriptors_due_ = pollers_.empty() || descriptors_in_use_ || descriptors_recently_used_;
+    }
+    for (Poller& poller : pollers_) {
+        const std::size_t done = poller.poll();
+        if (done != 0) poller.recently_used_ = true;
+        work += done;
+    }
+    if (!ready_.empty()) work += run_all(ready_);
+    if (!flushes_.empty()) run_all(flushes_);
+    release_owners();
+    return work;
+}
+
+// Runs what is queued now; what that queues waits for the next turn.
+std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
+    List<Runnable> batch;
+    batch.splice(queue);
+    std::size_t count = 0;
+    for (release_owners(); !batch.empty(); release_owners(), ++count) {
+        try {
+            batch.pop_front().run();
+        } catch (...) {
+            report(std::current_exception());
+        }
+    }
+    return count;
+}
+
+std::size_t Loop::keep_time() {
+    now_ = Clock::now();
+    if (now_ >= next_descriptor_check_) descriptors_due_ = true;
+    if (now_ >= next_parking_) park_idle_pollers();
+    if (timers_.earliest() > now_) return 0;
+    const std::size_t expired = timers_.expire(now_);
+    release_owners();
+    return expired;
+}
+
+void Loop::park_idle_pollers() {
+    next_parking_ = now_ + parking_interval;
+    descriptors_in_use_ = std::exchange(descriptors_recently_used_, false);
+    std::size_t spared = options_.polling == Polling::busy ? pollers_never_parked_when_busy : 0;
+    for (Poller& poller : pollers_) {
+        if (std::exchange(poller.recently_used_, false)) continue;
+        if (spared > 0) {
+            --spared;
+        } else if (poller.arm()) {
+            poller.unlink();
+        }
+    }
+}
+
+bool Loop::prepare_to_sleep() {
+    if (!ready_.empty() || !flushes_.empty() || !discarded_.empty()) return false;
+    for (Poller& poller : pollers_) {
+        if (!poller.arm()) return false;
+        poller.unlink();
+    }
+    reactor_.wake_by(timers_.earliest());
+    return true;
+}
+
+void Loop::idle(Duration idle_for) {
+    if (options_.polling == Polling::busy) return;
+    if (options_.polling == Polling::adaptive && idle_for < options_.spin_time) {
+        if (idle_for >= yield_after) sched_yield();
+    } else if (prepare_to_sleep()) {
+        reactor_.dispatch(true);
+    }
+}
+
+void Loop::rouse() noexcept {
+    armed_ = false;
+    mailbox_->ring();
+}
+
+void Loop::open(Mailbox::Letters letters) noexcept {
+    for (std::unique_ptr<Letter>& letter : letters) {
+        try {
+            std::exchange(letter, nullptr)->open();
+        } catch (...) {
+            report(std::current_exception());
+        }
+    }
+}
+
+void Loop::check_can_run() {
+    check_thread();
+    if (running_) raise(Errc::invalid_argument, "the worker is already running here; use co_await instead");
+    if (inherited()) raise(Errc::invalid_argument, "this worker belongs to the parent process; make another");
+}
+
+void Loop::check_owner_thread() {
+    if (owner_ == std::thread::id()) owner_ = std::this_thread::get_id();
+    if (owner_ != std::this_thread::get_id() && !closing_) {
+        raise(Errc::invalid_argument, "a worker and its handles belong to one thread; use a WorkerRef");
+    }
+}
+
+void Loop::enlist(OperationState& operation) noexcept {
+    pending_.push_back(operation);
+    if (!alive_) operation.cancel(Errc::cancelled);
+}
+
+std::size_t Loop::count_operations_on_connections() noexcept {
+    std::size_t count = 0;
+    for (const OperationState& operation : pending_) count += operation.uses_connection() ? 1 : 0;
+    return count;
+}
+
+void Loop::report(const std::exception_ptr& exception) noexcept {
+    ++unhandled_exceptions_;
+    try {
+        if (options_.on_unhandled_exception) options_.on_unhandled_exception(exception);
+    } catch (...) {
+        ++unhandled_exceptions_;
+    }
+}
+
+void Loop::cancel_local_operations() noexcept {
+    closing_ = true;
+    List<OperationState> unvisited;
+    unvisited.splice(pending_);
+    // Oldest first, so that a task is destroyed before it can see its own operations cancelled.
+    while (!unvisited.empty()) {
+        OperationState& operation = unvisited.front();
+        pending_.push_back(operation);
+        if (!operation.uses_connection()) operation.cancel(Errc::cancelled);
+    }
+}
+
+void Loop::close() noexcept {
+    const Entered entered(*this);
+    mailbox_watch_.stop();
+    open(mailbox_->close());
+    // Callbacks may submit more. That fails at once, but a chain of them must still end somewhere.
+    constexpr int last_rounds = 64;
+    for (int round = 0; round < last_rounds && !(pending_.empty() && ready_.empty()); ++round) {
+        while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);
+        run_all(ready_);
+    }
+    alive_ = false;
+    while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);
+    run_all(ready_);
+    options_.on_unhandled_exception = nullptr;
+    reactor_.close();
+}
+
+void report_unhandled(Scheduler& scheduler, std::exception_ptr exception) noexcept {
+    struct Report final : Runnable {
+        Report(Loop& loop, std::exception_ptr exception) : loop(loop), exception(std::move(exception)) {}
+        void run() override { loop.report(std::unique_ptr<Report>(this)->exception); }
+        Loop& loop;
+        std::exception_ptr exception;
+    };
+    if (!scheduler.alive()) return;
+    if (auto* report = new (std::nothrow) Report(static_cast<Loop&>(scheduler), std::move(exception))) {
+        scheduler.schedule(*report);
+    }
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,93 @@
+#include <belay/detail/operation_state.hpp>
+
+#include "runtime/loop.hpp"
+
+#include <forward_list>
+#include <memory>
+
+namespace belay::detail {
+
+/// What may cancel an operation besides its handle. Most operations have none.
+class Triggers : public Recycled, Pinned {
+public:
+    explicit Triggers(OperationState& operation)
+        : operation_(operation), timeout_([&operation] { operation.cancel(Errc::timed_out); }) {}
+    ~Triggers() {
+        if (target_) *target_ = nullptr;
+    }
+
+    void cancel_at(Loop& loop, TimePoint deadline) {
+        if (deadline < timeout_.deadline()) loop.start(timeout_, deadline);
+    }
+
+    void cancel_on(Loop& loop, const std::stop_token& token) {
+        if (!target_) target_ = std::allocate_shared<OperationState*>(RecyclingAllocator<int>(), &operation_);
+        stops_.emplace_front(token, PostCancel{loop.ref(), target_});
+    }
+
+private:
+    // Runs on whichever thread asks for the stop; the operation may be gone when its letter arrives.
+    struct PostCancel {
+        void operator()() const {
+            worker.post([target = target] {
+                if (*target != nullptr) (*target)->cancel(Errc::cancelled);
+            });
+        }
+        WorkerRef worker;
+        std::shared_ptr<OperationState*> target;
+    };
+    using Stop = std::stop_callback<PostCancel>;
+
+    OperationState& operation_;
+    Timer timeout_;
+    std::shared_ptr<OperationState*> target_;
+    std::forward_list<Stop, RecyclingAllocator<Stop>> stops_;
+};
+
+OperationState::~OperationState() { delete triggers_; }
+
+void OperationState::wake(Waiter& waiter) {
+    if (awaited()) raise(Errc::invalid_argument, "something else is already awaiting this Operation");
+    waiter_ = &waiter;
+    if (ready()) announce();
+}
+
+void OperationState::cancel(Errc why) noexcept {
+    if (ready()) return;
+    auto& loop = static_cast<Loop&>(*scheduler_);
+    if (loop.inherited()) return retain();  // the parent's work is not the child's to stop, or to free
+    const Ref<OperationState> alive(this);
+    on_cancel(why);
+    loop.release_owners();
+}
+
+void OperationState::cancel_after(Duration delay) {
+    if (ready()) return;
+    if (triggers_ == nullptr) triggers_ = new Triggers(*this);
+    triggers_->cancel_at(static_cast<Loop&>(*scheduler_), deadline_after(delay));
+}
+
+void OperationState::cancel_on(const std::stop_token& token) {
+    if (ready() || !token.stop_possible()) return;
+    if (token.stop_requested()) return cancel(Errc::cancelled);
+    if (triggers_ == nullptr) triggers_ = new Triggers(*this);
+    triggers_->cancel_on(static_cast<Loop&>(*scheduler_), token);
+}
+
+void OperationState::fail(Error error) noexcept {
+    if (ready()) return;
+    error_ = std::move(error);
+    finish();
+}
+
+void OperationState::mark_pending() noexcept { static_cast<Loop&>(*scheduler_).enlist(*this); }
+
+void OperationState::announce() noexcept {
+    unlink();
+    delete std::exchange(triggers_, nullptr);
+    if (waiter_ == nullptr) return;
+    if (waiter_->woken_by == nullptr) waiter_->woken_by = this;
+    scheduler_->schedule(*waiter_);
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <belay/detail/ref.hpp>
+#include <belay/duration.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+namespace belay::detail {
+
+using Clock = std::chrono::steady_clock;
+using TimePoint = Clock::time_point;
+constexpr TimePoint never = TimePoint::max();
+
+/// Saturates at `never`.
+inline TimePoint deadline_after(Duration delay) noexcept {
+    if (delay == Duration::max()) return never;
+    const TimePoint now = Clock::now();
+    if (delay <= Duration::zero()) return now;
+    return delay >= never - now ? never : now + delay;
+}
+
+class TimerQueue;
+
+/// Calls back once per start, unless it is stopped or destroyed first. The callback may do either.
+class BELAY_API Timer : Pinned {
+public:
+    explicit Timer(std::function<void()> on_expiry) noexcept : on_expiry_(std::move(on_expiry)) {}
+    ~Timer() { stop(); }
+
+    void stop() noexcept;
+    TimePoint deadline() const noexcept { return queue_ != nullptr ? deadline_ : never; }
+
+private:
+    friend class TimerQueue;
+
+    std::function<void()> on_expiry_;
+    TimerQueue* queue_ = nullptr;
+    TimePoint deadline_;
+    std::size_t sequence_ = 0;  // equal deadlines expire in the order started
+    std::size_t position_ = 0;
+};
+
+/// A binary heap in which every timer knows its place, so that stopping one is as cheap as starting it.
+class TimerQueue : Pinned {
+public:
+    TimerQueue() = default;
+    ~TimerQueue();
+
+    void start(Timer& timer, TimePoint deadline);
+    void stop(Timer& timer) noexcept;
+    TimePoint earliest() const noexcept { return heap_.empty() ? never : heap_.front()->deadline_; }
+    /// Returns how many expired.
+    std::size_t expire(TimePoint now);
+
+private:
+    static bool sooner(const Timer* first, const Timer* second) noexcept;
+    void settle(Timer* timer, std::size_t position) noexcept;
+
+    std::vector<Timer*> heap_;
+    std::size_t started_ = 0;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,85 @@
+#include "transport/shm/channel.hpp"
+
+#include "base/failure.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <bit>
+#include <cstring>
+
+namespace belay::detail::shm {
+
+namespace {
+
+// A Note, and room for one descriptor.
+class Envelope {
+public:
+    explicit Envelope(Note& note) noexcept : part_{&note, sizeof note} {
+        message.msg_iov = &part_;
+        message.msg_iovlen = 1;
+        message.msg_control = control_.data();
+        message.msg_controllen = CMSG_LEN(sizeof(int));
+    }
+
+    msghdr message{};
+
+private:
+    iovec part_;
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control_{};
+};
+
+}  // namespace
+
+void Channel::attach(const Descriptor& segment, bool is_server) {
+    segment_ = Mapping::shared(segment);
+    if (!segment_) system_failure(Errc::unsupported, "cannot map the shared segment").raise();
+    const Bytes bytes = segment_.bytes();
+    const std::size_t ring_size = (bytes.size() / 2) - sizeof(End);
+    if (ring_size < smallest_ring || ring_size > largest_ring || !std::has_single_bit(ring_size)) {
+        raise(Errc::protocol_error, "the shared segment has an impossible size");
+    }
+    auto* ends = reinterpret_cast<End*>(bytes.data());
+    const std::size_t side = is_server ? 1 : 0;
+    mine_ = &ends[side];
+    theirs_ = &ends[1 - side];
+    outgoing_ = bytes.subspan((2 * sizeof(End)) + (side * ring_size), ring_size);
+    incoming_ = bytes.subspan((2 * sizeof(End)) + ((1 - side) * ring_size), ring_size);
+}
+
+bool Channel::send(Note note, const Descriptor* file) const noexcept {
+    Envelope envelope(note);
+    if (file != nullptr) {
+        cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+        header->cmsg_level = SOL_SOCKET;
+        header->cmsg_type = SCM_RIGHTS;
+        header->cmsg_len = CMSG_LEN(sizeof(int));
+        const int fd = file->get();
+        std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    } else {
+        envelope.message.msg_controllen = 0;
+    }
+    return sendmsg(fd(), &envelope.message, MSG_NOSIGNAL) > 0;
+}
+
+std::optional<Note> Channel::receive(Descriptor& file) const {
+    Note note{};
+    Envelope envelope(note);
+    if (recvmsg(fd(), &envelope.message, MSG_CMSG_CLOEXEC) <= 0) return std::nullopt;
+    int fd = -1;
+    const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+    if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len >= CMSG_LEN(sizeof fd)) {
+        std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    }
+    file = Descriptor(fd);
+    return note;
+}
+
+void Channel::hang_up() const noexcept { shutdown(fd(), SHUT_WR); }
+
+bool Channel::peer_gone() const noexcept {
+    pollfd entry{fd(), POLLRDHUP, 0};
+    return poll(&entry, 1, 0) > 0 && (entry.revents & POLLRDHUP) != 0;
+}
+
+}  // namespace belay::detail::shm

@@ -1,0 +1,151 @@
+#include "transport/shm/shm_link.hpp"
+
+#include "transport/lifeline.hpp"
+#include "transport/shm/direct_access.hpp"
+#include "transport/shm/ring.hpp"
+
+namespace belay::detail::shm {
+
+namespace {
+
+constexpr std::size_t frames_per_turn = 64;
+
+class ShmLink final : public Link, Poller {
+public:
+    ShmLink(Loop& loop, std::shared_ptr<Channel> channel, Descriptor lifeline)
+        : loop_(loop),
+          channel_(std::move(channel)),
+          mine_(channel_->mine()),
+          theirs_(channel_->theirs()),
+          writer_(channel_->outgoing_ring(), theirs_.consumed),
+          reader_(channel_->incoming_ring(), mine_.consumed),
+          exporter_(std::make_shared<Exporter>(channel_, loop.options().shm.cross_memory)),
+          importer_(*channel_),
+          lifeline_(loop, std::move(lifeline), Duration::max()),
+          bell_watch_([this](std::uint32_t events) { on_bell(events); }),
+          flush_job_([this] {
+              if (std::exchange(unannounced_, false)) wake_peer(End::until_frames);
+          }) {
+        limits_ = {.max_payload = writer_.max_payload(),
+                   .max_copied_payload = writer_.max_payload(),
+                   .max_request_bytes = mebibyte,
+                   .max_request_extents = max_native_extents,
+                   .posts_are_synchronous = true};
+    }
+
+    void start(LinkEvents& events) override {
+        events_ = &events;
+        lifeline_.start([this](const Error& error) { on_peer_gone(error); });
+        bell_watch_.start(loop_.reactor(), channel_->fd(), EPOLLIN | EPOLLRDHUP);
+        loop_.wake(*this);
+    }
+
+    void stop() noexcept override {
+        stopped_ = true;
+        Poller::unlink();
+        flush_job_.unlink();
+        bell_watch_.stop();
+        lifeline_.stop();
+        channel_->hang_up();
+    }
+
+    // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.
+    void send(ConstBytes head, std::span<const Piece> payload) override {
+        writer_.write(head, payload);
+        if (!flush_job_.linked() || theirs_.sleep.load(std::memory_order_relaxed) != End::awake) {
+            wake_peer(End::until_frames);
+            loop_.before_sleep(flush_job_);
+        } else {
+            unannounced_ = true;
+        }
+        has_room_ = writer_.has_room();
+        loop_.wake(*this);
+    }
+
+    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access /*access*/) override {
+        return exporter_->expose(region, memory);
+    }
+    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override {
+        return importer_.import_key(key, size);
+    }
+    Posted post(const NativeRequest& request) override { return importer_.post(request); }
+
+private:
+    std::size_t poll() override {
+        if (std::exchange(asleep_, false)) mine_.sleep.store(End::awake, std::memory_order_relaxed);
+        std::size_t work = deliver(frames_per_turn);
+        if (!has_room_ && !stopped_ && writer_.has_room()) {
+            has_room_ = true;
+            events_->on_room();
+            ++work;
+        }
+        return work;
+    }
+
+    std::size_t deliver(std::size_t most) {
+        std::size_t count = 0;
+        for (ConstBytes head, payload; count < most && !stopped_; ++count) {
+            const RingReader::Next next = reader_.read(head, payload);
+            if (next == RingReader::Next::nothing) break;
+            if (next == RingReader::Next::malformed) {
+                events_->on_link_lost(malformed_frame());
+                break;
+            }
+            events_->on_frame(head, payload);
+            if (reader_.publish()) wake_peer(End::until_frames_or_room);
+        }
+        return count;
+    }
+
+    // With wake_peer(), this is Dekker's protocol: either the sleeper sees the work, or its peer the sleeper.
+    bool arm() override {
+        asleep_ = true;
+        mine_.sleep.store(has_room_ ? End::until_frames : End::until_frames_or_room,
+                          std::memory_order_relaxed);
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+        return !reader_.has_record() && (has_room_ || !writer_.has_room());
+    }
+
+    void wake_peer(End::Sleep reason) noexcept {
+        std::atomic_thread_fence(std::memory_order_seq_cst);
+        if (theirs_.sleep.load(std::memory_order_relaxed) < reason) return;
+        // If the socket is full, what fills it wakes the peer.
+        if (theirs_.sleep.exchange(End::awake) != End::awake) channel_->send({Note::bell});
+    }
+
+    void on_bell(std::uint32_t events) {
+        importer_.read_notes();
+        if ((events & EPOLLRDHUP) != 0) return on_peer_gone(hang_up_error(0));
+        loop_.wake(*this);
+    }
+
+    void on_peer_gone(const Error& error) {
+        deliver(reader_.size() / cache_line);
+        if (!stopped_) events_->on_link_lost(error);
+    }
+
+    Loop& loop_;
+    std::shared_ptr<Channel> channel_;
+    End& mine_;
+    End& theirs_;
+    RingWriter writer_;
+    RingReader reader_;
+    LinkEvents* events_ = nullptr;
+    bool unannounced_ = false;
+    bool asleep_ = false;
+    bool stopped_ = false;
+
+    std::shared_ptr<Exporter> exporter_;
+    Importer importer_;
+    Lifeline lifeline_;
+    Watch bell_watch_;
+    Job flush_job_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_link(Loop& loop, std::shared_ptr<Channel> channel, Descriptor lifeline) {
+    return std::make_unique<ShmLink>(loop, std::move(channel), std::move(lifeline));
+}
+
+}  // namespace belay::detail::shm

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/descriptor.hpp"
+#include "transport/link.hpp"
+
+#include <memory>
+
+namespace belay::detail {
+
+/// Frames on their way out of a socket: many small ones in one read, and a large payload straight into its
+/// destination.
+class TcpReader : Pinned {
+public:
+    explicit TcpReader(const Descriptor& socket);
+
+    /// Delivers what has arrived, up to a fair share, or reports the end of the socket.
+    void read(LinkEvents& events);
+    /// No more events, also from a read() that is under way.
+    void stop() noexcept { stopped_ = true; }
+
+private:
+    static constexpr std::size_t capacity = 32 * kibibyte;
+
+    void deliver(LinkEvents& events);
+    void place(LinkEvents& events, ConstBytes payload);
+
+    const Descriptor& socket_;
+    std::unique_ptr<std::array<std::byte, capacity>> input_;
+    std::size_t filled_ = 0;
+    std::size_t payload_left_ = 0;
+    bool in_bulk_ = false;
+    bool stopped_ = false;
+};
+
+}  // namespace belay::detail

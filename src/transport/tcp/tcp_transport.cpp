@@ -1,0 +1,135 @@
+#include "transport/tcp/tcp_transport.hpp"
+
+#include "transport/lifeline.hpp"
+#include "transport/tcp/tcp_reader.hpp"
+#include "transport/tcp/tcp_writer.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+namespace belay::detail {
+
+namespace {
+
+// A send this long after the last one is not part of a burst, and has nothing to wait for.
+constexpr Duration burst_gap = std::chrono::microseconds(100);
+
+class TcpLink final : public Link {
+public:
+    TcpLink(Loop& loop, Descriptor socket, Duration peer_timeout)
+        : loop_(loop),
+          socket_(std::move(socket)),
+          writer_(socket_),
+          reader_(socket_),
+          watch_([this](std::uint32_t events) { on_ready(events); }),
+          flush_job_([this] { resume_writing(); }),
+          heartbeat_(loop, socket_, peer_timeout, [this] { ping(); }) {
+        limits_.max_payload = loop.options().tcp.chunk_size;
+        limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
+        // What the kernel has queued cannot be overtaken by a recall or a small message.
+        set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(limits_.max_payload));
+    }
+
+    void start(LinkEvents& events) override {
+        events_ = &events;
+        watch_.start(loop_.reactor(), socket_.get(), EPOLLIN);
+        heartbeat_.start([&events](const Error& error) { events.on_link_lost(error); });
+    }
+
+    void stop() noexcept override {
+        writer_.write();  // sends that have succeeded should not be lost to an abort, if that can be helped
+        heartbeat_.stop();
+        watch_.stop();
+        flush_job_.unlink();
+        reader_.stop();
+        socket_ = {};
+    }
+
+    void send(ConstBytes head, std::span<const Piece> payload) override {
+        const bool idle = !answering_ && writer_.empty() &&
+                          (!flush_job_.linked() || Clock::now() - last_write_ > burst_gap);
+        writer_.add(head, payload);
+        if (!blocked_ && (idle || !writer_.has_room())) write();
+        has_room_ = writer_.has_room();
+        loop_.before_sleep(flush_job_);
+    }
+
+    bool borrowing() const noexcept override { return writer_.borrowing(); }
+    void stop_borrowing() override { writer_.stop_borrowing(); }
+
+private:
+    void on_ready(std::uint32_t events) {
+        loop_.expect_descriptors();
+        if ((events & EPOLLOUT) != 0) blocked_ = false;
+        if ((events & ~std::uint32_t{EPOLLOUT}) != 0) {
+            answering_ = true;
+            reader_.read(*events_);
+            answering_ = false;
+        }
+        if (socket_) resume_writing();
+    }
+
+    void resume_writing() {
+        if (!blocked_ && !writer_.empty()) write();
+        if (has_room_ || !writer_.has_room()) return;
+        has_room_ = true;
+        events_->on_room();
+    }
+
+    // A socket that has failed counts as blocked: the failure is reported once its input has been read.
+    void write() {
+        blocked_ = !writer_.write();
+        watch_.change(blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
+        last_write_ = Clock::now();
+        loop_.expect_descriptors();
+    }
+
+    void ping() {
+        if (writer_.empty()) send(std::as_bytes(std::span("", 0)), {});
+    }
+
+    Loop& loop_;
+    Descriptor socket_;
+    LinkEvents* events_ = nullptr;
+    TcpWriter writer_;
+    TcpReader reader_;
+    Watch watch_;
+    Job flush_job_;
+    Heartbeat heartbeat_;
+    TimePoint last_write_;
+    bool blocked_ = false;
+    bool answering_ = false;  // the replies to one batch of input go out together
+};
+
+class TcpSetup final : public LinkSetup {
+public:
+    explicit TcpSetup(Loop& loop) noexcept : loop_(loop) {}
+
+    Blob propose() override { return {}; }
+    Blob answer(ConstBytes /*proposal*/) override { return {}; }
+    void complete(ConstBytes /*answer*/) override {}
+    std::unique_ptr<Link> finish(Descriptor socket, Duration peer_timeout) override {
+        return std::make_unique<TcpLink>(loop_, std::move(socket), peer_timeout);
+    }
+    std::string merit() const override { return "it needs no hardware"; }
+
+private:
+    Loop& loop_;
+};
+
+class TcpTransport final : public Transport {
+public:
+    explicit TcpTransport(Loop& loop) noexcept : loop_(loop) {}
+    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
+        return std::make_unique<TcpSetup>(loop_);
+    }
+
+private:
+    Loop& loop_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_tcp_transport(Loop& loop) { return std::make_unique<TcpTransport>(loop); }
+
+}  // namespace belay::detail

@@ -1,0 +1,61 @@
+// How the handshake brings up a link. The client proposes, the server answers, and the client completes.
+#pragma once
+
+#include "runtime/loop.hpp"
+#include "transport/link.hpp"
+#include "transport/socket.hpp"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace belay::detail {
+
+using Blob = std::vector<std::byte>;
+
+/// One end of a link that is being set up. Each step throws, with the reason, if this transport cannot
+/// join the two ends. Destroying it leaves nothing behind.
+class BELAY_API LinkSetup : Pinned {
+public:
+    virtual ~LinkSetup() = default;
+
+    virtual Blob propose() = 0;
+    virtual Blob answer(ConstBytes proposal) = 0;
+    virtual void complete(ConstBytes answer) = 0;
+
+    /// The link takes over the handshake's socket. `peer_timeout` is the shorter of the two ends'.
+    virtual std::unique_ptr<Link> finish(Descriptor socket, Duration peer_timeout) = 0;
+    /// Why it suits, for ConnectionInfo::reason.
+    virtual std::string merit() const = 0;
+};
+
+/// A transport, as one worker has it.
+class BELAY_API Transport : Pinned {
+public:
+    virtual ~Transport() = default;
+
+    /// `local` is the handshake's address at this end. Throws if the transport cannot be used there.
+    virtual std::unique_ptr<LinkSetup> begin(const SocketAddress& local) = 0;
+    /// Throws if it could never serve a listener at `local`, which may be a wildcard.
+    virtual void check_listening(const SocketAddress& /*local*/) {}
+    /// Adds a function for each open device that registers memory with it, on any thread.
+    virtual void collect_registrars(std::vector<std::function<void(Region&)>>& /*registrars*/) {}
+};
+
+/// What a module exports. Its name has the library's version, as none of these interfaces is stable.
+using ModuleEntry = Transport*(Loop& loop);
+
+/// For the plain structs that transports exchange.
+template <class T>
+Blob to_blob(const T& value) {
+    const ConstBytes bytes = bytes_of(value);
+    return {bytes.begin(), bytes.end()};
+}
+
+template <class T>
+T from_blob(ConstBytes blob) {
+    if (blob.size() < sizeof(T)) raise(Errc::protocol_error, "the peer's handshake message is too short");
+    return load_unaligned<T>(blob.data());
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,127 @@
+#include <belay/task_group.hpp>
+#include <belay/worker.hpp>
+
+#include <list>
+
+namespace belay {
+
+class TaskGroup::State final : public detail::RefCounted {
+public:
+    explicit State(detail::Scheduler& scheduler) noexcept : scheduler_(&scheduler) {}
+
+    void spawn(Task<> task) {
+        if (!task) detail::raise(Errc::invalid_argument, "the Task is empty");
+        // The task may destroy its own group before it first suspends.
+        const detail::Ref<State> alive(this);
+        Operation<void> operation = detail::Spawned<void>::start(*scheduler_, std::move(task));
+        if (ended_) return;
+        if (operation.ready()) return note(std::move(operation));
+        Member& member = members_.emplace_back(*this, std::move(operation));
+        member.position = std::prev(members_.end());
+    }
+
+    std::size_t size() const noexcept { return members_.size(); }
+
+    Operation<void> join() {
+        auto join = detail::make_ref<Join>(*this);
+        joins_.push_back(*join);
+        finish_joins();
+        return detail::submitted(std::move(join));
+    }
+
+    void end() noexcept {
+        ended_ = true;
+        // Destroying a frame runs the user's code, which may come back here.
+        while (!members_.empty()) {
+            Members newest;
+            newest.splice(newest.end(), members_, std::prev(members_.end()));
+        }
+        while (!joins_.empty())
+            joins_.pop_front().fail(Error(Errc::cancelled, "the TaskGroup was destroyed"));
+    }
+
+private:
+    struct Member;
+    using Members = std::list<Member, detail::RecyclingAllocator<Member>>;
+
+    struct Member final : detail::Waiter {
+        Member(State& group, Operation<void> task) : group(group), task(std::move(task)) {
+            detail::Internals::state(this->task)->wake(*this);
+        }
+        ~Member() {
+            if (task) detail::Internals::state(task)->forget(*this);
+        }
+        void run() override {
+            State& owner = group;
+            detail::Internals::state(task)->forget(*this);
+            owner.note(std::move(task));
+            owner.members_.erase(position);
+            owner.finish_joins();
+        }
+
+        State& group;
+        Operation<void> task;
+        Members::iterator position;
+    };
+
+    /// A failure that it was given, but that nobody took, stays with the group.
+    struct Join final : detail::Outcome<void>, detail::ListNode<Join> {
+        explicit Join(State& group) noexcept : Outcome(group.scheduler_.get()), group(&group) {}
+        ~Join() override {
+            if (has_failure && taken()) group->failure_.reset();
+        }
+        void on_cancel(Errc why) noexcept override {
+            detail::ListNode<Join>::unlink();
+            fail(Error(why));
+        }
+
+        detail::Ref<State> group;
+        bool has_failure = false;
+    };
+
+    ~State() override {
+        if (failure_) report(*failure_);
+    }
+
+    void note(Operation<void> finished) {
+        // One that the worker's destruction cancelled has not failed.
+        if (!static_cast<detail::Spawned<void>&>(*detail::Internals::state(finished)).threw()) return;
+        const Result<void> result = std::move(finished).take();
+        if (failure_) return report(result.error());
+        failure_ = result.error();
+    }
+
+    void finish_joins() {
+        while (members_.empty() && !joins_.empty()) {
+            Join& join = joins_.pop_front();
+            join.has_failure = failure_.has_value();
+            failure_ ? join.fail(*failure_) : join.succeed();
+        }
+    }
+
+    void report(const Error& error) noexcept {
+        try {
+            error.raise();
+        } catch (...) {
+            detail::report_unhandled(*scheduler_, std::current_exception());
+        }
+    }
+
+    detail::Ref<detail::Scheduler> scheduler_;
+    Members members_;
+    detail::List<Join> joins_;
+    std::optional<Error> failure_;
+    bool ended_ = false;
+};
+
+TaskGroup::TaskGroup(Worker& worker) : state_(new State(worker.scheduler())) {}
+
+TaskGroup::~TaskGroup() { state_->end(); }
+
+void TaskGroup::spawn(Task<> task) { state_->spawn(std::move(task)); }
+
+std::size_t TaskGroup::size() const noexcept { return state_->size(); }
+
+Operation<void> TaskGroup::join() { return state_->join(); }
+
+}  // namespace belay

@@ -1,0 +1,143 @@
+#include <belay/version.hpp>
+#include <belay/worker.hpp>
+
+#include "base/mapping.hpp"
+#include "handshake/acceptor.hpp"
+#include "handshake/connector.hpp"
+#include "memory/claim.hpp"
+#include "runtime/background.hpp"
+#include "worker/options.hpp"
+
+#include <sys/mman.h>
+
+namespace belay {
+
+namespace {
+
+Buffer allocate_from(detail::Engine& engine, std::size_t size, detail::Pool::Fill fill,
+                     std::align_val_t alignment) {
+    engine.check_thread();
+    if (engine.inherited())
+        detail::raise(Errc::invalid_argument, "this worker belongs to the parent process");
+    return engine.pool().allocate(size, fill, static_cast<std::size_t>(alignment));
+}
+
+// Only a hint: kernels before 5.14 lack it, and it changes no byte.
+void fault_in(detail::Bytes memory, bool writable) noexcept {
+    const std::size_t slack = reinterpret_cast<std::uintptr_t>(memory.data()) % detail::page_size();
+    madvise(memory.data() - slack, memory.size() + slack,
+            writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
+}
+
+void stop_listening(detail::Engine& engine) {
+    while (!engine.listeners.empty()) engine.listeners.pop_front().run();
+}
+
+}  // namespace
+
+std::string_view version() noexcept { return BELAY_VERSION; }
+
+Worker::Worker() : Worker(Options{}) {}
+
+Worker::Worker(Options options) : state_(new detail::Engine(detail::validated(std::move(options)))) {}
+
+Worker::~Worker() {
+    detail::Engine& engine = *state_;
+    if (engine.inherited()) {
+        state_.leak();
+        return;
+    }
+    stop_listening(engine);
+    engine.cancel_local_operations();
+    try {
+        Operation<void> closes = engine.drain().timeout(engine.options().linger);
+        engine.run_until_ready(*detail::Internals::state(closes));
+    } catch (...) {
+        engine.report(std::current_exception());
+    }
+    stop_listening(engine);
+    engine.close();
+    engine.transports.clear();
+}
+
+Listener Worker::listen(std::string_view address, ListenOptions options) {
+    state_->check_thread();
+    return detail::listen(*state_, address, options);
+}
+
+Operation<Connection> Worker::connect(std::string_view address) {
+    state_->check_thread();
+    return detail::connect(*state_, address);
+}
+
+Buffer Worker::allocate(std::size_t size, std::align_val_t alignment) {
+    return allocate_from(*state_, size, detail::Pool::Fill::zero, alignment);
+}
+
+Buffer Worker::allocate_for_overwrite(std::size_t size, std::align_val_t alignment) {
+    return allocate_from(*state_, size, detail::Pool::Fill::anything, alignment);
+}
+
+Buffer Worker::copy(std::span<const std::byte> contents) {
+    Buffer buffer = allocate_for_overwrite(contents.size());
+    std::ranges::copy(contents, detail::memory_of(buffer).begin());
+    return buffer;
+}
+
+Operation<void> Worker::prepare(Buffer memory) {
+    state_->check_thread();
+    if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
+    if (memory.size() == 0) return detail::succeeded<void>(*state_);
+    return detail::offload<void>(*state_,
+                                 [memory = std::move(memory), registrars = state_->transports.registrars()] {
+                                     detail::Region& region = detail::region_of(memory);
+                                     fault_in(detail::memory_of(memory), region.writable());
+                                     for (const auto& register_with_device : registrars)
+                                         register_with_device(region);
+                                 });
+}
+
+Operation<void> Worker::settled(Buffer memory) {
+    state_->check_thread();
+    if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
+    return detail::when_settled(*state_, std::move(memory));
+}
+
+Operation<void> Worker::sleep(Duration duration) {
+    state_->check_thread();
+    return state_->sleep(duration);
+}
+
+Operation<void> Worker::shutdown() {
+    state_->check_thread();
+    stop_listening(*state_);
+    return state_->drain();
+}
+
+WorkerRef Worker::ref() { return state_->ref(); }
+
+std::size_t Worker::poll() { return state_->poll(); }
+
+bool Worker::arm() { return state_->arm(); }
+
+int Worker::fd() const noexcept { return state_->reactor().fd(); }
+
+Stats Worker::stats() const { return state_->stats(); }
+
+detail::Scheduler& Worker::scheduler() {
+    state_->check_thread();
+    return *state_;
+}
+
+void Worker::check_can_run() { state_->check_can_run(); }
+
+void Worker::run_until_ready(detail::OperationState* operation) {
+    if (operation == nullptr) return;  // for the caller's take() to report
+    if (!operation->ready() && !operation->belongs_to(*state_)) {
+        detail::raise(Errc::invalid_argument,
+                      "the Operation belongs to another worker, and would never finish");
+    }
+    state_->run_until_ready(*operation);
+}
+
+}  // namespace belay
