@@ -35,6 +35,13 @@ test_json_is_complete_and_consistent() {
     'all(.results[]; .allocations_per_operation == (.allocations.own + .allocations.peer) / .operations)'
 }
 
+test_operations_do_not_allocate() {
+  start perf "${local_perf[@]}" --json -d 50ms -s 8 --in-flight 4
+  expect_exit perf 0
+  # Not zero: a queue may still grow to a length that the warm-up did not reach.
+  expect_json perf '[.results[].allocations_per_operation] | length == 5 and max < 0.1'
+}
+
 test_listener_serves_one_client_after_another() {
   start_server listener "$belay" perf --listen "$endpoint:0"
   start doomed "$belay" perf "$address" -d 20ms -s "$(seq -s , 1000)"
