@@ -37,8 +37,8 @@ struct VerbsOptions {
     bool memory_windows = true;
     /// Work requests in flight on each connection: 16 to 4096.
     std::size_t send_queue_depth = 128;
-    /// Receive slots of each connection, each of which pins 32 KiB with its send slot: 4 to 1024.
-    std::size_t receive_queue_depth = 16;
+    /// Receive slots of each connection, each of which pins 16 KiB: 4 to 1024.
+    std::size_t receive_queue_depth = 32;
 };
 
 /// A worker's settings. Its constructor throws `invalid_argument` for one that is out of range.

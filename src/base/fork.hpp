@@ -23,8 +23,8 @@ private:
 };
 
 /// Has every forked child close `fd`, after mapping it privately over `shared` if that is not empty.
-void close_in_children(int fd, Bytes shared = {});
+BELAY_API void close_in_children(int fd, Bytes shared = {});
 /// Undoes the above, and closes `fd`.
-void close_tracked(int fd) noexcept;
+BELAY_API void close_tracked(int fd) noexcept;
 
 }  // namespace belay::detail

@@ -30,12 +30,15 @@ PageTable checked_pages(std::span<const Range> pages, std::size_t limit) {
 class Lender::Offer : public Work {
 public:
     Offer(Session& session, OperationState& operation, Ref<Loan> loan) noexcept
-        : Work(session, operation), loan(std::move(loan)) {}
+        : Work(session, operation), loan(std::move(loan)) {
+        this->loan->waiting_offer = this;
+    }
 
     Ref<Loan> loan;
 
 private:
     void let_go() noexcept override {
+        loan->waiting_offer = nullptr;
         if (!started()) loan->end(LeaseEnd::revoked);
         loan = {};
     }
@@ -107,17 +110,16 @@ void Lender::notify(wire::LeaseId id, std::uint32_t value) {
 void Lender::on_fenced(Loan& loan) noexcept {
     loans_.erase(loan.id());
     session_.host().remove(loan);
+    if (loan.waiting_offer == nullptr) return;
+    loan.waiting_offer->fail(
+        session_.open() ? session_.error(Errc::revoked, "it expired before the peer had room for the offer")
+                        : session_.end_error());
 }
 
 bool Lender::step() {
     if (offers_.empty()) return false;
     Offer& offer = offers_.front();
-    if (!offer.loan->usable()) {
-        offer.fail(session_.closing()
-                       ? session_.end_error()
-                       : session_.error(Errc::revoked, "it expired before it could be offered"));
-        return true;
-    }
+    if (!offer.loan->usable()) return true;  // which has failed the offer
     if (!session_.outbox.ready() || !offer_window.take_or_ask(wire::item_cost, session_.closing()))
         return false;
     offer.start();

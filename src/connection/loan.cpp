@@ -42,10 +42,9 @@ Loan::Loan(Session& session, Token token, Buffer memory, PageTable pages, LeaseO
     expose(options.path);
     const void* domain = exposure_ && exposure_->has_atomics() ? exposure_->atomic_domain() : nullptr;
     if (access_ == Access::all && !atomics_.acquire(domain, base(), pages_.runs())) {
-        session
-            .error(Errc::unsupported,
-                   "this memory is already lent for atomics that another device or the processor performs, "
-                   "and the two would not be atomic against each other; use Path::checked for all its leases")
+        failure(Errc::unsupported,
+                "this memory is already lent for atomics that another device or the processor performs, "
+                "and the two would not be atomic against each other; use Path::checked for all its leases")
             .raise();
     }
     session.host().start(timer_, expiry_);
@@ -60,10 +59,8 @@ void Loan::expose(Path path) {
 
     const auto refuse_if_insisting = [&](std::string_view reason) {
         if (path != Path::native) return;
-        session_
-            ->error(Errc::unsupported, fmt::format("Path::native is impossible, as {}; Path::checked "
-                                                   "works everywhere",
-                                                   reason))
+        failure(Errc::unsupported, "Path::native is impossible on {}, as {}; Path::checked works everywhere",
+                session_->info().transport, reason)
             .raise();
     };
     if (allowed == Path::checked) return refuse_if_insisting("Options::path forbids it");

@@ -15,6 +15,7 @@
 namespace belay::detail {
 
 class Session;
+class Work;
 
 /// A lease, as its owner sees it. It is active, then ended but not yet fenced, then fenced.
 class Loan final : public RefCounted, public Recycled, public ListNode<Loan> {
@@ -65,6 +66,9 @@ public:
     Operation<void> revoke();
     Operation<LeaseEnd> ended();
     void on_handle_dropped() noexcept;
+
+    /// The offer that has yet to carry it to the peer.
+    Work* waiting_offer = nullptr;
 
 private:
     enum class State { active, ended, fenced };

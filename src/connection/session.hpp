@@ -67,6 +67,7 @@ public:
 
     // Its end.
 
+    bool open() const noexcept { return !end_error_; }
     bool closing() const noexcept { return closing_; }
     /// Why new operations fail, once they do.
     Error end_error() const noexcept { return end_error_.value_or(error(Errc::closed)); }

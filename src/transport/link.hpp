@@ -89,7 +89,7 @@ public:
     /// Fails with `unsupported`, and the reason, where only the checked path can reach `memory`.
     virtual Result<std::unique_ptr<Exposure>> expose(Region& /*region*/, Bytes /*memory*/,
                                                      Access /*access*/) {
-        return Error(Errc::unsupported, "this transport has no native one-sided operations");
+        return Error(Errc::unsupported, "it has no native one-sided operations");
     }
     /// Null if the key cannot be used here. `size` is that of the exposed memory.
     virtual std::unique_ptr<Import> import_key(const NativeKey& /*key*/, std::size_t /*size*/) {

@@ -1,0 +1,118 @@
+#include "transport/verbs/keys.hpp"
+
+#include <cstring>
+
+namespace belay::detail::verbs {
+
+namespace {
+
+// A key has 8 bits that change, and the rest is an index that the device reuses.
+constexpr int key_variants = 256;
+
+unsigned remote_access(Access access, bool has_atomics) noexcept {
+    unsigned flags = 0;
+    if (access != Access::write) flags |= IBV_ACCESS_REMOTE_READ;
+    if (access != Access::read) flags |= IBV_ACCESS_REMOTE_WRITE;
+    if (access == Access::all && has_atomics) flags |= IBV_ACCESS_REMOTE_ATOMIC;
+    return flags;
+}
+
+[[noreturn]] void out_of_keys() {
+    raise(Errc::device_error, "every key that the device offers is still held by a stalled peer");
+}
+
+}  // namespace
+
+class KeyRing::Key final : public Exposure, public ListNode<Key> {
+public:
+    Key(KeyRing& ring, Region& region, Bytes memory, Access access, bool has_atomics)
+        : ring_(&ring),
+          device_(ring.device_),
+          remote_{reinterpret_cast<std::uintptr_t>(memory.data()), 0, has_atomics ? 1U : 0U} {
+        const unsigned flags = remote_access(access, has_atomics);
+        if (!memory.empty())
+            ring.use_windows_ ? make_window(region, memory, flags) : register_alone(memory, flags);
+        ring.keys_.push_back(*this);
+    }
+
+    std::optional<NativeKey> hand_out() override {
+        if (window_ && !std::exchange(bound_, true)) ring_->bind_(window_.get(), remote_.key, bind_info_);
+        NativeKey key{};
+        std::memcpy(key.data(), &remote_, sizeof remote_);
+        return key;
+    }
+
+    bool fence(Peer peer) noexcept override {
+        if (ring_ == nullptr || (!window_ && !registration_)) return true;
+        if (peer == Peer::holds_key) return false;
+        if (peer == Peer::overdue && !std::exchange(quarantined_, true)) {
+            device_->quarantine(remote_.key);
+            ring_->quarantined_.push_back(remote_.key);
+        }
+        return withdraw();
+    }
+
+    bool has_atomics() const noexcept override { return remote_.has_atomics != 0; }
+    const void* atomic_domain() const noexcept override {
+        return device_->attributes().atomic_cap == IBV_ATOMIC_GLOB ? nullptr : device_.get();
+    }
+
+    void on_link_stopped() noexcept {
+        withdraw();
+        ring_ = nullptr;
+    }
+
+private:
+    void make_window(Region& region, Bytes memory, unsigned flags) {
+        bind_info_ = {device_->registration_of(region), remote_.address, memory.size(), flags};
+        window_.reset(ibv_alloc_mw(device_->domain(), IBV_MW_TYPE_2));
+        if (!window_) device_failure(device_->name(), "make a memory window").raise();
+        remote_.key = ibv_inc_rkey(window_->rkey);
+        for (int tries = 1; device_->quarantined(remote_.key); ++tries) {
+            if (tries == key_variants - 1) out_of_keys();
+            remote_.key = ibv_inc_rkey(remote_.key);
+        }
+    }
+
+    void register_alone(Bytes memory, unsigned flags) {
+        if ((flags & IBV_ACCESS_REMOTE_WRITE) != 0) flags |= IBV_ACCESS_LOCAL_WRITE;
+        for (int tries = 0; !registration_ || device_->quarantined(registration_->rkey); ++tries) {
+            if (tries == key_variants) out_of_keys();
+            registration_ = device_->register_memory(memory, flags);
+        }
+        remote_.key = registration_->rkey;
+    }
+
+    // If the device refuses, the memory is still within the peer's reach.
+    bool withdraw() noexcept {
+        if (window_ && ibv_dealloc_mw(window_.get()) == 0) static_cast<void>(window_.release());
+        if (registration_ && ibv_dereg_mr(registration_.get()) == 0)
+            static_cast<void>(registration_.release());
+        return !window_ && !registration_;
+    }
+
+    KeyRing* ring_;  // null once the link has stopped
+    std::shared_ptr<Device> device_;
+    RemoteKey remote_;
+    Window window_;
+    ibv_mw_bind_info bind_info_{};
+    MemoryRegion registration_;
+    bool bound_ = false;
+    bool quarantined_ = false;
+};
+
+KeyRing::KeyRing(std::shared_ptr<Device> device, bool use_windows, Bind bind) noexcept
+    : device_(std::move(device)), use_windows_(use_windows), bind_(std::move(bind)) {}
+
+KeyRing::~KeyRing() { withdraw_all(); }
+
+std::unique_ptr<Exposure> KeyRing::expose(Region& region, Bytes memory, Access access, bool has_atomics) {
+    return std::make_unique<Key>(*this, region, memory, access, has_atomics);
+}
+
+void KeyRing::withdraw_all() noexcept {
+    while (!keys_.empty()) keys_.pop_front().on_link_stopped();
+    for (const std::uint32_t key : std::exchange(quarantined_, {})) device_->lift_quarantine(key);
+}
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "transport/socket.hpp"
+#include "transport/verbs/device.hpp"
+
+namespace belay::detail::verbs {
+
+/// Where a connection leaves this host.
+struct Route {
+    std::shared_ptr<Device> device;
+    ibv_port_attr port{};
+    ibv_gid_entry gid{};
+
+    /// Such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
+    std::string describe() const;
+};
+
+/// The active port and GID that have the address `local`. If `device_name` is given, only that device is
+/// considered, and failing a match its best GID serves. Throws `unsupported`, with the reason.
+Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,
+                 const std::string& device_name);
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,89 @@
+#pragma once
+
+#include "transport/verbs/queue_pair.hpp"
+
+#include <array>
+#include <vector>
+
+namespace belay::detail::verbs {
+
+/// Work requests on their way to the device. They are posted in chains, with one doorbell and at most one
+/// completion for each chain, which stands for all that came before it.
+class SendQueue : Pinned {
+public:
+    /// What to do when a work request is over.
+    struct Receipt {
+        bool frees_slot = false;
+        bool ends_request = false;
+        bool is_atomic = false;
+        std::size_t request_bytes = 0;
+    };
+
+    /// At most `most_unsignalled` work requests go by without a completion being asked for.
+    SendQueue(const QueuePair& queue_pair, std::uint64_t id, std::size_t depth, std::size_t most_unsignalled)
+        : queue_pair_(queue_pair), id_(id), most_unsignalled_(most_unsignalled), receipts_(depth) {}
+
+    std::size_t room() const noexcept { return receipts_.size() - (added_ - retired_); }
+    bool has_unposted() const noexcept { return chained_ > 0; }
+    /// A number below the depth that no other unfinished work request has: the next one's, and the oldest's.
+    std::size_t next_index() const noexcept { return added_ % receipts_.size(); }
+    std::size_t oldest_index() const noexcept { return retired_ % receipts_.size(); }
+
+    /// Needs room(). The caller fills in the rest; `part` may be empty.
+    ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge part, Receipt receipt) noexcept {
+        if (chained_ == chain_.size()) post();
+        wants_completion_ = wants_completion_ || receipt.ends_request;
+        receipts_[next_index()] = receipt;
+        parts_[chained_] = part;
+        ibv_send_wr& request = chain_[chained_];
+        request.wr_id = id_ | (added_++ & sequence_mask);
+        request.sg_list = &parts_[chained_++];
+        request.num_sge = part.length > 0 ? 1 : 0;
+        request.next = &request + 1;
+        request.opcode = opcode;
+        request.send_flags = 0;
+        return request;
+    }
+
+    void post() noexcept {
+        if (chained_ == 0) return;
+        ibv_send_wr& last = chain_[chained_ - 1];
+        last.next = nullptr;
+        unsignalled_ += std::exchange(chained_, 0);
+        if (std::exchange(wants_completion_, false) || unsignalled_ > most_unsignalled_) {
+            last.send_flags |= IBV_SEND_SIGNALED;
+            unsignalled_ = 0;
+        }
+        ibv_send_wr* refused = nullptr;
+        if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain_.data(), &refused);
+    }
+    /// The errno of a post that the device refused, after which none is tried.
+    int failure() const noexcept { return failure_; }
+
+    /// How many unfinished work requests are older than the one with this id.
+    std::size_t count_before(std::uint64_t id) const noexcept { return (id - retired_) & sequence_mask; }
+    Receipt retire_oldest() noexcept { return receipts_[retired_++ % receipts_.size()]; }
+
+    /// The ids of receives have this bit, and those of sends do not.
+    static constexpr std::uint64_t receive_bit = std::uint64_t{1} << 31;
+
+private:
+    static constexpr std::uint64_t sequence_mask = receive_bit - 1;
+    static constexpr std::size_t longest_chain = 32;
+
+    const QueuePair& queue_pair_;
+    std::uint64_t id_;
+    std::size_t most_unsignalled_;
+    std::vector<Receipt> receipts_;
+    std::uint64_t added_ = 0;
+    std::uint64_t retired_ = 0;
+
+    std::array<ibv_send_wr, longest_chain> chain_{};
+    std::array<ibv_sge, longest_chain> parts_{};
+    std::size_t chained_ = 0;
+    std::size_t unsignalled_ = 0;
+    bool wants_completion_ = false;
+    int failure_ = 0;
+};
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,315 @@
+#include "transport/verbs/verbs_link.hpp"
+
+#include "base/failure.hpp"
+#include "transport/framing.hpp"
+
+#include <endian.h>
+
+namespace belay::detail::verbs {
+
+namespace {
+
+// An empty send returns at least half of the credits, so no more than two can be on their way.
+constexpr std::size_t receives_for_credits = 2;
+constexpr std::size_t most_send_slots = 16;
+// Work requests that a frame may need: the open slot's, its own slot's, a bind, and a return of credits.
+constexpr std::size_t requests_per_frame = 4;
+// Enough to fill a fast link. Any more would only delay a cancel, or the answer to a recall.
+constexpr std::size_t most_request_bytes_pending = 2 * mebibyte;
+
+std::size_t receives_for(const VerbsOptions& options) noexcept {
+    return options.receive_queue_depth + receives_for_credits;
+}
+
+Error completion_error(const std::string& device, ibv_wc_status status) {
+    switch (status) {
+        case IBV_WC_REM_ACCESS_ERR:
+            return {Errc::revoked,
+                    "a lease was used after its owner had to fence it, which broke the connection"};
+        case IBV_WC_WR_FLUSH_ERR:
+            return {Errc::peer_lost, "the queue pair failed, as it does when a peer uses a fenced lease"};
+        case IBV_WC_RETRY_EXC_ERR: return {Errc::peer_lost, "the peer's device does not answer"};
+        default: return failure(Errc::device_error, "{} reports: {}", device, ibv_wc_status_str(status));
+    }
+}
+
+}  // namespace
+
+std::size_t VerbsLink::completions_for(const VerbsOptions& options) noexcept {
+    return options.send_queue_depth + receives_for(options);
+}
+
+VerbsLink::VerbsLink(Loop& loop, Route route, std::shared_ptr<CompletionQueue> completions)
+    : loop_(loop),
+      options_(loop.options().verbs),
+      device_(*route.device),
+      completions_(std::move(completions)),
+      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), receives_for(options_),
+             options_.send_queue_depth),
+      queue_pair_(std::move(route), completions_->get(), options_, slots_.receives()),
+      id_(completions_->join(*this, completions_for(options_))),
+      send_queue_(queue_pair_, id_, options_.send_queue_depth,
+                  std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
+      keys_(device_.shared_from_this(), options_.memory_windows && device_.has_windows(),
+            std::bind_front(&VerbsLink::bind, this)),
+      flush_job_([this] {
+          flush();
+          if (send_queue_.failure() != 0)
+              fail(device_failure(device_.name(), "post work", send_queue_.failure()));
+      }),
+      early_job_([this] { deliver_early(); }) {
+    const std::size_t max_payload = Slots::slot_size - sizeof(FramePrefix) - max_head_size;
+    limits_ = {.max_payload = max_payload,
+               .max_copied_payload = max_payload,
+               .max_request_bytes = most_request_bytes_pending / 4,
+               .max_request_extents = std::min<std::size_t>(options_.send_queue_depth / 4, 32),
+               .has_immediates = true};
+}
+
+std::size_t VerbsLink::connect(const Endpoint& peer) {
+    for (std::size_t slot = 0; slot < slots_.receives(); ++slot) {
+        if (const int status = post_receive(slot))
+            device_failure(device_.name(), "post a receive", status).raise();
+    }
+    credits_ = peer.receive_slots;
+    has_atomics_ = device_.has_atomics() && peer.has_atomics != 0;
+    update_room();
+    return queue_pair_.connect(peer);
+}
+
+void VerbsLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
+    lifeline_.emplace(loop_, std::move(socket), peer_timeout);
+}
+
+void VerbsLink::start(LinkEvents& events) {
+    events_ = &events;
+    lifeline_->start([this](const Error& error) {
+        deliver_early();
+        completions_->drain();
+        fail(error);
+    });
+    loop_.schedule(early_job_);
+}
+
+void VerbsLink::stop() noexcept {
+    if (std::exchange(stopped_, true)) return;
+    if (events_ != nullptr) flush();
+    queue_pair_.halt();
+    keys_.withdraw_all();
+    queue_pair_.destroy();
+    completions_->leave(id_, completions_for(options_));
+    flush_job_.unlink();
+    early_job_.unlink();
+    if (lifeline_) lifeline_->stop();
+}
+
+// ---- Sending frames
+
+void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
+    const FramePrefix prefix{static_cast<std::uint32_t>(head.size()),
+                             static_cast<std::uint32_t>(size_of(payload))};
+    const std::size_t size = sizeof prefix + head.size() + prefix.payload_size;
+    if (size > Slots::slot_size - slot_filled_) seal_slot();
+    if (slot_filled_ == 0) {
+        --credits_;
+        ++slots_in_use_;
+    }
+    std::byte* frame = &slots_.send_slot(slots_sealed_ % slots_.sends())[slot_filled_];
+    std::memcpy(frame, &prefix, sizeof prefix);
+    copy_frame(frame + sizeof prefix, head, payload);
+    slot_filled_ += size;
+    submit();
+}
+
+void VerbsLink::seal_slot() noexcept {
+    if (slot_filled_ == 0) return;
+    add_send(slots_.send_slot(slots_sealed_++ % slots_.sends()).first(std::exchange(slot_filled_, 0)));
+}
+
+void VerbsLink::add_send(Bytes contents) noexcept {
+    ibv_send_wr& request =
+        send_queue_.add(IBV_WR_SEND_WITH_IMM, slots_.part(contents), {.frees_slot = !contents.empty()});
+    request.imm_data = htobe32(static_cast<std::uint32_t>(std::exchange(credits_owed_, 0)));
+    if (!contents.empty() && contents.size() <= queue_pair_.inline_size())
+        request.send_flags |= IBV_SEND_INLINE;
+}
+
+// The first work of a turn goes at once; the rest shares a doorbell at the turn's end.
+void VerbsLink::submit() noexcept {
+    if (!flush_job_.linked()) {
+        flush();
+        loop_.before_sleep(flush_job_);
+    }
+    update_room();
+}
+
+void VerbsLink::flush() noexcept {
+    seal_slot();
+    if (2 * credits_owed_ >= options_.receive_queue_depth && send_queue_.room() > 0) add_send({});
+    if (!send_queue_.has_unposted()) return;
+    send_queue_.post();
+    completions_->wake();
+    update_room();
+}
+
+void VerbsLink::update_room() noexcept {
+    has_room_ = credits_ > 0 && slots_in_use_ < slots_.sends() && send_queue_.room() >= requests_per_frame;
+}
+
+// ---- Native operations
+
+Result<std::unique_ptr<Exposure>> VerbsLink::expose(Region& region, Bytes memory, Access access) {
+    return keys_.expose(region, memory, access, has_atomics_);
+}
+
+void VerbsLink::bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept {
+    ibv_send_wr& request = send_queue_.add(IBV_WR_BIND_MW, {}, {});
+    request.bind_mw = {window, key, info};
+    // Now, because the window may be gone by the end of the turn.
+    send_queue_.post();
+    completions_->wake();
+    update_room();
+}
+
+std::unique_ptr<Import> VerbsLink::import_key(const NativeKey& key, std::size_t /*size*/) {
+    return std::make_unique<Target>(load_unaligned<RemoteKey>(key.data()));
+}
+
+bool VerbsLink::can_post() noexcept {
+    return request_bytes_pending_ < most_request_bytes_pending &&
+           send_queue_.room() >= limits_.max_request_extents + requests_per_frame;
+}
+
+bool VerbsLink::goes_inline(Verb verb, std::size_t size) const noexcept {
+    return verb == Verb::write && size <= queue_pair_.inline_size();
+}
+
+void VerbsLink::make_usable(const NativeRequest& request) {
+    for (const Extent& extent : request.extents) {
+        if (goes_inline(request.verb, extent.size)) continue;
+        device_.registration_of(*request.local);
+        return;
+    }
+}
+
+Posted VerbsLink::post(const NativeRequest& request) {
+    // Frames come first: one may name the lease of this request's immediate, or be an earlier write.
+    seal_slot();
+    const RemoteKey& remote = static_cast<const Target&>(*request.target).remote;
+    is_atomic(request.verb) ? add_atomic(request, remote) : add_copies(request, remote);
+    submit();
+    return {Posted::pending};
+}
+
+void VerbsLink::add_atomic(const NativeRequest& request, const RemoteKey& remote) noexcept {
+    const ibv_wr_opcode opcode =
+        request.verb == Verb::fetch_add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
+    ibv_send_wr& work = send_queue_.add(opcode, slots_.part(slots_.word(send_queue_.next_index())),
+                                        {.ends_request = true, .is_atomic = true});
+    work.wr.atomic = {remote.address + request.extents.front().remote, request.operand, request.desired,
+                      remote.key};
+    ++atomics_pending_;
+}
+
+void VerbsLink::add_copies(const NativeRequest& request, const RemoteKey& remote) {
+    std::size_t bytes = 0;
+    for (const Extent& extent : request.extents) {
+        bytes += extent.size;
+        const bool last = &extent == &request.extents.back();
+        const bool is_inline = goes_inline(request.verb, extent.size);
+        ibv_wr_opcode opcode = request.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+        if (last && request.immediate) opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+
+        const ibv_sge part{reinterpret_cast<std::uintptr_t>(extent.local),
+                           static_cast<std::uint32_t>(extent.size),
+                           is_inline ? 0 : device_.registration_of(*request.local)->lkey};
+        ibv_send_wr& work =
+            send_queue_.add(opcode, part, {.ends_request = last, .request_bytes = last ? bytes : 0});
+        work.wr.rdma = {remote.address + extent.remote, remote.key};
+        work.imm_data = htobe32(request.immediate.value_or(0));
+        if (is_inline) work.send_flags |= IBV_SEND_INLINE;
+        // A write may otherwise pass an earlier atomic, which may have been abandoned.
+        if (request.verb == Verb::write && atomics_pending_ > 0) work.send_flags |= IBV_SEND_FENCE;
+    }
+    request_bytes_pending_ += bytes;
+    if (request.immediate) --credits_;
+}
+
+// ---- Completions
+
+void VerbsLink::on_completion(const ibv_wc& completion) {
+    if (events_ == nullptr || !early_.empty()) return early_.push_back(completion);
+    (completion.wr_id & SendQueue::receive_bit) != 0 ? on_received(completion) : on_sent(completion);
+    if (stopped_) return;
+    if (2 * credits_owed_ >= options_.receive_queue_depth) submit();
+    update_room();
+    events_->on_room();
+}
+
+void VerbsLink::deliver_early() {
+    for (const ibv_wc& completion : std::exchange(early_, {})) {
+        if (!stopped_) on_completion(completion);
+    }
+}
+
+void VerbsLink::on_sent(const ibv_wc& completion) {
+    const bool succeeded = completion.status == IBV_WC_SUCCESS;
+    // What came before one that failed has succeeded, unless that one was merely flushed.
+    std::size_t finished = send_queue_.count_before(completion.wr_id) + (succeeded ? 1 : 0);
+    if (completion.status == IBV_WC_WR_FLUSH_ERR) finished = 0;
+    for (; finished > 0 && !stopped_; --finished) {
+        const Bytes word = slots_.word(send_queue_.oldest_index());
+        const SendQueue::Receipt receipt = send_queue_.retire_oldest();
+        if (receipt.frees_slot) --slots_in_use_;
+        if (receipt.is_atomic) --atomics_pending_;
+        request_bytes_pending_ -= receipt.request_bytes;
+        if (!receipt.ends_request) continue;
+        events_->on_native_done(receipt.is_atomic ? load_unaligned<std::uint64_t>(word.data()) : 0);
+    }
+    if (!succeeded) fail(completion_error(device_.name(), completion.status));
+}
+
+void VerbsLink::on_received(const ibv_wc& completion) {
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion_error(device_.name(), completion.status));
+    const std::size_t slot = completion.wr_id & (SendQueue::receive_bit - 1);
+    const std::uint32_t immediate = be32toh(completion.imm_data);
+    const bool is_write = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+    if (is_write) {
+        events_->on_immediate(immediate);
+    } else {
+        credits_ += immediate;
+        deliver_frames(
+            slots_.receive_slot(slot).first(std::min<std::size_t>(completion.byte_len, Slots::slot_size)));
+    }
+    if (stopped_) return;
+    if (const int status = post_receive(slot))
+        return fail(device_failure(device_.name(), "post a receive", status));
+    if (is_write || completion.byte_len > 0) ++credits_owed_;
+}
+
+void VerbsLink::deliver_frames(ConstBytes frames) {
+    while (!frames.empty() && !stopped_) {
+        if (frames.size() < sizeof(FramePrefix)) return fail(malformed_frame());
+        const auto prefix = load_unaligned<FramePrefix>(frames.data());
+        frames = frames.subspan(sizeof prefix);
+        if (prefix.head_size > max_head_size || !fits(prefix.head_size, prefix.payload_size, frames.size())) {
+            return fail(malformed_frame());
+        }
+        events_->on_frame(frames.first(prefix.head_size),
+                          frames.subspan(prefix.head_size, prefix.payload_size));
+        frames = frames.subspan(std::size_t{prefix.head_size} + prefix.payload_size);
+    }
+}
+
+int VerbsLink::post_receive(std::size_t slot) noexcept {
+    ibv_sge part = slots_.part(slots_.receive_slot(slot));
+    ibv_recv_wr request{id_ | SendQueue::receive_bit | slot, nullptr, &part, 1};
+    ibv_recv_wr* refused = nullptr;
+    return ibv_post_recv(queue_pair_.get(), &request, &refused);
+}
+
+void VerbsLink::fail(const Error& error) {
+    if (!stopped_) events_->on_link_lost(error);
+}
+
+}  // namespace belay::detail::verbs
