@@ -171,8 +171,7 @@ TEST_P(C4, OfferCancelledWhileQueuedNeverArrives) {
     Operation<void> offer;
     for (; sent < 20'000; ++sent) {
         offer = server.offer(memory.slice(0, 1), checked_lease);
-        if (!offer.ready()) let_run();
-        if (!offer.ready()) break;
+        if (held_back(offer)) break;
     }
     offer.cancel();
     ASSERT_TRUE(has_failed(std::move(offer), {Errc::cancelled, Effect::none}));

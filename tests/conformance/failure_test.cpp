@@ -25,11 +25,20 @@ TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
     Lease lease = get(client.lend(client_worker->allocate(64)));
     const Buffer source = client_worker->allocate(variant.large());
     child->stop();
-    auto pending = std::tuple(client.write(source, region), client.read(client_worker->allocate(64), region),
-                              client.fetch_add(region, 1), client.send(source), client.flush(),
-                              client.receive(), client.receive_region(), client.receive_buffer(),
-                              client.notification(), lease.notification(), client.open(Token{}),
-                              client.request_region(64), client.hand_back(region));
+    // Braces, because they make the calls in this order.
+    auto pending = std::tuple{client.write(source, region),
+                              client.read(client_worker->allocate(64), region),
+                              client.fetch_add(region, 1),
+                              client.send(source),
+                              client.flush(),
+                              client.receive(),
+                              client.receive_region(),
+                              client.receive_buffer(),
+                              client.notification(),
+                              lease.notification(),
+                              client.open(Token{}),
+                              client.request_region(64),
+                              client.hand_back(region)};
     let_run();
     child->kill();
 

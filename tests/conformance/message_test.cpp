@@ -2,6 +2,7 @@
 
 #include "support/fixture.hpp"
 
+#include <algorithm>
 #include <set>
 
 namespace belay::test {
@@ -130,15 +131,19 @@ TEST_P(D1, CountersTellWhatMoved) {
 
 class D3 : public Conformance {
 protected:
-    D3() { use_small_window(); }
+    D3() {
+        use_small_window();
+        server_options.peer_memory_limit = 256 * kib;  // so that a short flood fills the other queues
+    }
 
     // Repeats `begin` until it has to wait for the reader, and returns the one that does.
     Operation<void> repeat_until_held(const std::function<Operation<void>()>& begin) {
         for (int round = 0; round < 1000; ++round) {
             std::vector<Operation<void>> batch(100);
             for (auto& operation : batch) operation = begin();
-            if (!eventually([&] { return batch.back().ready(); }, 5ms)) let_run(stretched(15ms));
-            if (!batch.back().ready()) return std::move(batch.back());
+            if (std::ranges::any_of(batch, [&](const auto& operation) { return held_back(operation); })) {
+                return std::move(batch.back());
+            }
         }
         give_up("it was never held back");
     }
@@ -198,10 +203,10 @@ TEST_P(D3, TooManyWaitingOperationsIsQueueFull) {
 }
 
 TEST_P(D3, TooManyCopiedBytesIsQueueFull) {
-    client_options.max_queued_bytes = mib;
+    client_options.max_queued_bytes = 300 * kib;
     connect();
     const Backlog backlog = fill_window();
-    const std::vector<std::byte> message(600 * kib);
+    const std::vector<std::byte> message(200 * kib);
     Operation<void> fits = client.send(message);
     EXPECT_FALSE(fits.ready());
     EXPECT_TRUE(has_failed(client.send(message), {Errc::queue_full, Effect::none}));
@@ -251,7 +256,6 @@ TEST_P(D3, UnreadOffersHoldBackOnlyOffers) {
 }
 
 TEST_P(D3, AMessageThatWasTakenHoldsNoCredit) {
-    server_options.peer_memory_limit = mib;
     connect();
     const Buffer source = patterned(*client_worker, 16 * kib, 1);
     std::vector<Message> kept(100);

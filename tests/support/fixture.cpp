@@ -90,8 +90,7 @@ Backlog Fixture::fill_window() {
     const std::vector<std::byte> message = pattern(4 * kib, 0);
     for (Backlog backlog; backlog.sent < 10'000; ++backlog.sent) {
         backlog.waiting = client.send(message, Tag{backlog.sent});
-        if (!backlog.waiting.ready()) let_run();
-        if (!backlog.waiting.ready()) return backlog;
+        if (held_back(backlog.waiting)) return backlog;
         get(std::move(backlog.waiting));
     }
     give_up("the sender never had to wait");
@@ -148,6 +147,13 @@ void Fixture::let_run(Duration quiet) {
             ++idle_turns;
         }
     }
+}
+
+bool Fixture::held_back(const Operation<void>& operation) {
+    for (int round_trip = 0; round_trip < 3 && !operation.ready(); ++round_trip) {
+        EXPECT_TRUE(fails(client.open(Token{}), Errc::revoked));
+    }
+    return !eventually([&operation] { return operation.ready(); }, stretched(10ms));
 }
 
 Duration Fixture::stretched(Duration promised) const {

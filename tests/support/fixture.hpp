@@ -89,6 +89,8 @@ protected:
     void until(const std::function<bool()>& condition, Where where = Where::current());
     /// Polls until the workers have been idle for a moment: for showing that something does not happen.
     void let_run(Duration quiet = 15ms);
+    /// Whether `operation` still waits after the two ends have answered all that either has asked.
+    bool held_back(const Operation<void>& operation);
     /// Stretches a time that the contract promises, where the devices may be emulated.
     Duration stretched(Duration promised) const;
     void wind_down();
