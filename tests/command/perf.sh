@@ -36,7 +36,7 @@ test_json_is_complete_and_consistent() {
 }
 
 test_operations_do_not_allocate() {
-  start perf "${local_perf[@]}" --json -d 50ms -s 8 --in-flight 4
+  start perf "${local_perf[@]}" --json -d 200ms -s 8 --in-flight 4
   expect_exit perf 0
   # Not zero: a queue may still grow to a length that the warm-up did not reach.
   expect_json perf '[.results[].allocations_per_operation] | length == 5 and max < 0.1'

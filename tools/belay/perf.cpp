@@ -48,9 +48,10 @@ void measure_remote_peer(const PerfCommand& command, Report& report) {
 
 std::vector<std::string> local_transports(const PerfCommand& command) {
     if (!command.transports.empty()) return command.transports;
-    const char* preferred = std::getenv("BELAY_TRANSPORT");
-    if (preferred != nullptr && *preferred != '\0') return {preferred};
-    return {"shm", "tcp"};
+    const char* setting = std::getenv("BELAY_TRANSPORT");
+    const std::string preferred = setting != nullptr ? setting : "";
+    if (preferred.empty() || preferred == "auto") return {"shm", "tcp"};
+    return {preferred};
 }
 
 void measure_local_peers(const PerfCommand& command, Report& report) {
