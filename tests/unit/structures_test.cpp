@@ -1,0 +1,108 @@
+// The library's inner data structures, each against a plain model.
+#include "connection/scatter.hpp"
+#include "memory/busy_map.hpp"
+#include "transport/shm/ring.hpp"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <random>
+
+namespace belay::detail {
+namespace {
+
+TEST(BusyMap, AgreesWithAListOfRanges) {
+    struct Work {
+        ConstBytes range;
+        bool writes;
+    };
+    const std::array<std::byte, 40> memory{};
+    std::mt19937 random(3);
+    const auto any_work = [&] {
+        const std::size_t offset = random() % memory.size();
+        return Work{ConstBytes(memory).subspan(offset, random() % (memory.size() - offset + 1) / 2),
+                    random() % 2 == 0};
+    };
+
+    BusyMap map;
+    std::deque<Work> model;
+    for (int round = 0; round < 20000; ++round) {
+        if (model.size() > random() % 6) {
+            map.count(model.front().range, model.front().writes, -1);
+            model.pop_front();
+        } else {
+            model.push_back(any_work());
+            map.count(model.back().range, model.back().writes, 1);
+        }
+        const Work probe = any_work();
+        const bool conflict = std::ranges::any_of(model, [&](const Work& work) {
+            return (work.writes || probe.writes) && std::max(work.range.begin(), probe.range.begin()) <
+                                                        std::min(work.range.end(), probe.range.end());
+        });
+        ASSERT_EQ(map.conflicts(probe.range, probe.writes), conflict);
+        ASSERT_EQ(map.empty(),
+                  std::ranges::all_of(model, [](const Work& work) { return work.range.empty(); }));
+    }
+}
+
+TEST(Scatter, VisitsTheBytesThatItsPagesStandFor) {
+    std::mt19937 random(4);
+    for (int round = 0; round < 500; ++round) {
+        PageTable pages;
+        std::vector<std::size_t> offset_of;
+        while (offset_of.size() < 30) {
+            const Range page{random() % 20, random() % 6};
+            pages.append(page);
+            for (std::size_t i = 0; i < page.size; ++i) offset_of.push_back(page.offset + i);
+        }
+        std::vector<Range> ranges(4);
+        std::vector<std::size_t> expected;
+        for (Range& range : ranges) {
+            range = {random() % 20, 1 + (random() % 10)};
+            for (std::size_t i = 0; i < range.size; ++i) expected.push_back(offset_of[range.offset + i]);
+        }
+
+        std::vector<std::size_t> visited;
+        for (Scatter scatter(ranges, &pages); !scatter.done();) {
+            const Range run = scatter.next(1 + (random() % 7));
+            for (std::size_t i = 0; i < run.size; ++i) visited.push_back(run.offset + i);
+        }
+        ASSERT_EQ(visited, expected);
+    }
+}
+
+// Every word of every payload is dressed up as a record of the next lap.
+TEST(Ring, OldPayloadsAreNeverTakenForRecords) {
+    constexpr std::size_t size = 64 * kibibyte;
+    std::vector<std::uint64_t> memory(size / sizeof(std::uint64_t));
+    std::atomic<std::uint64_t> consumed{0};
+    shm::RingWriter writer(std::as_writable_bytes(std::span(memory)), consumed);
+    shm::RingReader reader(std::as_writable_bytes(std::span(memory)), consumed);
+
+    std::mt19937 random(5);
+    std::deque<std::vector<std::uint64_t>> sent;
+    std::uint64_t next_out = 0;
+    std::uint64_t next_in = 0;
+    while (next_in < 20000) {
+        for (std::size_t burst = random() % 40; burst > 0 && writer.has_room(); --burst) {
+            const std::uint64_t decoy = 0x88000 | ((consumed / size + 1 + (random() % 2)) & 0x7fff);
+            auto& words = sent.emplace_back(random() % (writer.max_payload() / sizeof decoy), decoy);
+            const Piece payload{reinterpret_cast<std::byte*>(words.data()), words.size() * sizeof decoy};
+            writer.write(bytes_of(next_out++), {&payload, words.empty() ? 0U : 1U});
+        }
+        for (ConstBytes head, payload; reader.read(head, payload) != shm::RingReader::Next::nothing;) {
+            ASSERT_FALSE(sent.empty());
+            ASSERT_EQ(load_unaligned<std::uint64_t>(head.data()), next_in++);
+            ASSERT_EQ(payload.size(), sent.front().size() * sizeof(std::uint64_t));
+            ASSERT_TRUE(payload.empty() ||
+                        std::memcmp(payload.data(), sent.front().data(), payload.size()) == 0);
+            sent.pop_front();
+            reader.publish();
+        }
+        ASSERT_TRUE(sent.empty());
+        ASSERT_TRUE(writer.has_room());
+    }
+}
+
+}  // namespace
+}  // namespace belay::detail
