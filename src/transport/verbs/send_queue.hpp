@@ -42,6 +42,7 @@ public:
         request.next = &request + 1;
         request.opcode = opcode;
         request.send_flags = 0;
+        request.imm_data = 0;  // Soft-RoCE refuses a bind that has one
         return request;
     }
 
