@@ -335,12 +335,21 @@ TEST_P(D5, CloseEndsOurLeasesAndDiscardsOurUnreadInput) {
 
 TEST_P(D5, BothEndsMayCloseAtOnce) {
     connect();
-    client.send(client_worker->allocate(variant.large())).detach();
-    server.send(server_worker->allocate(variant.large())).detach();
+    get(client.send("goodbye"));
+    get(server.send("goodbye"));
     Operation<void> first = client.close();
     Operation<void> second = server.close();
     EXPECT_TRUE(finish(std::move(first)));
     EXPECT_TRUE(finish(std::move(second)));
+}
+
+TEST_P(D5, CloseReportsADetachedSendThatThePeersCloseCutShort) {
+    connect();
+    client.send(client_worker->allocate(variant.large())).detach();
+    Operation<void> ours = client.close();
+    Operation<void> theirs = server.close();
+    EXPECT_TRUE(fails(std::move(ours), Errc::closed));
+    EXPECT_TRUE(finish(std::move(theirs)));
 }
 
 TEST_P(D5, CloseReportsADetachedSendThatThePeerHasNoRoomFor) {
