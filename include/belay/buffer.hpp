@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cassert>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -36,7 +37,9 @@ class BELAY_API Anchor : Pinned {
 public:
     void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept {
-        if (references_.fetch_sub(1, std::memory_order_acq_rel) == 1) dispose();
+        const std::size_t before = references_.fetch_sub(1, std::memory_order_acq_rel);
+        assert(before > 0 && "a Buffer was destroyed twice: see 'g++ 12 and coroutines' in the manual");
+        if (before == 1) dispose();
     }
     Storage& storage() const noexcept { return *storage_; }
     /// Whether the last release destroys an owner, and so runs the user's code.

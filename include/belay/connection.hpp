@@ -48,6 +48,7 @@ public:
     /// reused; close() tells that it arrived.
     /// Cancelling: it arrives whole or not at all, and a Buffer stays busy while it goes.
     /// Errors: too_large.
+    /// With g++ 12, name a list to gather first: it destroys a `std::array{a, b}` in a `co_await` twice.
     Operation<void> send(Buffer message, Tag tag = {});
     Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
     Operation<void> send(std::span<const std::byte> message, Tag tag = {});
@@ -132,7 +133,7 @@ public:
     /// Finishes what was submitted, ends our leases and discards our unread input. Succeeds when the peer's
     /// library has everything sent. Sends that the peer's memory limits have no room for fail with `closed`.
     /// Cancelling: stops only the wait.
-    /// Errors: out_of_memory if such a send was detached.
+    /// Errors: out_of_memory if such a send was detached; closed if the peer closed first, on detached work.
     Operation<void> close();
     /// Ends the connection now. Pending operations fail with `cancelled`, and the peer sees `peer_lost`.
     void abort() noexcept;

@@ -61,7 +61,8 @@ public:
     }
 
     /// Calls `callback(Result<T>)` exactly once, from the worker's loop or its destructor. Only when there
-    /// is no worker to do so, after its destruction or for a call on an empty handle, does it run inline.
+    /// is no worker to do so, after its destruction or for a call on an empty handle, does it run inline;
+    /// and an endless chain of such calls is cut short.
     template <class Callback>
     void then(Callback callback) && {
         finally([callback = std::move(callback)](detail::Outcome<T>& state) mutable {

@@ -97,10 +97,10 @@ public:
     /// Succeeds with a T made from `value`. Only the first result counts.
     template <class... Value>
     void set(Value&&... value) {
-        checked().settle(detail::Stored<T>(std::forward<Value>(value)...));
+        checked()->settle(detail::Stored<T>(std::forward<Value>(value)...));
     }
     /// Fails with `error`. Only the first result counts.
-    void fail(Error error) { checked().settle({std::nullopt, std::move(error)}); }
+    void fail(Error error) { checked()->settle({std::nullopt, std::move(error)}); }
 
 private:
     friend struct detail::Internals;
@@ -125,9 +125,10 @@ private:
         state_->mailbox = detail::Internals::state(worker);
     }
 
-    Setter& checked() const {
+    // A copy, because the result may let another thread destroy this Promise.
+    std::shared_ptr<Setter> checked() const {
         if (!state_) detail::raise(Errc::invalid_argument, "the Promise is empty");
-        return *state_;
+        return state_;
     }
 
     std::shared_ptr<Setter> state_;

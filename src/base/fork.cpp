@@ -21,9 +21,15 @@ struct Entry {
 struct Registry {
     std::mutex mutex;
     std::vector<Entry> by_descriptor;
+    std::uint64_t forks_made = 0;
 };
 
 Registry& registry();
+
+void prepare_to_fork() {
+    registry().mutex.lock();
+    ++registry().forks_made;
+}
 
 void leave_parent() {
     ++forks_behind_this_process;
@@ -43,13 +49,18 @@ void leave_parent() {
 // Never destroyed: a worker may be a static object too.
 Registry& registry() {
     static Registry* const instance = [] {
-        pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, leave_parent);
+        pthread_atfork(prepare_to_fork, [] { registry().mutex.unlock(); }, leave_parent);
         return new Registry;
     }();
     return *instance;
 }
 
 }  // namespace
+
+std::uint64_t forks_made() noexcept {
+    const std::lock_guard lock(registry().mutex);
+    return registry().forks_made;
+}
 
 void close_in_children(int fd, Bytes shared) {
     const std::lock_guard lock(registry().mutex);

@@ -22,6 +22,9 @@ private:
     std::uint32_t forks_ = forks_behind_this_process;
 };
 
+/// How many children this process has forked so far.
+std::uint64_t forks_made() noexcept;
+
 /// Has every forked child close `fd`, after mapping it privately over `shared` if that is not empty.
 BELAY_API void close_in_children(int fd, Bytes shared = {});
 /// Undoes the above, and closes `fd`.

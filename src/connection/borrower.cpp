@@ -5,10 +5,6 @@
 
 namespace belay::detail {
 
-namespace {
-constexpr std::size_t unread_offers = 1024;
-}  // namespace
-
 /// A request of one frame.
 class Borrower::Errand : public Request {
 public:
@@ -102,8 +98,7 @@ private:
 };
 
 Borrower::Borrower(Session& session)
-    : offer_window(wire::Lane::offers, unread_offers * wire::item_cost, wire::item_cost, session.host(),
-                   session.outbox, session.account),
+    : offer_window(wire::Lane::offers, 0, wire::item_cost, session.host(), session.outbox, session.account),
       offers(session.host(), session, &offer_window),
       session_(session) {}
 
@@ -165,7 +160,9 @@ void Borrower::on_offer(const wire::Grant& grant) {
 
 void Borrower::on_recall(wire::LeaseId id) noexcept {
     if (const auto known = regions_.find(id); known != regions_.end() && known->second->granted()) {
-        known->second->on_recall();
+        const Ref<Borrowing> region(known->second);
+        region->on_recall();
+        if (region->transfers > 0) session_.transfers.drop_pointless_notifications();
     }
 }
 

@@ -25,8 +25,12 @@ void SendWindow::on_credit(std::uint64_t limit) {
     limit_ = limit;
 }
 
-void SendWindow::waive() {
-    const std::size_t amount = std::min(std::exchange(asked_cost_, 0), limit_ - used_);
+void SendWindow::on_reclaim() {
+    if (limit_ - used_ > asked_cost_) waive(limit_ - used_ - asked_cost_);
+}
+
+void SendWindow::waive(std::size_t most) {
+    const std::size_t amount = std::min(most, limit_ - used_);
     used_ += amount;
     outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::waive, .lane = lane_, .amount = amount}));
 }
@@ -37,6 +41,7 @@ ReceiveWindow::ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t la
       outbox_(outbox),
       account_(account),
       retry_([this] { rebalance(); }),
+      reclaim_([this] { reclaim(); }),
       free_(initial_credit(loop.options())),
       window_(std::max(free_, std::min(window, account.limit() / 2))),
       largest_(largest),
@@ -61,12 +66,15 @@ void ReceiveWindow::close() noexcept {
     granted_ = wanted_ = received_;
     target_ = 0;
     retry_.unlink();
+    reclaim_.unlink();
     settle_charge();
 }
 
 void ReceiveWindow::rebalance() noexcept {
     settle_charge();
     if (closed_) return;
+    // A peer that does not read gets no more credit, and so cannot make answers pile up.
+    if (outbox_.has_backlog()) return outbox_.after_backlog(retry_);
     const bool waiting = wanted_ > granted_;
     const std::uint64_t taken = received_ - unread_;
 
@@ -81,8 +89,10 @@ void ReceiveWindow::rebalance() noexcept {
     if (peer_closing_) {
         wanted_ = granted_;
         outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::no_credit, .lane = lane_}));
-    } else if (!retry_.linked()) {
+    } else {
         account_.total().when_freed(retry_);
+        reclaim_.unlink();  // this lane has a use for what it holds
+        account_.total().reclaim_credit();
     }
 }
 
@@ -95,8 +105,15 @@ bool ReceiveWindow::grant(std::uint64_t up_to) {
     }
     granted_ = up_to;
     settle_charge();
+    if (charged_ > 0) account_.total().when_scarce(reclaim_);
     outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::credit, .lane = lane_, .amount = up_to}));
     return true;
+}
+
+void ReceiveWindow::reclaim() noexcept {
+    target_ = free_;
+    if (granted_ - received_ <= free_) return;
+    outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::reclaim, .lane = lane_}));
 }
 
 void ReceiveWindow::settle_charge() noexcept {

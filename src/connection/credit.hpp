@@ -29,13 +29,16 @@ public:
     bool take_or_ask(std::size_t cost, bool closing);
     /// With nothing waiting, gives back what was granted for something that has been cancelled since.
     void on_idle() {
-        if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive();
+        if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive(std::exchange(asked_cost_, 0));
     }
 
     void on_credit(std::uint64_t limit);
+    void on_refusal() noexcept { asked_up_to_ = asked_cost_ = 0; }
+    /// Gives back the credit that nothing is waiting for.
+    void on_reclaim();
 
 private:
-    void waive();
+    void waive(std::size_t most);
 
     wire::Lane lane_;
     Outbox& outbox_;
@@ -49,7 +52,8 @@ private:
 
 class ReceiveWindow final : public Meter, Pinned {
 public:
-    /// `window` is how much may be unread before the sender waits, and `largest` the highest single cost.
+    /// `window` is how much may be unread before the sender waits, if more than the initial credit.
+    /// `largest` is the highest single cost.
     ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t largest, Loop& loop, Outbox& outbox,
                   PeerAccount& account);
 
@@ -74,12 +78,14 @@ private:
     bool oversized() const noexcept { return charged_ + free_ > target_; }
     void rebalance() noexcept;
     bool grant(std::uint64_t up_to);
+    void reclaim() noexcept;
     void settle_charge() noexcept;
 
     wire::Lane lane_;
     Outbox& outbox_;
     PeerAccount& account_;
     Job retry_;
+    Job reclaim_;
     std::size_t free_;
     std::size_t window_;
     std::size_t largest_;

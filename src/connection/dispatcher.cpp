@@ -90,6 +90,7 @@ void Dispatcher::on_control(ConstBytes head) {
         case Kind::credit:
         case Kind::need:
         case Kind::no_credit:
+        case Kind::reclaim:
         case Kind::waive: return on_credit(wire::parse<wire::Credit>(head));
 
         case Kind::read: return session_.responder.on_read(head);
@@ -130,12 +131,14 @@ void Dispatcher::on_credit(const wire::Credit& frame) {
                                           &session_.borrower.offer_window}[lane];
     if (kind_ == Kind::credit) return outgoing.on_credit(frame.amount);
     if (kind_ == Kind::need) return incoming.on_need(frame.amount, frame.closing != 0);
+    if (kind_ == Kind::reclaim) return outgoing.on_reclaim();
     if (kind_ == Kind::waive) {
         incoming.on_arrival(frame.amount);
         return incoming.on_taken(frame.amount);
     }
 
     wire::require(session_.closing(), "credit was refused to an end that is not closing");
+    outgoing.on_refusal();
     const Error error =
         session_.error(Errc::closed, "the peer had too much unread to take this before the close");
     switch (frame.lane) {

@@ -9,8 +9,6 @@ namespace belay::detail {
 
 namespace {
 
-constexpr std::size_t unread_notifications = 4096;
-
 PageTable checked_pages(std::span<const Range> pages, std::size_t limit) {
     PageTable table;
     for (const Range& page : pages) {
@@ -46,8 +44,8 @@ private:
 
 Lender::Lender(Session& session, std::size_t credit)
     : offer_window(wire::Lane::offers, credit, session.outbox, session.counters),
-      notification_window(wire::Lane::notifications, unread_notifications * wire::item_cost, wire::item_cost,
-                          session.host(), session.outbox, session.account),
+      notification_window(wire::Lane::notifications, 0, wire::item_cost, session.host(), session.outbox,
+                          session.account),
       notifications(session.host(), session, &notification_window),
       returned(session.host(), session, &session.account),
       session_(session) {}
@@ -69,6 +67,7 @@ Ref<Loan> Lender::allocate(std::size_t size, LeaseOptions options) {
     const std::size_t cost = std::max(size, bookkeeping);
     PeerAccount& account = session_.account;
     if (!account.has_room(cost)) {
+        account.total().reclaim_credit();
         failure(Errc::out_of_memory,
                 "{} more bytes would exceed its Options::peer_memory_limit ({} of {} in use) or "
                 "Options::total_peer_memory_limit ({})",
@@ -119,7 +118,7 @@ void Lender::on_fenced(Loan& loan) noexcept {
 bool Lender::step() {
     if (offers_.empty()) return false;
     Offer& offer = offers_.front();
-    if (!offer.loan->usable()) return true;  // which has failed the offer
+    if (!Ref(offer.loan)->usable()) return true;  // which has failed the offer
     if (!session_.outbox.ready() || !offer_window.take_or_ask(wire::item_cost, session_.closing()))
         return false;
     offer.start();

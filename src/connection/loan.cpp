@@ -36,7 +36,7 @@ Loan::Loan(Session& session, Token token, Buffer memory, PageTable pages, LeaseO
       pages_(std::move(pages)),
       outer_(outer_bounds(pages_.runs())),
       expiry_(deadline_after(options.lifetime)),
-      timer_([this] { state_ == State::active ? end(LeaseEnd::expired) : try_fence(); }),
+      timer_([this] { on_timer(); }),
       notifications_(session.host(), *this, &session.lender.notification_window) {
     claim_.hold(std::move(memory), access_ != Access::read, pages_.runs());
     expose(options.path);
@@ -141,8 +141,6 @@ void Loan::end(LeaseEnd how) noexcept {
     session_->outbox.reclaim(this);
     if (granted_) {
         session_->outbox.send_control(bytes_of(wire::AboutLease{.kind = wire::Kind::recall, .lease = id()}));
-        if (exposure_ && overdue_ == never)
-            overdue_ = deadline_after(session_->host().options().revoke_grace);
     }
     try_fence();
 }
@@ -150,6 +148,13 @@ void Loan::end(LeaseEnd how) noexcept {
 void Loan::on_disconnect() noexcept {
     overdue_ = TimePoint::min();
     if (state_ == State::active) return end(LeaseEnd::disconnected);
+    try_fence();
+}
+
+void Loan::on_timer() noexcept {
+    if (state_ == State::active) return end(LeaseEnd::expired);
+    // The grace starts only now, when the loop has had a turn to send the recall.
+    if (overdue_ == never) overdue_ = deadline_after(session_->host().options().revoke_grace);
     try_fence();
 }
 

@@ -76,6 +76,7 @@ private:
     ~Loan() override;
 
     void expose(Path path);
+    void on_timer() noexcept;
     void try_fence() noexcept;
     void finish() noexcept;
     Error revoked_error() const noexcept;

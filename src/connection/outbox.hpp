@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/detail/recycler.hpp>
+#include <belay/detail/operation_state.hpp>
 
 #include "base/fork.hpp"
 #include "transport/link.hpp"
@@ -32,7 +32,10 @@ public:
 
     void send_backlog() {
         for (; !backlog_.empty() && link_->has_room(); backlog_.pop_front()) send(backlog_.front());
+        while (backlog_.empty() && !after_backlog_.empty()) after_backlog_.pop_front().run();
     }
+    bool has_backlog() const noexcept { return !backlog_.empty(); }
+    void after_backlog(Runnable& job) noexcept { after_backlog_.push_back(job); }
 
     /// Whether the link has yet to read a payload from `source`.
     bool borrowed(const void* source) const noexcept {
@@ -44,7 +47,6 @@ public:
     }
 
     std::size_t bytes_sent() const noexcept { return bytes_sent_; }
-    std::size_t backlog_size() const noexcept { return backlog_.size(); }
 
     void close() noexcept {
         link_ = nullptr;
@@ -56,6 +58,7 @@ private:
 
     Link* link_;
     std::deque<Frame, RecyclingAllocator<Frame>> backlog_;
+    List<Runnable> after_backlog_;
     const void* last_source_ = nullptr;
     std::size_t bytes_sent_ = 0;
     Birthmark birth_;

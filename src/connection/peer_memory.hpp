@@ -28,6 +28,11 @@ public:
     std::size_t limit() const noexcept { return loop_.options().total_peer_memory_limit; }
     /// Runs `job` once some memory has been given back.
     void when_freed(Job& job) noexcept { starved_.push_back(job); }
+    /// Runs `job`, which asks a peer to return credit, at the next reclaim_credit().
+    void when_scarce(Job& job) noexcept { reclaimable_.push_back(job); }
+    void reclaim_credit() noexcept {
+        while (!reclaimable_.empty()) loop_.schedule(reclaimable_.pop_front());
+    }
 
 private:
     friend class PeerAccount;
@@ -35,6 +40,7 @@ private:
     Loop& loop_;
     std::size_t used_ = 0;
     List<Runnable> starved_;
+    List<Runnable> reclaimable_;
 };
 
 /// One peer's share of it.

@@ -8,8 +8,6 @@ namespace {
 
 // After moving this much at a stretch, other connections and timers get their turn.
 constexpr std::size_t bytes_per_pump = 2 * mebibyte;
-// Credits and releases are answers to the peer's frames, so one that never reads could pile them up.
-constexpr std::size_t max_control_backlog = std::size_t{1} << 21;
 
 }  // namespace
 
@@ -80,7 +78,7 @@ void Session::pump() noexcept {
                 break;
             }
         }
-        wire::require(outbox.backlog_size() <= max_control_backlog, "the peer sends but does not read");
+
         if (end_error_) advance_close();
     } catch (...) {
         on_exception();
@@ -123,7 +121,8 @@ void Session::begin_close(bool withdrawn) noexcept {
     lender.end_all(ended_);
     discard_input();
     pump();
-    host_->release_owners();
+    // A withdrawn connection gets here from under its link, where no owner's destructor may run.
+    if (!peer_closed_) host_->release_owners();
 }
 
 void Session::give_up(Work& work, const Error& error) noexcept {
@@ -149,6 +148,7 @@ void Session::on_close(bool withdrawn) {
     peer_closed_ = true;
     const Error closed = error(Errc::closed, "the peer closed it");
     if (!end_error_) end_error_ = closed;
+    if (workload.any_detached()) close_error_ = closed.with(Effect::unknown);
     transfers.halt_all(closed);
     stop_exchange(closed);
     if (withdrawn && on_withdrawn) std::exchange(on_withdrawn, nullptr)();

@@ -49,6 +49,11 @@ bool Transfer::step() {
     return verb_ == Verb::write ? send_write() : send_read();
 }
 
+void Transfer::cancel(Errc why) noexcept {
+    Work::cancel(why);
+    if (region_ && !sending_ && notification_) halt(session().error(why));
+}
+
 void Transfer::halt(const Error& error) {
     if (!error_) error_ = error;
     if (std::exchange(unanswered_frames_, false)) {
@@ -243,6 +248,7 @@ void Transfer::settle() {
     if (sending_ || replies_pending_ > 0 || posts_pending_ > 0) return;
     Transfers& transfers = session().transfers;
     if (std::exchange(blocks_native_, false)) --transfers.checked_writes_;
+    if (!error_ && notification_ && pointless()) error_ = session().error(Errc::revoked);
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers.queue_notification(*this);
     if (!cancelled()) transfers.count(verb_, size_);

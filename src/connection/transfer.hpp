@@ -45,6 +45,7 @@ public:
 
 protected:
     ~Transfer() = default;
+    void cancel(Errc why) noexcept;
 
 private:
     void on_reply(const Error* error, std::uint64_t value) override;

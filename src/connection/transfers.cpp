@@ -119,16 +119,11 @@ bool Transfers::step() {
 }
 
 bool Transfers::step_notification() {
-    Transfer& transfer = notifications_.front();
-    if (transfer.pointless()) {
-        transfer.halt(session_.error(Errc::revoked));
-        return true;
-    }
     if (!session_.requester.ready() ||
         !notification_window.take_or_ask(wire::item_cost, session_.closing())) {
         return false;
     }
-    transfer.send_notification();
+    notifications_.front().send_notification();
     return true;
 }
 
@@ -136,6 +131,12 @@ void Transfers::on_native_done(std::uint64_t previous) {
     Transfer& transfer = *posted_.front();
     posted_.pop_front();
     transfer.on_native_done(previous);
+}
+
+void Transfers::drop_pointless_notifications() {
+    notifications_.for_each([this](Transfer& transfer) {
+        if (transfer.pointless()) transfer.halt(session_.error(Errc::revoked));
+    });
 }
 
 void Transfers::fail_waiting(const Error& error) noexcept {

@@ -23,6 +23,7 @@ public:
     void on_native_done(std::uint64_t previous);
     bool any_with_device() const noexcept { return !posted_.empty(); }
 
+    void drop_pointless_notifications();
     /// The peer has no room for the notifications that are still waiting.
     void fail_waiting(const Error& error) noexcept;
     /// Nothing more can be sent: those that a device still has fail as it finishes with them.

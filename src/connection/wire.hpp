@@ -20,6 +20,7 @@ enum class Kind : std::uint32_t {
     credit,
     need,
     no_credit,
+    reclaim,
     waive,
     write,
     read,
@@ -72,7 +73,8 @@ constexpr std::size_t item_cost = 256;
 constexpr std::size_t message_cost(std::size_t size) noexcept { return size < item_cost ? item_cost : size; }
 
 /// `credit`: send up to `amount`. `need`: I am waiting to send up to `amount`. `no_credit`: the answer to a
-/// closing need that the limits have no room for. `waive`: count `amount` more as sent and read.
+/// closing need that the limits have no room for. `reclaim`: waive what you are not about to use.
+/// `waive`: count `amount` more as sent and read.
 struct Credit {
     Kind kind{};
     Lane lane{};

@@ -80,6 +80,13 @@ void Workload::fail_all(const Error& error) noexcept {
     }
 }
 
+bool Workload::any_detached() noexcept {
+    for (const Work& work : data_) {
+        if (work.detached() && !work.cancelled() && !work.with_device()) return true;
+    }
+    return false;
+}
+
 std::size_t Workload::count_abandoned() noexcept {
     std::size_t count = 0;
     for (const Work& work : data_) count += work.cancelled() || work.detached() ? 1 : 0;

@@ -70,6 +70,11 @@ public:
     bool empty() const noexcept { return list_.empty(); }
     Kind& front() const noexcept { return static_cast<Kind&>(list_.front()); }
     void push_back(Kind& work) noexcept { list_.push_back(work); }
+    /// `visit` may end the work that it is given.
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (Work& work : list_) visit(static_cast<Kind&>(work));
+    }
 
 private:
     List<Work, InLane> list_;
@@ -101,6 +106,8 @@ public:
     /// Fails everything but what a device has, and every flush.
     void fail_all(const Error& error) noexcept;
 
+    /// Whether fail_all() would lose data with nobody to be told.
+    bool any_detached() noexcept;
     std::size_t count_abandoned() noexcept;
     std::size_t bytes_held() noexcept;
 

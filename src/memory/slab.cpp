@@ -42,7 +42,8 @@ Slab::~Slab() {
     const std::shared_ptr<const SharedFile> file = region_->file();
     region_.reset();
     // Peers may have it mapped for a while yet, which must not keep the pages in use.
-    if (file) {
+    // A forked child may still be reading them, though.
+    if (file && forks_made() == forks_at_birth_) {
         fallocate(file->descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                   static_cast<off_t>(size()));
     }

@@ -30,6 +30,7 @@ public:
 private:
     Mapping mapping_;
     std::optional<Region> region_;
+    std::uint64_t forks_at_birth_ = forks_made();
     std::size_t carved_ = 0;
     std::size_t dirty_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 
+#include <atomic>
 #include <csignal>
 #include <deque>
 #include <mutex>
@@ -20,7 +21,16 @@ struct Backlog {
     Birthmark birth;
 };
 
-void work_through(const std::shared_ptr<Backlog>& backlog) {
+// Never destroyed, since nobody waits for its threads. A forked child has none of them, and starts afresh.
+Backlog* current_backlog() {
+    static std::atomic<Backlog*> current{nullptr};
+    Backlog* known = current.load();
+    if (known != nullptr && !known->birth.inherited()) return known;
+    auto fresh = std::make_unique<Backlog>();
+    return current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known;
+}
+
+void work_through(Backlog* backlog) {
     std::unique_lock lock(backlog->mutex);
     while (!backlog->jobs.empty()) {
         std::function<void()> job = std::move(backlog->jobs.front());
@@ -49,9 +59,7 @@ private:
 }  // namespace
 
 void run_in_background(std::function<void()> job) {
-    thread_local std::shared_ptr<Backlog> backlog;
-    if (!backlog || backlog->birth.inherited()) backlog = std::make_shared<Backlog>();
-
+    Backlog* backlog = current_backlog();
     const std::lock_guard lock(backlog->mutex);
     if (backlog->threads < max_threads) {
         try {

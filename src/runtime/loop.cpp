@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 
 // Awaits that may finish without suspending, in one turn.
 constexpr std::int64_t turn_budget = 256;
+// The same after the worker's destruction. A coroutine that still goes on retrying is left suspended.
+constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
 constexpr unsigned idle_turns_per_clock_read = 32;
@@ -20,6 +22,8 @@ constexpr Duration parking_interval = 1ms;
 constexpr std::size_t pollers_never_parked_when_busy = 8;
 // Spinning for longer than a round trip may be keeping the peer off this very core.
 constexpr Duration yield_after = 10us;
+
+constexpr const char* belongs_to_parent = "this worker belongs to the parent process; make another";
 
 thread_local constinit const Mailbox* running_mailbox = nullptr;
 
@@ -32,7 +36,7 @@ public:
     explicit Entered(Loop& loop) noexcept
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
-        loop.armed_ = false;
+
         loop.descriptors_due_ = true;
     }
     ~Entered() {
@@ -86,7 +90,9 @@ Operation<void> Loop::sleep(Duration duration) {
 std::size_t Loop::poll() {
     check_can_run();
     const Entered entered(*this);
-    const std::size_t work = turn() + keep_time();
+    armed_ = false;
+    std::size_t work = turn();
+    work += keep_time();
     return work + (ready_.empty() && flushes_.empty() ? 0 : 1);
 }
 
@@ -99,10 +105,16 @@ bool Loop::arm() {
 void Loop::run_until_ready(OperationState& operation) {
     check_can_run();
     const Entered entered(*this);
-    if (!spend()) turn();
+    // A foreign loop that is waiting has to arm again after this.
+    if (armed_) rouse();
+    if (!spend()) {
+        turn();
+        keep_time();
+    }
     TimePoint idle_since = never;
     while (!operation.ready()) {
         std::size_t work = turn();
+        if (inherited()) raise(Errc::invalid_argument, belongs_to_parent);
         const bool spinning = work == 0 && options_.polling != Polling::blocking && !descriptors_due_;
         if (spinning && ++idle_turns_ % idle_turns_per_clock_read != 0) continue;
         work += keep_time();
@@ -122,6 +134,7 @@ std::size_t Loop::turn() {
         next_descriptor_check_ = now_ + descriptor_interval;
         descriptors_due_ = pollers_.empty() || descriptors_in_use_ || descriptors_recently_used_;
     }
+    if (inherited()) return 0;
     for (Poller& poller : pollers_) {
         const std::size_t done = poller.poll();
         if (done != 0) poller.recently_used_ = true;
@@ -138,7 +151,7 @@ std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
     List<Runnable> batch;
     batch.splice(queue);
     std::size_t count = 0;
-    for (release_owners(); !batch.empty(); release_owners(), ++count) {
+    for (release_owners(); !batch.empty() && !inherited(); release_owners(), ++count) {
         try {
             batch.pop_front().run();
         } catch (...) {
@@ -152,7 +165,7 @@ std::size_t Loop::keep_time() {
     now_ = Clock::now();
     if (now_ >= next_descriptor_check_) descriptors_due_ = true;
     if (now_ >= next_parking_) park_idle_pollers();
-    if (timers_.earliest() > now_) return 0;
+    if (timers_.earliest() > now_ || inherited()) return 0;
     const std::size_t expired = timers_.expire(now_);
     release_owners();
     return expired;
@@ -209,7 +222,7 @@ void Loop::open(Mailbox::Letters letters) noexcept {
 void Loop::check_can_run() {
     check_thread();
     if (running_) raise(Errc::invalid_argument, "the worker is already running here; use co_await instead");
-    if (inherited()) raise(Errc::invalid_argument, "this worker belongs to the parent process; make another");
+    if (inherited()) raise(Errc::invalid_argument, belongs_to_parent);
 }
 
 void Loop::check_owner_thread() {
@@ -253,6 +266,7 @@ void Loop::cancel_local_operations() noexcept {
 
 void Loop::close() noexcept {
     const Entered entered(*this);
+    armed_ = false;
     mailbox_watch_.stop();
     open(mailbox_->close());
     // Callbacks may submit more. That fails at once, but a chain of them must still end somewhere.
@@ -262,6 +276,7 @@ void Loop::close() noexcept {
         run_all(ready_);
     }
     alive_ = false;
+    budget_ = final_budget;
     while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);
     run_all(ready_);
     options_.on_unhandled_exception = nullptr;

@@ -44,6 +44,16 @@ private:
     std::forward_list<Stop, RecyclingAllocator<Stop>> stops_;
 };
 
+namespace {
+thread_local constinit int inline_calls = 0;
+}  // namespace
+
+InlineCall::InlineCall() noexcept { ++inline_calls; }
+
+InlineCall::~InlineCall() { --inline_calls; }
+
+bool InlineCall::too_deep() noexcept { return inline_calls > 64; }
+
 OperationState::~OperationState() { delete triggers_; }
 
 void OperationState::wake(Waiter& waiter) {

@@ -23,7 +23,7 @@ public:
     std::size_t size() const noexcept { return members_.size(); }
 
     Operation<void> join() {
-        auto join = detail::make_ref<Join>(*this);
+        auto join = detail::make_ref<Join>(scheduler_.get());
         joins_.push_back(*join);
         finish_joins();
         return detail::submitted(std::move(join));
@@ -64,19 +64,29 @@ private:
         Members::iterator position;
     };
 
-    /// A failure that it was given, but that nobody took, stays with the group.
+    /// Shared by the joins that were given it. If none takes it, it goes back to the group.
+    struct Failure final : detail::RefCounted {
+        Failure(State& group, Error error) noexcept : group(&group), error(std::move(error)) {}
+        ~Failure() override {
+            if (!taken) group->keep(error);
+        }
+
+        detail::Ref<State> group;
+        Error error;
+        bool taken = false;
+    };
+
     struct Join final : detail::Outcome<void>, detail::ListNode<Join> {
-        explicit Join(State& group) noexcept : Outcome(group.scheduler_.get()), group(&group) {}
+        using Outcome::Outcome;
         ~Join() override {
-            if (has_failure && taken()) group->failure_.reset();
+            if (failure && taken()) failure->taken = true;
         }
         void on_cancel(Errc why) noexcept override {
             detail::ListNode<Join>::unlink();
             fail(Error(why));
         }
 
-        detail::Ref<State> group;
-        bool has_failure = false;
+        detail::Ref<Failure> failure;
     };
 
     ~State() override {
@@ -86,16 +96,22 @@ private:
     void note(Operation<void> finished) {
         // One that the worker's destruction cancelled has not failed.
         if (!static_cast<detail::Spawned<void>&>(*detail::Internals::state(finished)).threw()) return;
-        const Result<void> result = std::move(finished).take();
-        if (failure_) return report(result.error());
-        failure_ = result.error();
+        keep(std::move(finished).take().error());
+    }
+
+    void keep(const Error& error) noexcept {
+        if (failure_) return report(error);
+        failure_ = error;
     }
 
     void finish_joins() {
-        while (members_.empty() && !joins_.empty()) {
+        if (!members_.empty() || joins_.empty()) return;
+        detail::Ref<Failure> failure;
+        if (failure_) failure = detail::make_ref<Failure>(*this, *std::exchange(failure_, std::nullopt));
+        while (!joins_.empty()) {
             Join& join = joins_.pop_front();
-            join.has_failure = failure_.has_value();
-            failure_ ? join.fail(*failure_) : join.succeed();
+            join.failure = failure;
+            failure ? join.fail(failure->error) : join.succeed();
         }
     }
 

@@ -42,13 +42,26 @@ private:
     std::coroutine_handle<> suspended_;
 };
 
+/// Counts the callbacks that are running inline for lack of a worker. One that starts itself again every
+/// time has to be stopped somewhere.
+class BELAY_API InlineCall : Pinned {
+public:
+    InlineCall() noexcept;
+    ~InlineCall();
+    static bool too_deep() noexcept;
+};
+
 /// Calls back with an operation's result, then deletes itself.
 template <class T, class Callback>
 class Continuation final : Waiter, public Recycled {
 public:
     static void start(Ref<Outcome<T>> state, Callback callback) {
         std::unique_ptr<Continuation> self(new Continuation(std::move(state), std::move(callback)));
-        if (!self->state_->has_worker()) return self.release()->run();
+        if (!self->state_->has_worker()) {
+            const InlineCall call;
+            if (!InlineCall::too_deep()) self.release()->run();
+            return;
+        }
         self->state_->wake(*self);
         static_cast<void>(self.release());
     }

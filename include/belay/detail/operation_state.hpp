@@ -43,7 +43,7 @@ public:
     /// False once the worker is destroyed.
     bool alive() const noexcept { return alive_; }
     /// Whether a coroutine may go on without suspending, or others are due a turn.
-    bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0 || !alive_; }
+    bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0; }
 
 protected:
     /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.

@@ -3,6 +3,7 @@
 #include <belay/detail/export.hpp>
 
 #include <cstddef>
+#include <new>
 #include <vector>
 
 namespace belay::detail {
@@ -13,12 +14,19 @@ BELAY_API void* take_block(std::size_t size);
 BELAY_API void give_block(void* block, std::size_t size) noexcept;
 
 /// A base that puts objects, or coroutine frames, in recycled blocks.
-struct BELAY_API Recycled{// NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete below is its pair.
-                          static void * operator new(std::size_t size){return take_block(size);
-}  // namespace belay::detail
-static void operator delete(void* block, std::size_t size) noexcept { give_block(block, size); }
-}
-;
+class BELAY_API Recycled {
+public:
+    // NOLINTNEXTLINE(misc-new-delete-overloads): the sized delete below is its pair.
+    static void* operator new(std::size_t size) { return take_block(size); }
+    static void operator delete(void* block, std::size_t size) noexcept { give_block(block, size); }
+
+    static void* operator new(std::size_t size, std::align_val_t alignment) {
+        return ::operator new(size, alignment);
+    }
+    static void operator delete(void* block, std::align_val_t alignment) noexcept {
+        ::operator delete(block, alignment);
+    }
+};
 
 template <class T>
 struct RecyclingAllocator {

@@ -2,6 +2,7 @@
 
 #include <belay/detail/export.hpp>
 
+#include <cassert>
 #include <concepts>
 #include <cstddef>
 #include <utility>
@@ -28,6 +29,7 @@ public:
 
     void retain() noexcept { ++references_; }
     void release() noexcept {
+        assert(references_ > 0 && "a handle was destroyed twice: see 'g++ 12 and coroutines' in the manual");
         if (--references_ == 0) destroy();
     }
 

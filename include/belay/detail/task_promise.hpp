@@ -118,11 +118,7 @@ public:
 template <class T>
 class TaskReturn : public TaskPromiseBase {
 public:
-    template <class Value = T>
-        requires std::is_convertible_v<Value, T>
-    void return_value(Value&& value) {
-        value_.emplace(std::forward<Value>(value));
-    }
+    void return_value(T value) { value_.emplace(std::move(value)); }
     T take() {
         if (!value_.has_value()) std::rethrow_exception(exception);
         return std::move(*value_);

@@ -8,6 +8,8 @@ namespace {
 
 // A key has 8 bits that change, and the rest is an index that the device reuses.
 constexpr int key_variants = 256;
+// ConnectX devices refuse to bind a longer window, and no attribute says so.
+constexpr std::size_t longest_window = std::size_t{1} << 31;
 
 unsigned remote_access(Access access, bool has_atomics) noexcept {
     unsigned flags = 0;
@@ -15,10 +17,6 @@ unsigned remote_access(Access access, bool has_atomics) noexcept {
     if (access != Access::read) flags |= IBV_ACCESS_REMOTE_WRITE;
     if (access == Access::all && has_atomics) flags |= IBV_ACCESS_REMOTE_ATOMIC;
     return flags;
-}
-
-[[noreturn]] void out_of_keys() {
-    raise(Errc::device_error, "every key that the device offers is still held by a stalled peer");
 }
 
 }  // namespace
@@ -31,7 +29,8 @@ public:
           remote_{reinterpret_cast<std::uintptr_t>(memory.data()), 0, has_atomics ? 1U : 0U} {
         const unsigned flags = remote_access(access, has_atomics);
         if (!memory.empty())
-            ring.use_windows_ ? make_window(region, memory, flags) : register_alone(memory, flags);
+            ring.use_windows_&& memory.size() <= longest_window ? make_window(region, memory, flags)
+                                                                : register_alone(memory, flags);
         ring.keys_.push_back(*this);
     }
 
@@ -65,19 +64,23 @@ public:
 private:
     void make_window(Region& region, Bytes memory, unsigned flags) {
         bind_info_ = {device_->registration_of(region), remote_.address, memory.size(), flags};
-        window_.reset(ibv_alloc_mw(device_->domain(), IBV_MW_TYPE_2));
-        if (!window_) device_failure(device_->name(), "make a memory window").raise();
-        remote_.key = ibv_inc_rkey(window_->rkey);
-        for (int tries = 1; device_->quarantined(remote_.key); ++tries) {
-            if (tries == key_variants - 1) out_of_keys();
-            remote_.key = ibv_inc_rkey(remote_.key);
+        while (true) {
+            window_.reset(ibv_alloc_mw(device_->domain(), IBV_MW_TYPE_2));
+            if (!window_) device_failure(device_->name(), "make a memory window").raise();
+            remote_.key = window_->rkey;
+            for (int tries = 1; tries < key_variants; ++tries) {
+                remote_.key = ibv_inc_rkey(remote_.key);
+                if (!device_->quarantined(remote_.key)) return;
+            }
+            ring_->spent_windows_.push_back(std::move(window_));  // so that the device gives another index
         }
     }
 
     void register_alone(Bytes memory, unsigned flags) {
         if ((flags & IBV_ACCESS_REMOTE_WRITE) != 0) flags |= IBV_ACCESS_LOCAL_WRITE;
         for (int tries = 0; !registration_ || device_->quarantined(registration_->rkey); ++tries) {
-            if (tries == key_variants) out_of_keys();
+            if (tries == key_variants)
+                raise(Errc::device_error, "stalled peers hold every key that the device offers");
             registration_ = device_->register_memory(memory, flags);
         }
         remote_.key = registration_->rkey;

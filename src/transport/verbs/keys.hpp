@@ -50,6 +50,7 @@ private:
     Bind bind_;
     List<Key> keys_;
     std::vector<std::uint32_t> quarantined_;
+    std::vector<Window> spent_windows_;
 };
 
 }  // namespace belay::detail::verbs
