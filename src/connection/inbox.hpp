@@ -3,10 +3,10 @@
 #include <belay/message.hpp>
 #include <belay/operation.hpp>
 
+#include "base/queue.hpp"
 #include "connection/peer_memory.hpp"
 
 #include <algorithm>
-#include <deque>
 #include <optional>
 
 namespace belay::detail {
@@ -17,7 +17,7 @@ template <class T>
 class Inbox : Pinned {
 public:
     /// Operations keep `owner`, of which this is a part, alive. `meter` may be null.
-    Inbox(Scheduler& scheduler, RefCounted& owner, Meter* meter) noexcept
+    Inbox(Scheduler& scheduler, RefCounted& owner, Meter* meter)
         : scheduler_(scheduler), owner_(owner), meter_(meter) {}
 
     void push(T&& item, std::size_t cost = 0, std::uint64_t tag = 0) {
@@ -32,7 +32,7 @@ public:
             });
         if (entry != entries_.end()) {
             hand(*request, std::move(entry->item), entry->label);
-            erase(entry);
+            entries_.erase(entry);
         } else if (end_) {
             request->fail(*end_);
         } else {
@@ -55,7 +55,7 @@ public:
         if (entry == entries_.end()) return std::nullopt;
         std::optional<T> item(std::move(entry->item));
         credit(entry->label);
-        erase(entry);
+        entries_.erase(entry);
         return item;
     }
 
@@ -87,7 +87,6 @@ private:
         T item;
         Label label;
     };
-    using Entries = std::deque<Entry, RecyclingAllocator<Entry>>;
 
     class Request final : public Outcome<T>, public ListNode<Request> {
     public:
@@ -147,15 +146,10 @@ private:
         if (meter_ != nullptr) meter_->on_taken(label.cost);
     }
 
-    void erase(typename Entries::iterator entry) {
-        if (entry == entries_.begin()) return entries_.pop_front();
-        entries_.erase(entry);
-    }
-
     Scheduler& scheduler_;
     RefCounted& owner_;
     Meter* meter_;
-    Entries entries_;
+    Queue<Entry> entries_;
     List<Request> filtered_;
     List<Request> plain_;
     std::uint64_t next_sequence_ = 0;

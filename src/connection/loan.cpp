@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "connection/session.hpp"
 
-#include <mutex>
+#include <atomic>
 
 namespace belay::detail {
 
@@ -194,10 +194,9 @@ void Loan::leak() noexcept {
     timer_.stop();
     unlink();
     // Kept within reach, so that leak checkers know that it is meant.
-    static std::mutex mutex;
-    static auto* const leaked = new std::vector<Ref<Loan>>;
-    const std::lock_guard lock(mutex);
-    leaked->emplace_back(this);
+    static std::atomic<Loan*> last_leaked{nullptr};
+    retain();
+    leaked_before_ = last_leaked.exchange(this);
 }
 
 Operation<void> Loan::revoke() {

@@ -105,6 +105,7 @@ private:
     Inbox<std::uint32_t> notifications_;
     Signal<void> revokes_;
     Signal<LeaseEnd> ends_;
+    Loan* leaked_before_ = nullptr;
 };
 
 }  // namespace belay::detail

@@ -3,16 +3,15 @@
 #include <belay/detail/operation_state.hpp>
 
 #include "base/fork.hpp"
+#include "base/queue.hpp"
 #include "transport/link.hpp"
-
-#include <deque>
 
 namespace belay::detail {
 
 /// The way out to the link. Control frames can always be sent, and go before any data that is waiting.
 class Outbox {
 public:
-    explicit Outbox(Link& link) noexcept : link_(&link) {}
+    explicit Outbox(Link& link) : link_(&link) {}
 
     /// Whether a frame of any size can be given to send() now.
     bool ready() const noexcept { return link_ != nullptr && link_->has_room() && backlog_.empty(); }
@@ -27,7 +26,7 @@ public:
     void send_control(ConstBytes head) {
         if (link_ == nullptr || birth_.inherited()) return;
         if (ready()) return send(head);
-        backlog_.emplace_back(head.begin(), head.end());
+        backlog_.push_back(Frame(head.begin(), head.end()));
     }
 
     void send_backlog() {
@@ -57,7 +56,7 @@ private:
     using Frame = RecycledVector<std::byte>;
 
     Link* link_;
-    std::deque<Frame, RecyclingAllocator<Frame>> backlog_;
+    Queue<Frame> backlog_;
     List<Runnable> after_backlog_;
     const void* last_source_ = nullptr;
     std::size_t bytes_sent_ = 0;

@@ -1,10 +1,9 @@
 #pragma once
 
+#include "base/queue.hpp"
 #include "connection/scatter.hpp"
 #include "connection/wire.hpp"
 #include "connection/work.hpp"
-
-#include <deque>
 
 namespace belay::detail {
 
@@ -25,7 +24,7 @@ protected:
 /// Matches the peer's replies, which come in order, to the requests that await them.
 class Requester : Pinned {
 public:
-    explicit Requester(Session& session) noexcept : session_(session) {}
+    explicit Requester(Session& session) : session_(session) {}
 
     /// Whether a request can be sent now.
     bool ready() const noexcept;
@@ -50,7 +49,7 @@ private:
     Request& take_oldest();
 
     Session& session_;
-    std::deque<Awaited, RecyclingAllocator<Awaited>> awaited_;
+    Queue<Awaited> awaited_;
     std::size_t bytes_awaited_ = 0;
 };
 

@@ -77,8 +77,6 @@ void Responder::on_atomic(const wire::Atomic& request) {
     enqueue(loan ? apply(request, *loan) : refusal_of(Errc::revoked));
 }
 
-void Responder::on_request_region(const wire::RequestRegion& request) { enqueue(request); }
-
 void Responder::on_hand_back(wire::LeaseId id) {
     const bool usable = static_cast<bool>(session_.lender.find_usable(id));
     const Ref<Loan> loan = session_.lender.find(id);

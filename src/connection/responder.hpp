@@ -1,10 +1,10 @@
 #pragma once
 
+#include "base/queue.hpp"
 #include "connection/loan.hpp"
 #include "connection/scatter.hpp"
 #include "connection/wire.hpp"
 
-#include <deque>
 #include <variant>
 
 namespace belay::detail {
@@ -12,7 +12,7 @@ namespace belay::detail {
 /// The owner's half of the checked path: it validates the peer's requests, and answers them in order.
 class Responder : Pinned {
 public:
-    explicit Responder(Session& session) noexcept : session_(session) {}
+    explicit Responder(Session& session) : session_(session) {}
 
     Placement on_write(ConstBytes head, std::size_t payload_size);
     /// False once the lease of the write that is arriving has ended.
@@ -22,7 +22,7 @@ public:
     void on_read(ConstBytes head);
     void on_atomic(const wire::Atomic& request);
     void on_open(const wire::Open& request) { enqueue(request); }
-    void on_request_region(const wire::RequestRegion& request);
+    void on_request_region(const wire::RequestRegion& request) { enqueue(request); }
     void on_hand_back(wire::LeaseId id);
 
     /// Sends one frame of the oldest answer, if it can.
@@ -48,7 +48,7 @@ private:
     bool send(const wire::RequestRegion& request);
 
     Session& session_;
-    std::deque<Answer, RecyclingAllocator<Answer>> answers_;
+    Queue<Answer> answers_;
 
     wire::Write write_;
     Ref<Loan> write_loan_;

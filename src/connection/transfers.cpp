@@ -15,7 +15,7 @@ const char* describe(Verb verb) noexcept {
 
 }  // namespace
 
-Transfers::Transfers(Session& session, std::size_t credit) noexcept
+Transfers::Transfers(Session& session, std::size_t credit)
     : notification_window(wire::Lane::notifications, credit, session.outbox, session.counters),
       session_(session) {}
 

@@ -1,9 +1,8 @@
 #pragma once
 
+#include "base/queue.hpp"
 #include "connection/credit.hpp"
 #include "connection/transfer.hpp"
-
-#include <deque>
 
 namespace belay::detail {
 
@@ -11,7 +10,7 @@ namespace belay::detail {
 /// abandoned ones from landing on later ones; a notification that lacks credit steps aside.
 class Transfers : Pinned {
 public:
-    Transfers(Session& session, std::size_t credit) noexcept;
+    Transfers(Session& session, std::size_t credit);
 
     Operation<void> copy(Verb verb, Buffer local, const RemoteRegion& remote,
                          std::span<const Segment> segments, std::optional<std::uint32_t> notification);
@@ -57,7 +56,7 @@ private:
     Session& session_;
     Lane<Transfer> queue_;
     Lane<Transfer> notifications_;
-    std::deque<Transfer*, RecyclingAllocator<Transfer*>> posted_;  // one entry for each pending request
+    Queue<Transfer*> posted_;  // one entry for each pending request
     std::optional<wire::LeaseId> immediate_target_;
     std::size_t bytes_copied_ = 0;
 };

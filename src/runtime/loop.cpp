@@ -285,7 +285,9 @@ void Loop::close() noexcept {
 
 void report_unhandled(Scheduler& scheduler, std::exception_ptr exception) noexcept {
     struct Report final : Runnable {
-        Report(Loop& loop, std::exception_ptr exception) : loop(loop), exception(std::move(exception)) {}
+        Report(Loop& loop, std::exception_ptr exception) : loop(loop) {
+            this->exception = std::move(exception);
+        }
         void run() override { loop.report(std::unique_ptr<Report>(this)->exception); }
         Loop& loop;
         std::exception_ptr exception;

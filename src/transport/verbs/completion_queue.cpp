@@ -60,7 +60,8 @@ bool CompletionQueue::arm() {
 
 void CompletionQueue::fetch() noexcept {
     if (fetched_ > 0) return;
-    fetched_ = static_cast<std::size_t>(std::max(0, ibv_poll_cq(get(), batch_.size(), batch_.data())));
+    const int count = ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
+    fetched_ = static_cast<std::size_t>(std::max(0, count));
 }
 
 void CompletionQueue::on_event() noexcept {
