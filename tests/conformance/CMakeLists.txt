@@ -3,6 +3,8 @@ add_executable(belay_conformance
     cancel_test.cpp
     cancel_loses_nothing_test.cpp
     connect_test.cpp
+    credit_test.cpp
+    device_test.cpp
     failure_test.cpp
     hygiene_test.cpp
     lease_test.cpp

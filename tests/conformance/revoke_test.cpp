@@ -298,5 +298,25 @@ TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
     }
 }
 
+TEST_P(L5, F3MemoryThatAStoppedPeerIsCopyingIntoIsLeakedWithTheWorker) {
+    if (variant.name != "shm") GTEST_SKIP() << "only native shm has the peer's processor do the copy";
+    client_options.linger = 10ms;
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const RemoteRegion region = borrow(worker, connection);
+        connection.write(source_that_stops_its_reader(), region).detach();
+        serve(worker);
+    });
+    auto owner = std::make_shared<int>();
+    const std::weak_ptr<int> owner_alive = owner;
+    Lease lease;
+    lend_to_child(lease, client_worker->allocate(2 * half).with_owner(std::move(owner)));
+    until([&] { return child->stopped(); });
+
+    client_worker.reset();
+    lease = {};
+    client = {};
+    EXPECT_FALSE(owner_alive.expired());
+}
+
 }  // namespace
 }  // namespace belay::test

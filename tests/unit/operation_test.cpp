@@ -100,6 +100,30 @@ TEST(Operation, CallbackRunsOnceEvenIfTheWorkerGoesFirst) {
     EXPECT_EQ(codes, std::vector<std::error_code>{Errc::cancelled});
 }
 
+TEST(Operation, ACallbackThatAlwaysStartsAnotherEndsWithTheWorker) {
+    int calls = 0;
+    std::function<void(Worker&)> tick = [&](Worker& worker) {
+        worker.sleep(1h).then([&](Result<void>) {
+            ++calls;
+            tick(worker);
+        });
+    };
+    {
+        Worker worker;
+        tick(worker);
+    }
+    EXPECT_GT(calls, 0);
+    EXPECT_LT(calls, 1000);
+}
+
+TEST(Operation, TimersRunWhileEveryRunFinishesAtOnce) {
+    Worker worker;
+    const Operation<void> timer = worker.sleep(0ms);
+    for (int round = 0; round < 10'000 && !timer.ready(); ++round)
+        worker.run(worker.settled(worker.allocate(1)));
+    EXPECT_TRUE(timer.ready());
+}
+
 TEST(FirstOf, GivesTheFirstToFinishAndLeavesAllUntouched) {
     Worker worker;
     std::vector<Promise<int>> promises(3);
@@ -188,6 +212,14 @@ TEST(ForeignLoop, WorkThatArrivesWhileArmedMakesTheDescriptorReadable) {
     Operation<void> cancelled = worker.sleep(1h);
     cancelled.cancel();
     std::move(cancelled).then([](Result<void>) {});
+    EXPECT_TRUE(readable(worker.fd(), 0));
+}
+
+TEST(ForeignLoop, RunningTheWorkerWhileArmedHasItArmedAgain) {
+    Worker worker;
+    poll_until_idle(worker);
+    ASSERT_TRUE(worker.arm());
+    worker.run(worker.prepare(worker.allocate(0)));
     EXPECT_TRUE(readable(worker.fd(), 0));
 }
 

@@ -89,6 +89,18 @@ TEST(TaskGroup, JoinWaitsForAllAndTheDestructorCancels) {
     EXPECT_EQ(held.use_count(), 1);
 }
 
+TEST(TaskGroup, AFailureThatNoJoinTookWaitsForTheNext) {
+    Worker worker;
+    TaskGroup group(worker);
+    group.spawn(fail_after(worker.sleep(0ms), "kept"));
+    {
+        const Operation<void> dropped = group.join();
+        for (int turn = 0; turn < 100 && !dropped.ready(); ++turn) worker.poll();
+        ASSERT_TRUE(dropped.ready());
+    }
+    EXPECT_THROW(worker.run(group.join()), std::runtime_error);
+}
+
 TEST(TaskGroup, JoinRethrowsTheFirstFailureAndTheHandlerGetsTheRest) {
     std::vector<std::string> unhandled;
     Worker worker(collecting(unhandled));
