@@ -31,7 +31,7 @@ public:
         items_.push_back(std::move(item));
     }
     void pop_front() noexcept {
-        const T popped = std::move(items_[first_++]);
+        [[maybe_unused]] const T popped = std::move(items_[first_++]);
         if (first_ == items_.size()) clear();
     }
 
