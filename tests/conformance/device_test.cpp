@@ -55,20 +55,17 @@ TEST_P(Device, ANamedDeviceServesAHandshakeOnAnotherNetwork) {
 }
 
 TEST_P(Device, ALowLockedMemoryLimitIsNamedWithItsValueAndTheRemedy) {
-    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+    // The kernel refuses verbs to a process whose credentials have changed since it opened the device.
+    const Process child([this] {
         limit_locked_memory(8 * mib);
-        try {
-            worker.run(connection.lend(worker.allocate(16 * mib)));
-        } catch (const Exception& exception) {
-            worker.run(connection.send(exception.error().message()));
+        connect();
+        const Result<Lease> lease = finish(server.lend(server_worker->allocate(16 * mib)));
+        for (const char* words : {"locked-memory limit", "8388608", "ulimit -l"}) {
+            EXPECT_TRUE(failed(lease, {Errc::out_of_memory, words}));
         }
-        serve(worker);
+        EXPECT_TRUE(still_connected());
     });
-    const std::string message = receive_text(client);
-    for (const char* words : {"out of memory", "locked-memory limit", "8388608", "ulimit -l"}) {
-        EXPECT_TRUE(contains(message, words));
-    }
-    child->kill();
+    EXPECT_EQ(exit_status(child), 0);
 }
 
 }  // namespace
