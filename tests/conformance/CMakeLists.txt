@@ -2,6 +2,7 @@ add_executable(belay_conformance
     allocation_test.cpp
     cancel_test.cpp
     cancel_loses_nothing_test.cpp
+    chaos_test.cpp
     connect_test.cpp
     credit_test.cpp
     device_test.cpp
