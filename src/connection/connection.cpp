@@ -65,7 +65,7 @@ Operation<Message> Connection::receive() {
 
 Operation<Message> Connection::receive(TagFilter filter) {
     return with_session<Message>(*this,
-                                 [&](Session& session) { return session.receiver.inbox.take(filter); });
+                                 [&](Session& session) { return session.receiver.inbox.take(&filter); });
 }
 
 std::optional<Message> Connection::try_receive() {

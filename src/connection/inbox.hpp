@@ -24,19 +24,21 @@ public:
         deliver(std::move(item), {next_sequence_++, cost, tag});
     }
 
-    Operation<T> take(std::optional<TagFilter> filter = {}) {
-        auto request = make_ref<Request>(*this, filter);
-        const auto entry =
-            !filter ? entries_.begin() : std::ranges::find_if(entries_, [&](const Entry& next) {
-                return matches(*filter, next.label.tag);
-            });
+    Operation<T> take(const TagFilter* filter = nullptr) {
+        auto request = make_ref<Request>(*this);
+        auto entry = entries_.begin();
+        if (filter != nullptr) {
+            request->filter = *filter;
+            entry = std::ranges::find_if(entries_,
+                                         [&](const Entry& next) { return matches(*filter, next.label.tag); });
+        }
         if (entry != entries_.end()) {
             hand(*request, std::move(entry->item), entry->label);
             entries_.erase(entry);
         } else if (end_) {
             request->fail(*end_);
         } else {
-            (filter ? filtered_ : plain_).push_back(*request);
+            (filter != nullptr ? filtered_ : plain_).push_back(*request);
         }
         return submitted(std::move(request));
     }
@@ -90,11 +92,8 @@ private:
 
     class Request final : public Outcome<T>, public ListNode<Request> {
     public:
-        Request(Inbox& inbox, std::optional<TagFilter> filter) noexcept
-            : Outcome<T>(&inbox.scheduler_),
-              filter(filter.value_or(TagFilter{})),
-              inbox_(inbox),
-              owner_(&inbox.owner_) {}
+        explicit Request(Inbox& inbox) noexcept
+            : Outcome<T>(&inbox.scheduler_), inbox_(inbox), owner_(&inbox.owner_) {}
 
         TagFilter filter;
         Label label{};
@@ -120,7 +119,7 @@ private:
         return ((tag ^ filter.value) & filter.mask) == 0;
     }
 
-    void deliver(T&& item, Label label) {
+    void deliver(T&& item, const Label& label) {
         if (discarding_) return credit(label);
         for (Request& request : filtered_) {
             if (matches(request.filter, label.tag)) return hand(request, std::move(item), label);
@@ -135,14 +134,14 @@ private:
         }
     }
 
-    void hand(Request& request, T&& item, Label label) {
+    void hand(Request& request, T&& item, const Label& label) {
         request.ListNode<Request>::unlink();
         request.label = label;
         request.succeed(std::move(item));
         credit(label);
     }
 
-    void credit(Label label) noexcept {
+    void credit(const Label& label) noexcept {
         if (meter_ != nullptr) meter_->on_taken(label.cost);
     }
 
