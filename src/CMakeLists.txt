@@ -13,7 +13,8 @@ function(belay_configure_library target)
     set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-add_library(belay SHARED
+# Apart from the library, so that fuzzers can reach what it does not export.
+add_library(belay_objects OBJECT
     base/error.cpp
     base/fork.cpp
     base/mapping.cpp
@@ -70,16 +71,22 @@ add_library(belay SHARED
     worker/options.cpp
     worker/task_group.cpp
     worker/worker.cpp)
+belay_configure_library(belay_objects)
+target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(belay_objects PRIVATE
+    BELAY_VERSION="${PROJECT_VERSION}"
+    BELAY_MODULE_ENTRY_NAME="${module_entry}")
+set_target_properties(belay_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
+add_library(belay SHARED)
 add_library(belay::belay ALIAS belay)
 belay_configure_library(belay)
 target_compile_features(belay PUBLIC cxx_std_20)
 target_include_directories(belay PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(belay PRIVATE PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_definitions(belay PRIVATE
-    BELAY_VERSION="${PROJECT_VERSION}"
-    BELAY_MODULE_ENTRY_NAME="${module_entry}")
+target_link_libraries(belay PRIVATE $<BUILD_INTERFACE:belay_objects>)
 set_target_properties(belay PROPERTIES
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
