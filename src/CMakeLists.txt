@@ -30,13 +30,14 @@ add_library(belay_objects OBJECT
     memory/buffer.cpp
     memory/busy_map.cpp
     memory/claim.cpp
+    memory/custody.cpp
     memory/pool.cpp
     memory/region.cpp
     memory/slab.cpp
     transport/lifeline.cpp
     transport/registry.cpp
     transport/socket.cpp
-    transport/stream.cpp
+    transport/tcp_network.cpp
     transport/shm/channel.cpp
     transport/shm/direct_access.cpp
     transport/shm/shm_link.cpp
@@ -44,6 +45,14 @@ add_library(belay_objects OBJECT
     transport/tcp/tcp_reader.cpp
     transport/tcp/tcp_transport.cpp
     transport/tcp/tcp_writer.cpp
+    transport/sim/cable.cpp
+    transport/sim/device.cpp
+    transport/sim/keys.cpp
+    transport/sim/oracle.cpp
+    transport/sim/sim_link.cpp
+    transport/sim/sim_network.cpp
+    transport/sim/switchboard.cpp
+    transport/sim/world.cpp
     connection/atomic_claim.cpp
     connection/borrower.cpp
     connection/borrowing.cpp
@@ -69,6 +78,7 @@ add_library(belay_objects OBJECT
     handshake/handshake.cpp
     handshake/proof.cpp
     worker/options.cpp
+    worker/simulation.cpp
     worker/task_group.cpp
     worker/worker.cpp)
 belay_configure_library(belay_objects)

@@ -3,6 +3,7 @@ include(GoogleTest)
 
 add_subdirectory(support)
 add_subdirectory(unit)
+add_subdirectory(simulation)
 add_subdirectory(conformance)
 if(BELAY_BUILD_COMMAND AND BELAY_BUILD_EXAMPLES)
     add_subdirectory(command)

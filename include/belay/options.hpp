@@ -11,6 +11,8 @@
 
 namespace belay {
 
+class Simulation;
+
 /// How Worker::run waits.
 enum class Polling {
     adaptive,  ///< Spins for Options::spin_time, then sleeps.
@@ -76,6 +78,9 @@ struct Options {
     Duration pool_idle_time = std::chrono::seconds(10);
     /// Gets the exceptions of tasks that nobody awaits, and of callbacks. Without it they are only counted.
     std::function<void(std::exception_ptr)> on_unhandled_exception{};
+
+    /// If set, the worker lives there instead of on the real network and clock. See <belay/testing.hpp>.
+    Simulation* simulation = nullptr;
 
     ShmOptions shm{};
     TcpOptions tcp{};

@@ -96,6 +96,7 @@ public:
 
 private:
     friend class TaskGroup;
+    friend struct detail::Internals;
 
     detail::Scheduler& scheduler();
     void check_can_run();

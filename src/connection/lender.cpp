@@ -1,7 +1,6 @@
 #include "connection/lender.hpp"
 
 #include "base/failure.hpp"
-#include "base/random.hpp"
 #include "connection/access.hpp"
 #include "connection/session.hpp"
 
@@ -109,6 +108,9 @@ void Lender::notify(wire::LeaseId id, std::uint32_t value) {
 void Lender::on_fenced(Loan& loan) noexcept {
     loans_.erase(loan.id());
     session_.host().remove(loan);
+}
+
+void Lender::on_ended(Loan& loan) noexcept {
     if (loan.waiting_offer == nullptr) return;
     loan.waiting_offer->fail(
         session_.open() ? session_.error(Errc::revoked, "it expired before the peer had room for the offer")
@@ -141,7 +143,7 @@ void Lender::end_all(bool link_stopped) noexcept {
 Token Lender::new_token() {
     while (true) {
         if (spare_count_ == 0) {
-            fill_random(std::as_writable_bytes(std::span(spare_tokens_)));
+            session_.host().fill_random(std::as_writable_bytes(std::span(spare_tokens_)));
             spare_count_ = spare_tokens_.size();
         }
         const Token token = spare_tokens_[--spare_count_];

@@ -27,6 +27,7 @@ public:
     /// Null unless the peer holds it and may use it.
     Ref<Loan> find_usable(wire::LeaseId id) const noexcept;
     void notify(wire::LeaseId id, std::uint32_t value);
+    void on_ended(Loan& loan) noexcept;
     void on_fenced(Loan& loan) noexcept;
 
     /// Sends one offer, if it can.

@@ -35,7 +35,7 @@ Loan::Loan(Session& session, Token token, Buffer memory, PageTable pages, LeaseO
       access_(options.access),
       pages_(std::move(pages)),
       outer_(outer_bounds(pages_.runs())),
-      expiry_(deadline_after(options.lifetime)),
+      expiry_(session.host().deadline_after(options.lifetime)),
       timer_([this] { on_timer(); }),
       notifications_(session.host(), *this, &session.lender.notification_window) {
     claim_.hold(std::move(memory), access_ != Access::read, pages_.runs());
@@ -81,7 +81,8 @@ void Loan::expose(Path path) {
 }
 
 bool Loan::usable() noexcept {
-    if (state_ == State::active && expiry_ != never && Clock::now() >= expiry_) end(LeaseEnd::expired);
+    if (state_ == State::active && expiry_ != never && session_->host().now() >= expiry_)
+        end(LeaseEnd::expired);
     return state_ == State::active;
 }
 
@@ -137,6 +138,8 @@ void Loan::end(LeaseEnd how) noexcept {
         default: notifications_.discard(revoked_error());
     }
 
+    session_->lender.on_ended(*this);
+
     // This is all the fence that the checked path needs.
     session_->outbox.reclaim(this);
     if (granted_) {
@@ -154,20 +157,21 @@ void Loan::on_disconnect() noexcept {
 void Loan::on_timer() noexcept {
     if (state_ == State::active) return end(LeaseEnd::expired);
     // The grace starts only now, when the loop has had a turn to send the recall.
-    if (overdue_ == never) overdue_ = deadline_after(session_->host().options().revoke_grace);
+    if (overdue_ == never)
+        overdue_ = session_->host().deadline_after(session_->host().options().revoke_grace);
     try_fence();
 }
 
 void Loan::try_fence() noexcept {
     if (!exposure_) return finish();
-    const TimePoint now = granted_ ? Clock::now() : TimePoint();
+    const TimePoint now = granted_ ? session_->host().now() : TimePoint();
     Exposure::Peer peer = Exposure::Peer::let_go;
     if (granted_) peer = now >= overdue_ ? Exposure::Peer::overdue : Exposure::Peer::holds_key;
     if (exposure_->fence(peer)) return finish();
 
     claim_.abandon();
     retry_interval_ = std::clamp(2 * retry_interval_, first_fence_retry, longest_fence_retry);
-    session_->host().start(timer_, deadline_after(retry_interval_));
+    session_->host().start_after(timer_, retry_interval_);
 }
 
 void Loan::finish() noexcept {

@@ -1,6 +1,7 @@
 #include "connection/message_receiver.hpp"
 
 #include "connection/session.hpp"
+#include "memory/custody.hpp"
 #include "memory/storage.hpp"
 
 namespace belay::detail {
@@ -31,7 +32,10 @@ Placement MessageReceiver::on_message(const wire::Message& head, std::size_t pay
     cursor_ = Scatter({&whole_, head.size > 0 ? 1U : 0U});
     missing_ = head.size;
     tag_ = {head.tag};
-    if (!inbox.discarding()) contents_ = session_.host().pool().allocate(head.size, Pool::Fill::anything);
+    if (!inbox.discarding()) {
+        contents_ = session_.host().pool().allocate(head.size, Pool::Fill::anything);
+        announce_hold(this, memory_of(contents_).data(), {&whole_, 1}, true);
+    }
     return on_part(payload_size);
 }
 
@@ -45,13 +49,14 @@ void MessageReceiver::on_payload_placed() {
     if (missing_ > 0) return;
     assembling_ = false;
     if (!contents_) return window.on_taken(wire::message_cost(whole_.size));
+    announce_release(this);
     deliver(Internals::make<Message>(std::move(contents_), tag_));
 }
 
 void MessageReceiver::finish(const Error& error) noexcept {
     window.close();
     if (std::exchange(assembling_, false)) window.on_taken(wire::message_cost(whole_.size));
-    contents_ = {};
+    if (std::exchange(contents_, {})) announce_release(this);
     inbox.finish(error);
 }
 

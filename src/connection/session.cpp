@@ -136,7 +136,7 @@ void Session::advance_close() {
         outbox.send_control(bytes_of(wire::Close{.kind = wire::Kind::close_ack}));
         report_close();
         // The peer hangs up on getting that. Doing so first could lose it.
-        host_->start(farewell_timer_, deadline_after(host_->options().peer_timeout));
+        host_->start_after(farewell_timer_, host_->options().peer_timeout);
     } else if (closing_ && !close_sent_ && workload.size() == 0 && responder.idle()) {
         close_sent_ = true;
         outbox.send_control(

@@ -18,21 +18,20 @@ constexpr Duration handshake_fair_share = 1s;
 constexpr Duration accept_retry_interval = 20ms;
 constexpr int accepts_per_turn = 16;
 
-/// What is behind a Listener: its socket, the handshakes under way, and the connections not yet accepted.
+/// What is behind a Listener: its door, the handshakes under way, and the connections not yet accepted.
 class Acceptor final : public RefCounted {
 public:
     Acceptor(Engine& engine, Address address, ListenOptions options)
         : engine_(&engine),
           address_(std::move(address)),
-          socket_(listen_at(resolve(address_.host, address_.port), options.share_port)),
-          watch_([this](std::uint32_t) { take_sockets(); }),
-          retry_timer_([this] { watch_.change(EPOLLIN); }),
+          door_(
+              engine.network->listen(address_.host, address_.port, options.share_port, [this] { let_in(); })),
+          retry_timer_([this] { door_->ignore_knocks(false); }),
           stop_job_([this] { stop(); }),
           inbox_(engine, *this, nullptr) {
-        const SocketAddress local = SocketAddress::local_of(socket_);
+        const SocketAddress local = door_->local();
         if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
         name_ = (address_.has_scheme ? address_.transport + "://" : "") + local.to_string();
-        watch_.start(engine.reactor(), socket_.get(), EPOLLIN);
         engine.listeners.push_back(stop_job_);
     }
 
@@ -47,8 +46,7 @@ public:
         if (engine_->inherited()) return retain();
         stop_job_.unlink();
         retry_timer_.stop();
-        watch_.stop();
-        socket_ = {};
+        door_.reset();
         handshakes_.clear();
         inbox_.discard(Error(Errc::closed, "the listener on " + name_ + " has stopped"));
     }
@@ -59,21 +57,22 @@ private:
         Operation<void> task;
     };
 
-    void take_sockets() {
+    void let_in() {
         for (int count = 0; count < accepts_per_turn; ++count) {
             if (handshakes_.size() >= engine_->options().max_handshakes) {
                 if (count > 0) return;  // only now is it certain that somebody is waiting
-                if (Clock::now() - handshakes_.begin()->second.started < handshake_fair_share) return pause();
+                if (engine_->now() - handshakes_.begin()->second.started < handshake_fair_share)
+                    return pause();
                 handshakes_.erase(handshakes_.begin());
             }
-            Descriptor socket = accept_from(socket_);
-            if (!socket) {
-                if (errno != EAGAIN) pause();  // out of descriptors, perhaps: the socket stays readable
+            std::unique_ptr<Stream> stream = door_->let_in();
+            if (!stream) {
+                if (count == 0) pause();  // out of descriptors, perhaps, and the knocking would go on
                 return;
             }
             const std::uint64_t id = next_id_++;
-            handshakes_[id].started = Clock::now();
-            Operation<void> task = engine_->spawn(serve(id, std::move(socket)));
+            handshakes_[id].started = engine_->now();
+            Operation<void> task = engine_->spawn(serve(id, std::move(stream)));
             if (const auto pending = handshakes_.find(id); pending != handshakes_.end()) {
                 pending->second.task = std::move(task);
             }
@@ -81,21 +80,21 @@ private:
     }
 
     void pause() {
-        watch_.change(0);
-        engine_->start(retry_timer_, deadline_after(accept_retry_interval));
+        door_->ignore_knocks(true);
+        engine_->start_after(retry_timer_, accept_retry_interval);
     }
 
-    Task<> serve(std::uint64_t id, Descriptor socket) {
-        Operation<void> admission = engine_->spawn(admit(id, std::move(socket)));
+    Task<> serve(std::uint64_t id, std::unique_ptr<Stream> stream) {
+        Operation<void> admission = engine_->spawn(admit(id, std::move(stream)));
         // A client that fails is told why, and is no concern of accept().
         static_cast<void>(
             co_await std::move(admission).timeout(engine_->options().handshake_timeout).result());
-        watch_.change(EPOLLIN);
+        door_->ignore_knocks(false);
         handshakes_.erase(id);
     }
 
-    Task<> admit(std::uint64_t id, Descriptor socket) {
-        Connection connection = co_await shake_hands_as_server(*engine_, std::move(socket), address_);
+    Task<> admit(std::uint64_t id, std::unique_ptr<Stream> stream) {
+        Connection connection = co_await shake_hands_as_server(*engine_, std::move(stream), address_);
         Session::of(connection)->on_withdrawn = [self = Ref<Acceptor>(this), id] {
             static_cast<void>(self->inbox_.withdraw(id));
         };
@@ -105,8 +104,7 @@ private:
     Ref<Engine> engine_;
     Address address_;
     std::string name_;
-    Descriptor socket_;
-    Watch watch_;
+    std::unique_ptr<Door> door_;
     Timer retry_timer_;
     Job stop_job_;
     std::map<std::uint64_t, Pending> handshakes_;  // oldest first
@@ -121,7 +119,7 @@ Acceptor* acceptor_of(const Listener& listener) noexcept {
 }  // namespace
 
 Listener listen(Engine& engine, std::string_view address, ListenOptions options) {
-    return Internals::make<Listener>(make_ref<Acceptor>(engine, Address::parse(address), options));
+    return Internals::make<Listener>(make_ref<Acceptor>(engine, engine.parse(address), options));
 }
 
 }  // namespace detail

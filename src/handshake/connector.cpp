@@ -2,17 +2,10 @@
 
 #include "base/failure.hpp"
 #include "connection/session.hpp"
-#include "runtime/background.hpp"
-#include "transport/stream.hpp"
 
 namespace belay::detail {
 
 namespace {
-
-Operation<std::vector<SocketAddress>> look_up(Loop& loop, const Address& address) {
-    return offload<std::vector<SocketAddress>>(loop,
-                                               [address] { return resolve(address.host, address.port); });
-}
 
 /// A connection that nobody ends up taking is withdrawn, so that the server's user never sees it either.
 class Connect final : public Outcome<Connection> {
@@ -34,8 +27,8 @@ private:
         try {
             if (address.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
             if (!address.transport.empty()) engine_.transports.get(address.transport);
-            std::vector<SocketAddress> hosts = resolve_numeric(address.host, address.port);
-            if (hosts.empty()) hosts = co_await look_up(engine_, address);
+            const std::vector<SocketAddress> hosts =
+                co_await engine_.network->look_up(address.host, address.port);
 
             Error error;
             for (const SocketAddress& host : hosts) {
@@ -54,10 +47,10 @@ private:
 
     // It succeeds in the very step that makes the connection, so a cancel finds that here or finds none.
     Task<> try_host(SocketAddress host, Address address) {
-        Descriptor socket = co_await Stream::connect(engine_, host);
+        std::unique_ptr<Stream> stream = co_await engine_.network->connect(host);
         reached_ = true;
         Connection connection =
-            co_await shake_hands_as_client(engine_, std::move(socket), std::move(address));
+            co_await shake_hands_as_client(engine_, std::move(stream), std::move(address));
         succeed(std::move(connection));
     }
 
@@ -79,7 +72,7 @@ private:
 Operation<Connection> connect(Engine& engine, std::string_view address) {
     auto state = make_ref<Connect>(engine);
     try {
-        state->start(Address::parse(address));
+        state->start(engine.parse(address));
     } catch (const Exception& exception) {
         state->fail(exception.error());
     }

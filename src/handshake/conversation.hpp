@@ -1,7 +1,6 @@
 // The messages of the handshake. docs/wire.md tells their order.
 #pragma once
 
-#include "transport/stream.hpp"
 #include "transport/transport.hpp"
 
 #include <cstdint>
@@ -28,7 +27,7 @@ struct Said {
 /// Handshake messages on a stream.
 class Conversation : Pinned {
 public:
-    Conversation(Loop& loop, Descriptor socket) noexcept : stream(loop, std::move(socket)) {}
+    explicit Conversation(Stream& stream) noexcept : stream(stream) {}
 
     Task<> say(Step step, Blob body);
     /// Tells the peer why the handshake is over.
@@ -39,7 +38,7 @@ public:
     /// The body of the next message, which has to be this step.
     Task<Blob> hear(Step expected);
 
-    Stream stream;
+    Stream& stream;
 
 private:
     Task<> read(Bytes bytes, ConstBytes expected_start);

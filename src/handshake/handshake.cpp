@@ -1,7 +1,6 @@
 #include "handshake/handshake.hpp"
 
 #include "base/failure.hpp"
-#include "base/random.hpp"
 #include "base/text.hpp"
 #include "connection/session.hpp"
 #include "handshake/conversation.hpp"
@@ -32,13 +31,18 @@ private:
 
 class Handshake : Pinned {
 public:
-    Handshake(Engine& engine, Descriptor socket, Address address)
+    Handshake(Engine& engine, Stream& stream, Address address)
         : engine_(engine),
           options_(engine.options()),
-          talk_(engine, std::move(socket)),
+          talk_(stream),
           address_(std::move(address)),
-          mine_{random_value<decltype(Hello::nonce)>(), options_.secret.empty() ? 0U : 1U,
-                largest_message(options_), initial_credit(options_), options_.peer_timeout.count()} {}
+          mine_{{},
+                options_.secret.empty() ? 0U : 1U,
+                largest_message(options_),
+                initial_credit(options_),
+                options_.peer_timeout.count()} {
+        engine.fill_random(mine_.nonce);
+    }
 
     Task<Connection> as_client();
     Task<Connection> as_server();
@@ -73,7 +77,7 @@ Task<Connection> Handshake::as_client() {
     co_await greet_server();
 
     const std::array<std::string_view, 1> named{address_.transport};
-    std::span<const std::string_view> candidates = automatic_transports;
+    std::span<const std::string_view> candidates = engine_.transports.automatic();
     if (!address_.transport.empty()) candidates = named;
     for (const std::string_view name : candidates) {
         const std::optional<Error> obstacle = co_await try_transport(name);
@@ -212,7 +216,7 @@ std::string Handshake::own_reason() const {
 
 Connection Handshake::finish(std::string reason) {
     const Duration peer_timeout = std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns));
-    std::unique_ptr<Link> link = setup_->finish(talk_.stream.release(), peer_timeout);
+    std::unique_ptr<Link> link = setup_->finish(talk_.stream, peer_timeout);
     ConnectionInfo info{transport_, talk_.stream.peer().to_string(), link->devices(), std::move(reason)};
     return Session::start(engine_, std::move(link), std::move(info),
                           {theirs_.max_message_size, theirs_.initial_credit});
@@ -220,13 +224,13 @@ Connection Handshake::finish(std::string reason) {
 
 }  // namespace
 
-Task<Connection> shake_hands_as_client(Engine& engine, Descriptor socket, Address address) {
-    Handshake handshake(engine, std::move(socket), std::move(address));
+Task<Connection> shake_hands_as_client(Engine& engine, std::unique_ptr<Stream> stream, Address address) {
+    Handshake handshake(engine, *stream, std::move(address));
     co_return co_await handshake.as_client();
 }
 
-Task<Connection> shake_hands_as_server(Engine& engine, Descriptor socket, Address address) {
-    Handshake handshake(engine, std::move(socket), std::move(address));
+Task<Connection> shake_hands_as_server(Engine& engine, std::unique_ptr<Stream> stream, Address address) {
+    Handshake handshake(engine, *stream, std::move(address));
     co_return co_await handshake.as_server();
 }
 

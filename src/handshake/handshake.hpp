@@ -3,6 +3,7 @@
 #include "connection/host.hpp"
 #include "handshake/address.hpp"
 #include "transport/registry.hpp"
+#include "transport/tcp_network.hpp"
 
 #include <belay/connection.hpp>
 
@@ -11,8 +12,16 @@ namespace belay::detail {
 /// A Host with the means to make connections.
 class Engine final : public Host {
 public:
-    explicit Engine(Options options) : Host(std::move(options)), transports(*this) {}
+    explicit Engine(Options options)
+        : Host(std::move(options)), network(make_tcp_network(*this)), transports(*this) {}
 
+    /// Throws `invalid_argument`. A simulated worker has one transport, which stands for any that is named.
+    Address parse(std::string_view text) const {
+        Address address = Address::parse(text);
+        return environment() == nullptr ? address : Address{{}, false, address.host, address.port};
+    }
+
+    std::unique_ptr<Network> network;
     TransportRegistry transports;
     /// Each stops one listener.
     List<Runnable> listeners;
@@ -20,10 +29,10 @@ public:
     std::size_t places_promised = 0;
 };
 
-// Each agrees on version, secret and transport over `socket`, and throws if that fails.
+// Each agrees on version, secret and transport over `stream`, and throws if that fails.
 // `address` says which transport, if any, this end insists on.
 
-Task<Connection> shake_hands_as_client(Engine& engine, Descriptor socket, Address address);
-Task<Connection> shake_hands_as_server(Engine& engine, Descriptor socket, Address address);
+Task<Connection> shake_hands_as_client(Engine& engine, std::unique_ptr<Stream> stream, Address address);
+Task<Connection> shake_hands_as_server(Engine& engine, std::unique_ptr<Stream> stream, Address address);
 
 }  // namespace belay::detail

@@ -1,5 +1,6 @@
 #include "memory/claim.hpp"
 
+#include "memory/custody.hpp"
 #include "runtime/loop.hpp"
 
 #include <algorithm>
@@ -41,6 +42,7 @@ void Claim::hold(Buffer buffer, bool writes, std::span<const Range> parts) {
     buffer_ = std::move(buffer);
     writes_ = writes;
     parts_ = parts;
+    announce_hold(this, memory_of(buffer_).data(), parts, writes);
     Storage& storage = storage_of(buffer_);
     const std::lock_guard lock(storage.mutex_);
     storage.claims_.push_back(*this);
@@ -54,6 +56,7 @@ void Claim::abandon() {
 
 Buffer Claim::release() noexcept {
     if (!buffer_) return {};
+    announce_release(this);
     RecycledVector<Promise<void>> waiting;
     {
         const std::lock_guard lock(storage_of(buffer_).mutex_);

@@ -138,7 +138,7 @@ Pool::Shelf& Pool::find_room(std::size_t capacity, bool exclusive) {
     Shelf& shelf = shelves_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
     bytes_mapped_ += shelf.slab.size();
     if (trim_timer_.deadline() == never) {
-        loop_->start(trim_timer_, deadline_after(loop_->options().pool_idle_time));
+        loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     }
     return shelf;
 }
@@ -173,7 +173,7 @@ Pool::Shelves Pool::remove_idle(TimePoint idle_before) noexcept {
 
 void Pool::trim() {
     const Duration idle_time = loop_->options().pool_idle_time;
-    const TimePoint now = Clock::now();
+    const TimePoint now = loop_->now();
     Shelves unused;
     const std::lock_guard lock(mutex_);
     for (Shelf& shelf : shelves_) {
@@ -181,8 +181,7 @@ void Pool::trim() {
     }
     unused = remove_idle(now - idle_time);
     constexpr Duration shortest_interval = std::chrono::milliseconds(10);
-    if (!shelves_.empty())
-        loop_->start(trim_timer_, deadline_after(std::max(idle_time / 2, shortest_interval)));
+    if (!shelves_.empty()) loop_->start_after(trim_timer_, std::max(idle_time / 2, shortest_interval));
 }
 
 void Pool::close() noexcept {

@@ -58,7 +58,8 @@ private:
 
 }  // namespace
 
-void run_in_background(std::function<void()> job) {
+void run_in_background(Loop& loop, std::function<void()> job) {
+    if (Environment* environment = loop.environment()) return environment->run_in_background(std::move(job));
     Backlog* backlog = current_backlog();
     const std::lock_guard lock(backlog->mutex);
     if (backlog->threads < max_threads) {

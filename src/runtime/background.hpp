@@ -7,14 +7,14 @@
 namespace belay::detail {
 
 /// Runs `job` on one of a few threads that exist only while there are jobs, and that nobody waits for.
-void run_in_background(std::function<void()> job);
+void run_in_background(Loop& loop, std::function<void()> job);
 
 /// For calls that block. Cancelling stops only the wait, so `function` must own all that it uses.
 template <class T, class Function>
 Operation<T> offload(Loop& loop, Function function) {
     Promise<T> promise = loop.promise<T>();
     Operation<T> operation = promise.operation();
-    run_in_background([promise, function = std::move(function)]() mutable {
+    run_in_background(loop, [promise, function = std::move(function)]() mutable {
         try {
             // What the function owns is released before the result shows.
             if constexpr (std::is_void_v<T>) {

@@ -1,6 +1,7 @@
 #include "runtime/loop.hpp"
 
 #include "base/failure.hpp"
+#include "base/random.hpp"
 
 #include <sched.h>
 
@@ -36,7 +37,6 @@ public:
     explicit Entered(Loop& loop) noexcept
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
-
         loop.descriptors_due_ = true;
     }
     ~Entered() {
@@ -58,6 +58,10 @@ Loop::Loop(Options options)
 }
 
 Loop::~Loop() = default;
+
+void Loop::fill_random(Bytes bytes) {
+    environment_ ? environment_->fill_random(bytes) : detail::fill_random(bytes);
+}
 
 void Loop::start(Timer& timer, TimePoint deadline) {
     timers_.start(timer, deadline);
@@ -83,7 +87,7 @@ Operation<void> Loop::sleep(Duration duration) {
         Timer timer{[this] { succeed(); }};
     };
     auto state = make_ref<Sleep>(this);
-    start(state->timer, deadline_after(duration));
+    start_after(state->timer, duration);
     return submitted(std::move(state));
 }
 
@@ -104,6 +108,7 @@ bool Loop::arm() {
 
 void Loop::run_until_ready(OperationState& operation) {
     check_can_run();
+    if (environment_) return environment_->run_until_ready(operation);
     const Entered entered(*this);
     // A foreign loop that is waiting has to arm again after this.
     if (armed_) rouse();
@@ -162,7 +167,7 @@ std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
 }
 
 std::size_t Loop::keep_time() {
-    now_ = Clock::now();
+    now_ = now();
     if (now_ >= next_descriptor_check_) descriptors_due_ = true;
     if (now_ >= next_parking_) park_idle_pollers();
     if (timers_.earliest() > now_ || inherited()) return 0;
@@ -185,8 +190,17 @@ void Loop::park_idle_pollers() {
     }
 }
 
+bool Loop::has_queued_work() const noexcept {
+    return !ready_.empty() || !flushes_.empty() || !discarded_.empty();
+}
+
+TimePoint Loop::next_work() const noexcept {
+    if (running_ || !alive_) return never;
+    return has_queued_work() || mailbox_->has_letters() ? TimePoint::min() : timers_.earliest();
+}
+
 bool Loop::prepare_to_sleep() {
-    if (!ready_.empty() || !flushes_.empty() || !discarded_.empty()) return false;
+    if (has_queued_work()) return false;
     for (Poller& poller : pollers_) {
         if (!poller.arm()) return false;
         poller.unlink();

@@ -6,6 +6,7 @@
 #include <belay/promise.hpp>
 
 #include "base/fork.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
 #include "runtime/reactor.hpp"
 #include "runtime/timer.hpp"
@@ -58,9 +59,23 @@ public:
     /// True in a forked child, where the parent's objects must do nothing.
     bool inherited() const noexcept { return birth_.inherited(); }
 
+    // The world outside, which is the real one unless an Environment stands in.
+
+    /// Call before anything else.
+    void set_environment(std::unique_ptr<Environment> environment) noexcept {
+        environment_ = std::move(environment);
+    }
+    Environment* environment() const noexcept { return environment_.get(); }
+    TimePoint now() const noexcept { return environment_ ? environment_->now() : Clock::now(); }
+    TimePoint deadline_after(Duration delay) const noexcept {
+        return delay == Duration::max() ? never : after(now(), delay);
+    }
+    void fill_random(Bytes bytes);
+
     // Sources of work.
 
     void start(Timer& timer, TimePoint deadline);
+    void start_after(Timer& timer, Duration delay) { start(timer, deadline_after(delay)); }
     void wake(Poller& poller) noexcept {
         poller.recently_used_ = true;
         if (poller.linked()) return;
@@ -96,6 +111,9 @@ public:
     std::size_t poll();
     bool arm();
     void run_until_ready(OperationState& operation);
+    /// When poll() has something to do, leaving aside descriptors and pollers; `never` while it cannot be
+    /// called.
+    TimePoint next_work() const noexcept;
     /// Throws if the loop cannot be driven from here.
     void check_can_run();
     /// In debug builds, throws on any thread but the first to get here.
@@ -130,12 +148,14 @@ private:
     std::size_t run_all(List<Runnable>& queue) noexcept;
     std::size_t keep_time();
     void park_idle_pollers();
+    bool has_queued_work() const noexcept;
     bool prepare_to_sleep();
     void idle(Duration idle_for);
     void open(Mailbox::Letters letters) noexcept;
     void release_discarded() noexcept;
     void check_owner_thread();
 
+    std::unique_ptr<Environment> environment_;
     Options options_;
     Birthmark birth_;
     Reactor reactor_;

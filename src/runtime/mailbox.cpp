@@ -29,6 +29,11 @@ bool Mailbox::is_open() {
 
 void Mailbox::ring() const noexcept { eventfd_write(bell_.get(), 1); }
 
+bool Mailbox::has_letters() noexcept {
+    const std::lock_guard lock(mutex_);
+    return !letters_.empty();
+}
+
 Mailbox::Letters Mailbox::collect() {
     eventfd_t rings = 0;
     eventfd_read(bell_.get(), &rings);

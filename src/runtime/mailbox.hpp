@@ -25,6 +25,7 @@ public:
     /// Readable while there are letters.
     int fd() const noexcept { return bell_.get(); }
     void ring() const noexcept;
+    bool has_letters() noexcept;
     Letters collect();
     /// Refuses letters from now on, and returns the last ones.
     Letters close();

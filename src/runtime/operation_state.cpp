@@ -16,7 +16,8 @@ public:
         if (target_) *target_ = nullptr;
     }
 
-    void cancel_at(Loop& loop, TimePoint deadline) {
+    void cancel_after(Loop& loop, Duration delay) {
+        const TimePoint deadline = loop.deadline_after(delay);
         if (deadline < timeout_.deadline()) loop.start(timeout_, deadline);
     }
 
@@ -74,7 +75,7 @@ void OperationState::cancel(Errc why) noexcept {
 void OperationState::cancel_after(Duration delay) {
     if (ready()) return;
     if (triggers_ == nullptr) triggers_ = new Triggers(*this);
-    triggers_->cancel_at(static_cast<Loop&>(*scheduler_), deadline_after(delay));
+    triggers_->cancel_after(static_cast<Loop&>(*scheduler_), delay);
 }
 
 void OperationState::cancel_on(const std::stop_token& token) {

@@ -15,11 +15,9 @@ using TimePoint = Clock::time_point;
 constexpr TimePoint never = TimePoint::max();
 
 /// Saturates at `never`.
-inline TimePoint deadline_after(Duration delay) noexcept {
-    if (delay == Duration::max()) return never;
-    const TimePoint now = Clock::now();
-    if (delay <= Duration::zero()) return now;
-    return delay >= never - now ? never : now + delay;
+constexpr TimePoint after(TimePoint start, Duration delay) noexcept {
+    if (delay <= Duration::zero()) return start;
+    return delay >= never - start ? never : start + delay;
 }
 
 class TimerQueue;

@@ -46,7 +46,7 @@ void Heartbeat::start(OnLost on_lost) {
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPCNT, most_probes);
-    loop_.start(timer_, deadline_after(interval_));
+    loop_.start_after(timer_, interval_);
 }
 
 void Heartbeat::check() {
@@ -63,7 +63,7 @@ void Heartbeat::check() {
                                 timeout_ / 1ms));
     }
     if (silent) ping_();
-    loop_.start(timer_, deadline_after(interval_));
+    loop_.start_after(timer_, interval_);
 }
 
 Lifeline::Lifeline(Loop& loop, Descriptor socket, Duration timeout)

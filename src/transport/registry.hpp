@@ -9,7 +9,7 @@
 namespace belay::detail {
 
 /// In the order of preference.
-constexpr std::array<std::string_view, 3> automatic_transports{"shm", "verbs", "tcp"};
+inline constexpr std::array<std::string_view, 3> automatic_transports{"shm", "verbs", "tcp"};
 /// Every scheme that an address may have.
 constexpr std::array<std::string_view, 5> transport_names{"shm", "tcp", "verbs", "ucx", "ofi"};
 
@@ -21,10 +21,18 @@ public:
     /// Throws `unsupported`, with the reason, if it cannot be had.
     Transport& get(std::string_view name);
     std::vector<std::function<void(Region&)>> registrars() const;
+    /// Those to try, in order, for an address that names none.
+    std::span<const std::string_view> automatic() const noexcept { return automatic_; }
+    /// Makes this the one choice for such addresses. `name` must last.
+    void prefer_only(const std::string_view& name, std::unique_ptr<Transport> transport) {
+        transports_.emplace(name, std::move(transport));
+        automatic_ = {&name, 1};
+    }
     void clear() noexcept { transports_.clear(); }
 
 private:
     Loop& loop_;
+    std::span<const std::string_view> automatic_ = automatic_transports;
     std::map<std::string, std::unique_ptr<Transport>, std::less<>> transports_;
 };
 

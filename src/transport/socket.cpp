@@ -72,9 +72,13 @@ std::string SocketAddress::host() const {
     return text.data();
 }
 
+std::uint16_t SocketAddress::port() const noexcept {
+    return ntohs(family() == AF_INET6 ? as<sockaddr_in6>(*this).sin6_port : as<sockaddr_in>(*this).sin_port);
+}
+
 std::string SocketAddress::to_string() const {
-    if (family() == AF_INET6) return fmt::format("[{}]:{}", host(), ntohs(as<sockaddr_in6>(*this).sin6_port));
-    return fmt::format("{}:{}", host(), ntohs(as<sockaddr_in>(*this).sin_port));
+    return family() == AF_INET6 ? fmt::format("[{}]:{}", host(), port())
+                                : fmt::format("{}:{}", host(), port());
 }
 
 std::vector<SocketAddress> resolve_numeric(const std::string& host, std::uint16_t port) {

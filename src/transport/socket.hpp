@@ -30,6 +30,7 @@ public:
     /// As IPv6, with IPv4 mapped into it: the form that a RoCE GID has.
     Ip ip() const noexcept;
     bool is_wildcard() const noexcept;
+    std::uint16_t port() const noexcept;
     std::string host() const;
     /// "HOST:PORT", with brackets round an IPv6 host.
     std::string to_string() const;

@@ -3,7 +3,7 @@
 
 #include "runtime/loop.hpp"
 #include "transport/link.hpp"
-#include "transport/socket.hpp"
+#include "transport/network.hpp"
 
 #include <memory>
 #include <string>
@@ -23,8 +23,8 @@ public:
     virtual Blob answer(ConstBytes proposal) = 0;
     virtual void complete(ConstBytes answer) = 0;
 
-    /// The link takes over the handshake's socket. `peer_timeout` is the shorter of the two ends'.
-    virtual std::unique_ptr<Link> finish(Descriptor socket, Duration peer_timeout) = 0;
+    /// The link takes over the handshake's stream. `peer_timeout` is the shorter of the two ends'.
+    virtual std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) = 0;
     /// Why it suits, for ConnectionInfo::reason.
     virtual std::string merit() const = 0;
 };

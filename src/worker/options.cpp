@@ -1,5 +1,7 @@
 #include "worker/options.hpp"
 
+#include <belay/testing.hpp>
+
 #include "base/failure.hpp"
 #include "transport/shm/channel.hpp"
 
@@ -10,43 +12,53 @@ namespace belay::detail {
 namespace {
 
 void require_within(const char* name, std::size_t value, std::size_t least, std::size_t most = SIZE_MAX) {
-    if (value < least)
-        failure(Errc::invalid_argument, "Options::{} is {}, below {}", name, value, least).raise();
-    if (value > most)
-        failure(Errc::invalid_argument, "Options::{} is {}, above {}", name, value, most).raise();
+    if (value < least) failure(Errc::invalid_argument, "{} is {}, below {}", name, value, least).raise();
+    if (value > most) failure(Errc::invalid_argument, "{} is {}, above {}", name, value, most).raise();
 }
 
 void require_at_least(const char* name, Duration value, Duration least) {
     if (value >= least) return;
-    failure(Errc::invalid_argument, "Options::{} is {} ns, below {} ns", name, value.count(), least.count())
-        .raise();
+    failure(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count()).raise();
 }
 
 }  // namespace
 
 Options validated(Options options) {
-    require_within("polling", static_cast<unsigned>(options.polling), 0,
+    require_within("Options::polling", static_cast<unsigned>(options.polling), 0,
                    static_cast<unsigned>(Polling::blocking));
-    require_within("path", static_cast<unsigned>(options.path), 0, static_cast<unsigned>(Path::native));
-    require_within("message_window", options.message_window, 1, SIZE_MAX / 4);
-    require_within("max_queued_operations", options.max_queued_operations, 1);
-    require_within("max_connections", options.max_connections, 1);
-    require_within("max_handshakes", options.max_handshakes, 1);
+    require_within("Options::path", static_cast<unsigned>(options.path), 0,
+                   static_cast<unsigned>(Path::native));
+    require_within("Options::message_window", options.message_window, 1, SIZE_MAX / 4);
+    require_within("Options::max_queued_operations", options.max_queued_operations, 1);
+    require_within("Options::max_connections", options.max_connections, 1);
+    require_within("Options::max_handshakes", options.max_handshakes, 1);
 
-    require_at_least("peer_timeout", options.peer_timeout, Duration(1));
-    require_at_least("handshake_timeout", options.handshake_timeout, Duration(1));
-    require_at_least("revoke_grace", options.revoke_grace, Duration::zero());
-    require_at_least("linger", options.linger, Duration::zero());
-    require_at_least("spin_time", options.spin_time, Duration::zero());
-    require_at_least("pool_idle_time", options.pool_idle_time, Duration::zero());
+    require_at_least("Options::peer_timeout", options.peer_timeout, Duration(1));
+    require_at_least("Options::handshake_timeout", options.handshake_timeout, Duration(1));
+    require_at_least("Options::revoke_grace", options.revoke_grace, Duration::zero());
+    require_at_least("Options::linger", options.linger, Duration::zero());
+    require_at_least("Options::spin_time", options.spin_time, Duration::zero());
+    require_at_least("Options::pool_idle_time", options.pool_idle_time, Duration::zero());
 
-    require_within("shm.ring_size", options.shm.ring_size, shm::smallest_ring, shm::largest_ring);
+    require_within("Options::shm.ring_size", options.shm.ring_size, shm::smallest_ring, shm::largest_ring);
     if (!std::has_single_bit(options.shm.ring_size)) {
         raise(Errc::invalid_argument, "Options::shm.ring_size is not a power of two");
     }
-    require_within("tcp.chunk_size", options.tcp.chunk_size, 4 * kibibyte, 16 * mebibyte);
-    require_within("verbs.send_queue_depth", options.verbs.send_queue_depth, 16, 4096);
-    require_within("verbs.receive_queue_depth", options.verbs.receive_queue_depth, 4, 1024);
+    require_within("Options::tcp.chunk_size", options.tcp.chunk_size, 4 * kibibyte, 16 * mebibyte);
+    require_within("Options::verbs.send_queue_depth", options.verbs.send_queue_depth, 16, 4096);
+    require_within("Options::verbs.receive_queue_depth", options.verbs.receive_queue_depth, 4, 1024);
+    return options;
+}
+
+SimulationOptions validated(const SimulationOptions& options) {
+    require_at_least("SimulationOptions::max_delay", options.max_delay, Duration(1));
+    require_at_least("SimulationOptions::time_limit", options.time_limit, Duration::zero());
+    require_within("SimulationOptions::piece_size", options.piece_size, sizeof(std::uint64_t),
+                   256 * mebibyte);
+    require_within("SimulationOptions::queue_depth", options.queue_depth, 1);
+    if (!(options.registration_failures >= 0 && options.registration_failures <= 1)) {
+        raise(Errc::invalid_argument, "SimulationOptions::registration_failures is not from 0 to 1");
+    }
     return options;
 }
 

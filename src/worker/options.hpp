@@ -2,9 +2,14 @@
 
 #include <belay/options.hpp>
 
+namespace belay {
+struct SimulationOptions;
+}  // namespace belay
+
 namespace belay::detail {
 
 /// Returns `options`, or throws `invalid_argument` with the first setting that is out of range.
 Options validated(Options options);
+SimulationOptions validated(const SimulationOptions& options);
 
 }  // namespace belay::detail

@@ -7,6 +7,7 @@
 #include "memory/claim.hpp"
 #include "runtime/background.hpp"
 #include "worker/options.hpp"
+#include "worker/simulation.hpp"
 
 #include <sys/mman.h>
 
@@ -39,7 +40,9 @@ std::string_view version() noexcept { return BELAY_VERSION; }
 
 Worker::Worker() : Worker(Options{}) {}
 
-Worker::Worker(Options options) : state_(new detail::Engine(detail::validated(std::move(options)))) {}
+Worker::Worker(Options options) : state_(new detail::Engine(detail::validated(std::move(options)))) {
+    if (Simulation* simulation = state_->options().simulation) detail::join(*simulation, *state_);
+}
 
 Worker::~Worker() {
     detail::Engine& engine = *state_;

@@ -1,13 +1,11 @@
 add_executable(belay_unit
     buffer_test.cpp
     operation_test.cpp
+    oracle_test.cpp
     structures_test.cpp
-    task_test.cpp
-    # The library does not export these.
-    ${PROJECT_SOURCE_DIR}/src/memory/busy_map.cpp)
+    task_test.cpp)
 belay_configure_target(belay_unit)
-target_include_directories(belay_unit PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(belay_unit PRIVATE belay::belay GTest::gtest_main Threads::Threads)
+target_link_libraries(belay_unit PRIVATE belay_objects GTest::gtest_main)
 gtest_discover_tests(belay_unit DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)
 
 # The README's program, as it stands there.

@@ -106,8 +106,8 @@ public:
         try_to_reach(from_blob<Probe>(blob));
     }
 
-    std::unique_ptr<Link> finish(Descriptor socket, Duration /*peer_timeout*/) override {
-        return shm::make_link(loop_, std::move(channel_), std::move(socket));
+    std::unique_ptr<Link> finish(Stream& stream, Duration /*peer_timeout*/) override {
+        return shm::make_link(loop_, std::move(channel_), stream.release_socket());
     }
 
     std::string merit() const override { return "both ends are on one host"; }

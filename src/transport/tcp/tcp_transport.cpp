@@ -108,8 +108,8 @@ public:
     Blob propose() override { return {}; }
     Blob answer(ConstBytes /*proposal*/) override { return {}; }
     void complete(ConstBytes /*answer*/) override {}
-    std::unique_ptr<Link> finish(Descriptor socket, Duration peer_timeout) override {
-        return std::make_unique<TcpLink>(loop_, std::move(socket), peer_timeout);
+    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
+        return std::make_unique<TcpLink>(loop_, stream.release_socket(), peer_timeout);
     }
     std::string merit() const override { return "it needs no hardware"; }
 

@@ -18,8 +18,8 @@ public:
     }
     void complete(ConstBytes answer) override { mtu_ = link_->connect(from_blob<Endpoint>(answer)); }
 
-    std::unique_ptr<Link> finish(Descriptor socket, Duration peer_timeout) override {
-        link_->adopt_lifeline(std::move(socket), peer_timeout);
+    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
+        link_->adopt_lifeline(stream.release_socket(), peer_timeout);
         return std::move(link_);
     }
     std::string merit() const override {

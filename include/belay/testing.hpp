@@ -1,0 +1,93 @@
+// A deterministic simulator, for testing code that uses Belay. docs/testing.md is its manual.
+#pragma once
+
+#include <belay/worker.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <utility>
+
+namespace belay {
+
+/// A simulation's settings. Its constructor throws `invalid_argument` for one that is out of range.
+struct SimulationOptions {
+    /// The same seed, settings and program give the same run.
+    std::uint64_t seed = 1;
+    /// Whether devices perform one-sided operations, as on verbs. If not, all are checked, as on tcp.
+    bool native = true;
+    /// The longest that a device, a wire or a worker takes over one step. Most take far less.
+    Duration max_delay = std::chrono::microseconds(50);
+    /// The most that a device moves in one step: at least 8.
+    std::size_t piece_size = 4096;
+    /// The most frames, and native requests, that a link has in flight. Each link gets a depth up to this.
+    std::size_t queue_depth = 16;
+    /// The chance, from 0 to 1, that a device fails to register memory for a lease or a native transfer.
+    double registration_failures = 0;
+    /// How long one call of run(), Worker::run() or ~Worker may wait, in virtual time.
+    Duration time_limit = std::chrono::hours(1);
+};
+
+/// Thrown when a run cannot go on: the oracle saw a device touch memory that it should not have, or a wait
+/// passed SimulationOptions::time_limit. The message has the seed and the virtual time.
+class BELAY_API SimulationFailure : public std::runtime_error {
+public:
+    using std::runtime_error::runtime_error;
+};
+
+/// A network, devices and a clock for any number of workers, which all run on this thread. A worker joins
+/// through Options::simulation. Its run() and its destructor then run the whole simulation, and any address
+/// reaches the simulated listener there. The simulation and its workers may be destroyed in any order.
+class BELAY_API Simulation {
+public:
+    Simulation();
+    explicit Simulation(SimulationOptions options);
+    Simulation(const Simulation&) = delete;
+    Simulation& operator=(const Simulation&) = delete;
+    ~Simulation();
+
+    // Running. Each throws SimulationFailure once the oracle has objected.
+
+    /// Gives one worker one turn, or has one device or wire do one thing, moving the clock on to it.
+    /// False, with nothing done, if nothing is due within `horizon`.
+    bool step(Duration horizon = Duration::max());
+    void run_for(Duration duration);
+    /// Runs until there is a result, and returns or throws it. Unlike Worker::run, it resumes no worker.
+    /// Errors: SimulationFailure after SimulationOptions::time_limit.
+    template <class T>
+    T run(Operation<T> operation) {
+        if (operation) run_until_ready(*detail::Internals::state(operation));
+        return std::move(operation).take().value();
+    }
+
+    // Faults. Each throws `invalid_argument` for a worker that is not in this simulation.
+
+    /// As SIGSTOP: the worker gets no turns, while its devices go on. Its run() or destructor resumes it.
+    void stall(Worker& worker);
+    void resume(Worker& worker);
+    /// As SIGKILL: its devices stop, its peers see `peer_lost`, and nobody can reach it again. It stays
+    /// stalled, and still has to be destroyed.
+    void kill(Worker& worker);
+    /// Holds back all traffic between two workers. Their connections are lost if that lasts for most of
+    /// Options::peer_timeout; whatever was on the wire still arrives after heal().
+    void partition(Worker& one, Worker& other);
+    void heal(Worker& one, Worker& other);
+
+    /// Virtual time since the start.
+    Duration now() const noexcept;
+    /// A number below `bound`, from the seed: for choices of the test's own.
+    /// Errors: invalid_argument for a bound of 0.
+    std::uint64_t random(std::uint64_t bound);
+    /// A hash of the run so far. Two runs of one seed differ only if the program is not deterministic.
+    std::uint64_t fingerprint() const noexcept;
+
+private:
+    friend struct detail::Internals;
+
+    void run_until_ready(detail::OperationState& operation);
+
+    detail::Ref<detail::RefCounted> state_;
+};
+
+}  // namespace belay

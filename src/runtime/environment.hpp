@@ -1,0 +1,23 @@
+#pragma once
+
+#include <belay/detail/operation_state.hpp>
+
+#include "base/bytes.hpp"
+#include "runtime/timer.hpp"
+
+#include <functional>
+
+namespace belay::detail {
+
+/// Stands in for all that makes a loop's runs differ: the clock, chance, waiting and other threads.
+class Environment : Pinned {
+public:
+    virtual ~Environment() = default;
+
+    virtual TimePoint now() const noexcept = 0;
+    virtual void fill_random(Bytes bytes) = 0;
+    virtual void run_until_ready(OperationState& operation) = 0;
+    virtual void run_in_background(std::function<void()> job) = 0;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,66 @@
+// What carries a handshake: TCP, unless the worker is simulated.
+#pragma once
+
+#include <belay/operation.hpp>
+#include <belay/task.hpp>
+
+#include "base/bytes.hpp"
+#include "transport/socket.hpp"
+
+#include <functional>
+#include <memory>
+
+namespace belay::detail {
+
+/// One end of a byte stream. Destroying it hangs up, unless a link has taken it over.
+class BELAY_API Stream : Pinned {
+public:
+    virtual ~Stream() = default;
+
+    /// Reads at least one byte and never more than asked for, or none at the end of the stream.
+    virtual Task<std::size_t> read_some(Bytes bytes) = 0;
+    /// A peer that has gone shows on the next read.
+    virtual Task<> write(ConstBytes bytes) = 0;
+    /// Empty if it is not made of a socket.
+    virtual Descriptor release_socket() noexcept { return {}; }
+
+    const SocketAddress& local() const noexcept { return local_; }
+    const SocketAddress& peer() const noexcept { return peer_; }
+
+protected:
+    Stream(const SocketAddress& local, const SocketAddress& peer) noexcept : local_(local), peer_(peer) {}
+
+private:
+    SocketAddress local_;
+    SocketAddress peer_;
+};
+
+/// Where callers wait to be let in.
+class Door : Pinned {
+public:
+    virtual ~Door() = default;
+
+    virtual SocketAddress local() const = 0;
+    /// Null if nobody is waiting, or if the system has no room for them.
+    virtual std::unique_ptr<Stream> let_in() = 0;
+    virtual void ignore_knocks(bool ignore) noexcept = 0;
+};
+
+class Network : Pinned {
+public:
+    virtual ~Network() = default;
+
+    /// Never gives none: it fails instead.
+    virtual Operation<std::vector<SocketAddress>> look_up(const std::string& host, std::uint16_t port) = 0;
+    /// Throws `refused` if nobody can be reached there.
+    virtual Task<std::unique_ptr<Stream>> connect(SocketAddress address) = 0;
+    /// The loop calls `on_knock` for as long as somebody is waiting.
+    virtual std::unique_ptr<Door> listen(const std::string& host, std::uint16_t port, bool share_port,
+                                         std::function<void()> on_knock) = 0;
+};
+
+inline Error nobody_listening(const SocketAddress& address) {
+    return {Errc::refused, "nobody is listening on " + address.to_string()};
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,126 @@
+#include "transport/tcp_network.hpp"
+
+#include "base/failure.hpp"
+#include "runtime/background.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+Operation<void> when_ready(Loop& loop, const Descriptor& socket, std::uint32_t events) {
+    struct Readiness final : Outcome<void> {
+        using Outcome::Outcome;
+        void on_cancel(Errc why) noexcept override {
+            watch.stop();
+            fail(Error(why));
+        }
+        Watch watch{[this](std::uint32_t) {
+            watch.stop();
+            succeed();
+        }};
+    };
+    auto state = make_ref<Readiness>(&loop);
+    state->watch.start(loop.reactor(), socket.get(), events);
+    return submitted(std::move(state));
+}
+
+class TcpStream final : public Stream {
+public:
+    TcpStream(Loop& loop, Descriptor socket) noexcept
+        : Stream(SocketAddress::local_of(socket), SocketAddress::peer_of(socket)),
+          loop_(loop),
+          socket_(std::move(socket)) {}
+
+    Task<std::size_t> read_some(Bytes bytes) override {
+        while (true) {
+            const ssize_t size = recv(socket_.get(), bytes.data(), bytes.size(), 0);
+            if (size >= 0) co_return static_cast<std::size_t>(size);
+            if (errno != EAGAIN) co_return 0;
+            co_await when_ready(loop_, socket_, EPOLLIN);
+        }
+    }
+
+    Task<> write(ConstBytes bytes) override {
+        while (!bytes.empty()) {
+            const ssize_t size = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+            if (size >= 0) {
+                bytes = bytes.subspan(static_cast<std::size_t>(size));
+                continue;
+            }
+            if (errno != EAGAIN) co_return;
+            co_await when_ready(loop_, socket_, EPOLLOUT);
+        }
+    }
+
+    Descriptor release_socket() noexcept override { return std::move(socket_); }
+
+private:
+    Loop& loop_;
+    Descriptor socket_;
+};
+
+class TcpDoor final : public Door {
+public:
+    TcpDoor(Loop& loop, Descriptor socket, std::function<void()> on_knock)
+        : loop_(loop),
+          socket_(std::move(socket)),
+          watch_([on_knock = std::move(on_knock)](std::uint32_t) { on_knock(); }) {
+        watch_.start(loop.reactor(), socket_.get(), EPOLLIN);
+    }
+
+    SocketAddress local() const override { return SocketAddress::local_of(socket_); }
+    std::unique_ptr<Stream> let_in() override {
+        Descriptor caller = accept_from(socket_);
+        return caller ? std::make_unique<TcpStream>(loop_, std::move(caller)) : nullptr;
+    }
+    void ignore_knocks(bool ignore) noexcept override { watch_.change(ignore ? 0 : std::uint32_t{EPOLLIN}); }
+
+private:
+    Loop& loop_;
+    Descriptor socket_;
+    Watch watch_;
+};
+
+class TcpNetwork final : public Network {
+public:
+    explicit TcpNetwork(Loop& loop) noexcept : loop_(loop) {}
+
+    Operation<std::vector<SocketAddress>> look_up(const std::string& host, std::uint16_t port) override {
+        using Addresses = std::vector<SocketAddress>;
+        Addresses numeric = resolve_numeric(host, port);
+        if (!numeric.empty()) return succeeded<Addresses>(loop_, std::move(numeric));
+        return offload<Addresses>(loop_, [host, port] { return resolve(host, port); });
+    }
+
+    Task<std::unique_ptr<Stream>> connect(SocketAddress address) override {
+        Descriptor socket = make_tcp_socket(address.family());
+        int status = ::connect(socket.get(), address.get(), address.size()) == 0 ? 0 : errno;
+        if (status == EINPROGRESS) {
+            co_await when_ready(loop_, socket, EPOLLOUT);
+            socklen_t size = sizeof status;
+            getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &status, &size);
+        }
+        auto stream = std::make_unique<TcpStream>(loop_, std::move(socket));
+        // TCP lets a socket that was given the very port it is aimed at connect to itself.
+        if (status == 0 && stream->local().to_string() == stream->peer().to_string()) status = ECONNREFUSED;
+        if (status == ECONNREFUSED) nobody_listening(address).raise();
+        if (status != 0)
+            system_failure(Errc::refused, "cannot connect to " + address.to_string(), status).raise();
+        co_return stream;
+    }
+
+    std::unique_ptr<Door> listen(const std::string& host, std::uint16_t port, bool share_port,
+                                 std::function<void()> on_knock) override {
+        return std::make_unique<TcpDoor>(loop_, listen_at(resolve(host, port), share_port),
+                                         std::move(on_knock));
+    }
+
+private:
+    Loop& loop_;
+};
+
+}  // namespace
+
+std::unique_ptr<Network> make_tcp_network(Loop& loop) { return std::make_unique<TcpNetwork>(loop); }
+
+}  // namespace belay::detail

@@ -1,0 +1,106 @@
+#include "worker/simulation.hpp"
+
+#include <belay/testing.hpp>
+
+#include "transport/sim/sim_link.hpp"
+#include "transport/sim/sim_network.hpp"
+#include "worker/options.hpp"
+
+namespace belay {
+
+namespace detail {
+
+namespace {
+
+/// Shared by the Simulation and its workers.
+struct Universe final : RefCounted {
+    explicit Universe(const SimulationOptions& options) : world(options), switchboard(world) {}
+
+    sim::World world;
+    sim::Switchboard switchboard;
+};
+
+Universe& universe_of(const Simulation& simulation) noexcept {
+    return static_cast<Universe&>(*Internals::state(simulation));
+}
+
+sim::Node& node_of(const Simulation& simulation, Worker& worker) {
+    auto* node = static_cast<sim::Node*>(Internals::state(worker)->environment());
+    if (node == nullptr || &node->world() != &universe_of(simulation).world) {
+        raise(Errc::invalid_argument,
+              "the worker is not in this Simulation; it joins through Options::simulation");
+    }
+    return *node;
+}
+
+void set_partitioned(const Simulation& simulation, Worker& one, Worker& other, bool partitioned) {
+    universe_of(simulation)
+        .switchboard.set_partitioned(node_of(simulation, one).id(), node_of(simulation, other).id(),
+                                     partitioned);
+}
+
+}  // namespace
+
+void join(Simulation& simulation, Engine& engine) {
+    Universe& universe = universe_of(simulation);
+    auto node = std::make_unique<sim::Node>(universe.world, engine, Ref(&universe));
+    engine.network = sim::make_network(*node, universe.switchboard);
+    engine.transports.prefer_only(sim::transport_name, sim::make_transport(*node));
+    engine.set_environment(std::move(node));
+}
+
+}  // namespace detail
+
+using detail::node_of;
+using detail::universe_of;
+
+Simulation::Simulation() : Simulation(SimulationOptions{}) {}
+
+Simulation::Simulation(SimulationOptions options)
+    : state_(new detail::Universe(detail::validated(options))) {}
+
+Simulation::~Simulation() = default;
+
+bool Simulation::step(Duration horizon) {
+    detail::sim::World& world = universe_of(*this).world;
+    return world.step(detail::after(world.now(), horizon));
+}
+
+void Simulation::run_for(Duration duration) {
+    detail::sim::World& world = universe_of(*this).world;
+    const detail::TimePoint end = detail::after(world.now(), duration);
+    if (end == detail::never) detail::raise(Errc::invalid_argument, "a Simulation cannot run for ever");
+    world.run_until(end);
+}
+
+void Simulation::run_until_ready(detail::OperationState& operation) {
+    universe_of(*this).world.run_until_ready(operation);
+}
+
+void Simulation::stall(Worker& worker) { node_of(*this, worker).stalled = true; }
+
+void Simulation::resume(Worker& worker) {
+    detail::sim::Node& node = node_of(*this, worker);
+    node.stalled = node.killed;
+}
+
+void Simulation::kill(Worker& worker) {
+    detail::sim::Node& node = node_of(*this, worker);
+    node.stalled = node.killed = true;
+    universe_of(*this).switchboard.kill(node.id());
+}
+
+void Simulation::partition(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, true); }
+
+void Simulation::heal(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, false); }
+
+Duration Simulation::now() const noexcept { return universe_of(*this).world.now().time_since_epoch(); }
+
+std::uint64_t Simulation::random(std::uint64_t bound) {
+    if (bound == 0) detail::raise(Errc::invalid_argument, "no number is below 0");
+    return universe_of(*this).world.dice.below(bound);
+}
+
+std::uint64_t Simulation::fingerprint() const noexcept { return universe_of(*this).world.fingerprint(); }
+
+}  // namespace belay
