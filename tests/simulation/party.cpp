@@ -74,6 +74,11 @@ bool Party::take_all() {
         }
     };
     if (gone_ || !connection_) return any;
+    // Requested regions may be using up the room that messages are waiting for.
+    regions_.remove_if([&](const Borrowed& borrowed) {
+        if (borrowed.plot->block != nullptr || !commons_.short_of_memory) return false;
+        return any = borrowed.plot->may_have_ended = true;
+    });
     take_from([this] { return connection_.receive(); },
               [this](const Message& message) { on_message(message); });
     take_from([this] { return connection_.receive_region(); },
@@ -87,7 +92,11 @@ bool Party::take_all() {
 }
 
 void Party::stop() {
-    insist(juggler_.size() <= waits_, "an operation never finishes");
+    for (const auto& [call, count] : unfinished_) {
+        const bool waits_for_the_peer =
+            call.starts_with("receive") || call == "notification" || call == "ended";
+        if (count > 0 && !waits_for_the_peer) give_up(std::string(call) + " never finishes");
+    }
     juggler_.drop_all();
     if (gone_ || !connection_) return;
     Operation<RemoteRegion> probe = connection_.open(Token{});

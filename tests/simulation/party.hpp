@@ -65,7 +65,8 @@ private:
     void toss(const char* name, Operation<T> operation, const Plot* about,
               std::type_identity_t<Juggler::Report<T>> report);
     template <class T, class Take>
-    void wait_for(const char* name, bool& waiting, const std::function<Operation<T>()>& next, Take take);
+    void wait_for(const char* name, bool& waiting, const std::function<Operation<T>()>& next, Take take,
+                  const Plot* about = nullptr);
     void judge(const Error& error, const Plot* about) const;
 
     // party_messages.cpp
@@ -123,7 +124,7 @@ private:
     struct {
         bool message = false, region = false, buffer = false, notification = false;
     } awaits_;
-    std::size_t waits_ = 0;  // operations that need not ever finish
+    std::map<std::string_view, int> unfinished_;
 
     bool doomed_ = false;
     bool gone_ = false;
@@ -137,8 +138,10 @@ template <class T>
 void Party::toss(const char* name, Operation<T> operation, const Plot* about,
                  std::type_identity_t<Juggler::Report<T>> report) {
     ++commons_.operations;
+    ++unfinished_[name];
     juggler_.toss<T>(std::move(operation), [this, name, about, report = std::move(report)](
                                                Fate fate, T* value, const Error* error) {
+        --unfinished_[name];
         if (error != nullptr) judge(*error, about);
         constexpr std::array fates{" pending", " succeeded", " detached", " may have happened",
                                    " did nothing"};
@@ -149,17 +152,11 @@ void Party::toss(const char* name, Operation<T> operation, const Plot* about,
 
 // One at a time, so that the order in which things are taken is the order in which they arrived.
 template <class T, class Take>
-void Party::wait_for(const char* name, bool& waiting, const std::function<Operation<T>()>& next, Take take) {
+void Party::wait_for(const char* name, bool& waiting, const std::function<Operation<T>()>& next, Take take,
+                     const Plot* about) {
     if (std::exchange(waiting, true)) return;
-    ++waits_;
-    static const Plot any_that_has_ended = [] {
-        Plot plot(1);
-        plot.may_have_ended = true;
-        return plot;
-    }();
-    toss(name, next(), &any_that_has_ended, [this, &waiting, take](Fate, T* value, const Error*) {
+    toss(name, next(), about, [&waiting, take](Fate, T* value, const Error*) {
         waiting = false;
-        --waits_;
         if (value != nullptr) take(*value);
     });
 }

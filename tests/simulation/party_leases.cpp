@@ -92,7 +92,7 @@ void Party::notification() {
     const std::shared_ptr<Lent> lent = *recent(leases_);
     wait_for<std::uint32_t>(
         "notification", lent->awaits_notification, [&] { return lent->lease.notification(); },
-        [take, lent](std::uint32_t value) { take(value); });
+        [take, lent](std::uint32_t value) { take(value); }, lent->plot);
 }
 
 void Party::on_notification(std::uint32_t value) {
@@ -152,14 +152,7 @@ void Party::end_lease() {
         block.reuse();
     };
     const std::uint64_t way = pick(4);
-    if (way == 0) {
-        ++waits_;
-        return toss("ended", lent->lease.ended(), nullptr,
-                    [this, reuse_if_fenced](Fate fate, LeaseEnd*, const Error*) {
-                        --waits_;
-                        reuse_if_fenced(fate, nullptr, nullptr);
-                    });
-    }
+    if (way == 0) return toss("ended", lent->lease.ended(), nullptr, reuse_if_fenced);
     lent->plot->may_have_ended = true;
     if (way != 1) toss("revoke", lent->lease.revoke(), nullptr, reuse_if_fenced);
     if (way != 2) {
