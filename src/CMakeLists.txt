@@ -13,13 +13,27 @@ function(belay_configure_library target)
     set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
+# A part that is loaded on first use, so that the library does not link what it needs.
+function(belay_add_module name)
+    cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LIBRARIES")
+    add_library(belay_${name} MODULE ${module_SOURCES})
+    belay_configure_library(belay_${name})
+    target_link_libraries(belay_${name} PRIVATE belay ${module_LIBRARIES})
+    target_link_options(belay_${name} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
+    target_compile_definitions(belay_${name} PRIVATE BELAY_MODULE_ENTRY=${module_entry})
+    set_target_properties(belay_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/belay)
+    set_property(GLOBAL APPEND PROPERTY BELAY_MODULES belay_${name})
+endfunction()
+
 # Apart from the library, so that fuzzers can reach what it does not export.
 add_library(belay_objects OBJECT
     base/error.cpp
     base/fork.cpp
     base/mapping.cpp
+    base/module.cpp
     base/random.cpp
     base/recycler.cpp
+    base/signals.cpp
     runtime/background.cpp
     runtime/first_of.cpp
     runtime/loop.cpp

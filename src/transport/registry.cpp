@@ -1,40 +1,14 @@
 #include "transport/registry.hpp"
 
-#include "base/failure.hpp"
+#include "base/module.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
-#include <filesystem>
 
 namespace belay::detail {
 
 namespace {
-
-// Found as the library is loaded: its path may be relative, and the program may change directory.
-const std::filesystem::path module_folder = []() noexcept {
-    Dl_info library{};
-    if (dladdr(&module_folder, &library) == 0 || library.dli_fname == nullptr) return std::filesystem::path();
-    std::error_code ignored;
-    return std::filesystem::absolute(library.dli_fname, ignored).parent_path() / "belay";
-}();
-
-// A module is never unloaded, because registrations may outlive every worker.
-Transport* load_module(std::string_view name, Loop& loop) {
-    const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
-    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
-        failure(Errc::unsupported, "this installation of Belay has no {} transport ({} is missing)", name,
-                path.native())
-            .raise();
-    }
-    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    void* entry = module != nullptr ? dlsym(module, BELAY_MODULE_ENTRY_NAME) : nullptr;
-    if (entry == nullptr)
-        failure(Errc::unsupported, "cannot load the {} transport: {}", name, dlerror()).raise();
-    return reinterpret_cast<ModuleEntry*>(entry)(loop);
-}
 
 std::unique_ptr<Transport> make_transport(std::string_view name, Loop& loop) {
     if (name == "shm") return make_shm_transport(loop);
@@ -43,7 +17,7 @@ std::unique_ptr<Transport> make_transport(std::string_view name, Loop& loop) {
     if (std::ranges::find(transport_names, name) == transport_names.end()) {
         raise(Errc::unsupported, "there is no such transport here");
     }
-    return std::unique_ptr<Transport>(load_module(name, loop));
+    return std::unique_ptr<Transport>(reinterpret_cast<ModuleEntry*>(load_module(name))(loop));
 }
 
 }  // namespace

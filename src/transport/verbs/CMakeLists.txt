@@ -4,7 +4,7 @@ if(NOT ibverbs_FOUND)
     return()
 endif()
 
-add_library(belay_verbs MODULE
+belay_add_module(verbs LIBRARIES PkgConfig::ibverbs SOURCES
     completion_queue.cpp
     device.cpp
     keys.cpp
@@ -12,8 +12,3 @@ add_library(belay_verbs MODULE
     route.cpp
     verbs_link.cpp
     verbs_transport.cpp)
-belay_configure_library(belay_verbs)
-target_link_libraries(belay_verbs PRIVATE belay PkgConfig::ibverbs)
-target_link_options(belay_verbs PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
-target_compile_definitions(belay_verbs PRIVATE BELAY_MODULE_ENTRY=${module_entry})
-set_target_properties(belay_verbs PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/belay)

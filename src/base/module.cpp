@@ -1,0 +1,43 @@
+#include "base/module.hpp"
+
+#include "base/failure.hpp"
+#include "base/signals.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <mutex>
+
+namespace belay::detail {
+
+namespace {
+
+// Found as the library is loaded: its path may be relative, and the program may change directory.
+const std::filesystem::path module_folder = []() noexcept {
+    Dl_info library{};
+    if (dladdr(&module_folder, &library) == 0 || library.dli_fname == nullptr) return std::filesystem::path();
+    std::error_code ignored;
+    return std::filesystem::absolute(library.dli_fname, ignored).parent_path() / "belay";
+}();
+
+}  // namespace
+
+void* load_module(std::string_view name) {
+    const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
+    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+        failure(Errc::unsupported, "this installation of Belay has no {} module ({} is missing)", name,
+                path.native())
+            .raise();
+    }
+    // Or one thread could take the handlers of another's library for the program's own.
+    static std::mutex one_at_a_time;
+    const std::lock_guard lock(one_at_a_time);
+    const KeepSignalHandlers handlers;
+    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    void* entry = module != nullptr ? dlsym(module, BELAY_MODULE_ENTRY_NAME) : nullptr;
+    if (entry == nullptr)
+        failure(Errc::unsupported, "cannot load the {} module: {}", name, dlerror()).raise();
+    return entry;
+}
+
+}  // namespace belay::detail

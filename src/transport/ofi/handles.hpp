@@ -1,0 +1,44 @@
+// Owners for libfabric's handles, and its errors as ours.
+#pragma once
+
+#include "base/failure.hpp"
+
+#include <rdma/fabric.h>
+#include <rdma/fi_errno.h>
+
+#include <memory>
+
+namespace belay::detail::ofi {
+
+struct Closer {
+    template <class Fid>
+    void operator()(Fid* object) const noexcept {
+        fi_close(&object->fid);
+    }
+    void operator()(fi_info* info) const noexcept { fi_freeinfo(info); }
+};
+
+template <class T>
+using Handle = std::unique_ptr<T, Closer>;
+
+/// `status` is one of libfabric's error numbers, of either sign.
+inline Error fabric_failure(std::string_view action, std::ptrdiff_t status) {
+    const auto number = static_cast<int>(status < 0 ? -status : status);
+    const std::string text = fmt::format("libfabric cannot {}", action);
+    if (number < FI_ERRNO_OFFSET) return system_failure(Errc::device_error, text, number);
+    return failure(Errc::device_error, "{}: {}", text, fi_strerror(number));
+}
+
+inline void check(std::ptrdiff_t status, std::string_view action) {
+    if (status != 0) fabric_failure(action, status).raise();
+}
+
+/// `make` is given the address to fill, and returns a status.
+template <class T, class Make>
+Handle<T> open(std::string_view action, Make make) {
+    T* object = nullptr;
+    check(make(&object), action);
+    return Handle<T>(object);
+}
+
+}  // namespace belay::detail::ofi
