@@ -21,10 +21,11 @@ Block& Stage::patterned(Side& side, std::size_t size, std::uint64_t seed) {
     return block;
 }
 
-RemoteRegion Stage::share(Side& owner, Block& block, std::span<const Range> pages) {
+RemoteRegion Stage::share(Side& owner, Block& block, std::span<const Range> pages, Path path) {
     const Range whole{0, block.contents().size()};
-    last_lease = &owner.keep(simulation.run(owner.connection.lend_pages(
-        block.handle(), pages.empty() ? std::span(&whole, 1) : pages, {.access = Access::all})));
+    last_lease = &owner.keep(simulation.run(
+        owner.connection.lend_pages(block.handle(), pages.empty() ? std::span(&whole, 1) : pages,
+                                    {.access = Access::all, .path = path})));
     return simulation.run(other(owner).connection.open(last_lease->token()));
 }
 

@@ -35,7 +35,8 @@ public:
     Block& zeroed(Side& side, std::size_t size);
     Block& patterned(Side& side, std::size_t size, std::uint64_t seed);
     /// `owner` lends `block` and keeps the lease, and the other side opens it.
-    RemoteRegion share(Side& owner, Block& block, std::span<const Range> pages = {});
+    RemoteRegion share(Side& owner, Block& block, std::span<const Range> pages = {},
+                       Path path = Path::automatic);
     /// `owner` offers `block`, and the other side receives it.
     RemoteRegion offer(Side& owner, Block& block);
     Side& other(const Side& side) { return &side == &near ? far : near; }

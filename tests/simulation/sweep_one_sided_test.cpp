@@ -88,22 +88,29 @@ TEST(Sweep, WriteThatNotifies) {
     });
 }
 
+Trial<void> writing_and_rewriting(Stage& stage, Path first_path, Path second_path) {
+    Block& source = stage.patterned(stage.near, Stage::large, 1);
+    Block& destination = stage.zeroed(stage.far, Stage::large);
+    const RemoteRegion first = stage.share(stage.far, destination, {}, first_path);
+    const RemoteRegion region = stage.share(stage.far, destination, {}, second_path);
+    const auto verify = [&destination](const Ending& ending, void*) {
+        if (ending.gentle())
+            insist(has_pattern(destination.contents(), Stage::large, 2)
+                   << ": abandoned work landed on a later write");
+    };
+    const auto rewrite = [&stage, region] {
+        stage.near.keep(
+            stage.near.connection.write(stage.patterned(stage.near, Stage::large, 2).handle(), region));
+    };
+    return Trial<void>{stage.near.connection.write(source.handle(), first), verify, {&source}, rewrite};
+}
+
 TEST(Sweep, WriteThatAnotherReplaces) {
-    sweep<void>([](Stage& stage) {
-        Block& source = stage.patterned(stage.near, Stage::large, 1);
-        Block& destination = stage.zeroed(stage.far, Stage::large);
-        const RemoteRegion region = stage.near.keep(stage.share(stage.far, destination));
-        const auto verify = [&destination](const Ending& ending, void*) {
-            if (ending.gentle())
-                insist(has_pattern(destination.contents(), Stage::large, 2)
-                       << ": abandoned work landed on a later write");
-        };
-        const auto rewrite = [&stage, region] {
-            stage.near.keep(
-                stage.near.connection.write(stage.patterned(stage.near, Stage::large, 2).handle(), region));
-        };
-        return Trial<void>{stage.near.connection.write(source.handle(), region), verify, {&source}, rewrite};
-    });
+    for (const Path first : {Path::automatic, Path::checked}) {
+        for (const Path second : {Path::automatic, Path::checked}) {
+            sweep<void>([=](Stage& stage) { return writing_and_rewriting(stage, first, second); });
+        }
+    }
 }
 
 Trial<std::uint64_t> changing_40_to_42(Stage& stage, bool by_adding) {
