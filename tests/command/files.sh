@@ -98,7 +98,7 @@ test_progress_shows_only_on_a_terminal() {
   start sender TERM=xterm script -qec "${belay@Q} send input ${address@Q}" /dev/null
   expect_success
   expect_output sender '% .* of 8 MiB .* left'
-  [[ ! -s $logs/receiver.err ]] || fail "the receiver drew on a file"
+  ! grep -v '^belay: warning: anyone who can reach' "$logs/receiver.err" || fail "the receiver drew on a file"
 }
 
 run_cases

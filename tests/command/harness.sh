@@ -15,7 +15,7 @@ host=${endpoint#*://}
 export here host
 skipped_status=77
 
-unset BELAY_TRANSPORT
+unset BELAY_TRANSPORT BELAY_SECRET
 export LC_ALL=C
 export ASAN_OPTIONS=verify_asan_link_order=0:${ASAN_OPTIONS-} # file_faults is loaded first
 

@@ -21,6 +21,8 @@ add_executable(belay_command
     support/console.cpp
     support/failure.cpp
     support/interrupt.cpp
+    support/listening.cpp
+    support/secret.cpp
     support/units.cpp
     transfer/input_file.cpp
     transfer/output_file.cpp

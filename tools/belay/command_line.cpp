@@ -18,6 +18,9 @@ constexpr auto overview =
     R"(An ADDRESS is HOST:PORT, which picks the best transport. Put shm://, tcp:// or verbs://
 in front to insist on one. Port 0 listens on a free port.
 
+To keep strangers out, give both ends the same secret, in the environment's BELAY_SECRET
+or with --secret-file. Data is not encrypted.
+
 Examples:
   belay receive 0.0.0.0:7471 copy.bin     wait for a file...
   belay send model.bin node2:7471         ...and send it
@@ -64,11 +67,19 @@ CLI::Option* add_parsed_list(CLI::App& app, const std::string& flags, std::vecto
         ->allow_extra_args(false);
 }
 
+void add_secret_file(CLI::App& app, SecretSource& source) {
+    const auto store = [&source](const std::string& path) { source.file = path; };
+    app.add_option_function<std::string>("--secret-file", store,
+                                         "Holds the secret that both ends share [$BELAY_SECRET]")
+        ->type_name("PATH");
+}
+
 CLI::App* add_send(CLI::App& belay, SendCommand& command) {
     CLI::App* app = belay.add_subcommand("send", "Send a file to `belay receive`");
     app->footer(send_examples);
     app->add_option("FILE", command.file, "The file to send")->type_name("")->required();
     app->add_option("ADDRESS", command.address, "Where the receiver listens")->type_name("")->required();
+    add_secret_file(*app, command.secret);
     return app;
 }
 
@@ -77,6 +88,7 @@ CLI::App* add_receive(CLI::App& belay, ReceiveCommand& command) {
     app->footer(receive_examples);
     app->add_option("ADDRESS", command.address, "Where to listen")->type_name("")->required();
     app->add_option("OUTPUT", command.output, "The file to create or replace")->type_name("")->required();
+    add_secret_file(*app, command.secret);
     return app;
 }
 
@@ -115,6 +127,9 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
     add_parsed(*app, "--polling", command.polling, parse_name<Polling>, "adaptive, busy, blocking [adaptive]")
         ->type_name("NAME");
     for_client(app->add_flag("--json", command.json, "Print JSON instead of a table"), "");
+    add_secret_file(*app, command.secret);
+    app->add_option("--secret-descriptor", command.secret.descriptor)
+        ->group("");  // hidden: for the local peer
 }
 
 /// Keeps each option to one line, without CLI11's lists of what it needs and excludes.

@@ -5,8 +5,8 @@
 #include "perf/peer_process.hpp"
 #include "perf/peer_protocol.hpp"
 #include "perf/report.hpp"
-#include "support/console.hpp"
 #include "support/failure.hpp"
+#include "support/listening.hpp"
 
 #include <belay/belay.hpp>
 
@@ -17,15 +17,16 @@
 namespace belay::cli {
 namespace {
 
-void listen(const PerfCommand& command) {
-    Worker worker({.polling = command.polling});
+void listen(const PerfCommand& command, const Options& options) {
+    Worker worker(options);
     Listener listener = worker.listen(command.address);
-    announce(listener);
+    announce(listener, options.secret);
     worker.run(serve_clients(worker, std::move(listener)));
 }
 
-void measure_against(const std::string& address, const PerfCommand& command, Report& report) {
-    Worker worker({.polling = command.polling});
+void measure_against(const std::string& address, const PerfCommand& command, const Options& options,
+                     Report& report) {
+    Worker worker(options);
     Connection peer = worker.run(worker.connect(address));
     worker.run(greet(peer));
     for (const Verb verb : command.verbs) {
@@ -36,13 +37,13 @@ void measure_against(const std::string& address, const PerfCommand& command, Rep
     }
 }
 
-void measure_remote_peer(const PerfCommand& command, Report& report) {
-    if (command.transports.empty()) return measure_against(command.address, command, report);
+void measure_remote_peer(const PerfCommand& command, const Options& options, Report& report) {
+    if (command.transports.empty()) return measure_against(command.address, command, options, report);
     if (command.address.find("://") != std::string::npos) {
         throw Failure(ExitCode::usage, "name the transport in ADDRESS or with --transport, not both");
     }
     for (const std::string& transport : command.transports) {
-        measure_against(fmt::format("{}://{}", transport, command.address), command, report);
+        measure_against(fmt::format("{}://{}", transport, command.address), command, options, report);
     }
 }
 
@@ -54,29 +55,30 @@ std::vector<std::string> local_transports(const PerfCommand& command) {
     return {preferred};
 }
 
-void measure_local_peers(const PerfCommand& command, Report& report) {
+void measure_local_peers(const PerfCommand& command, const Options& options, Report& report) {
     const CpuPair cpus = choose_cpus();
     const bool bare_ipv6 = command.host.find(':') != std::string::npos && !command.host.starts_with('[');
     const std::string host = bare_ipv6 ? fmt::format("[{}]", command.host) : command.host;
     for (const std::string& transport : local_transports(command)) {
         pin_to(cpus.peer);  // for the peer to inherit
-        const PeerProcess peer(fmt::format("{}://{}:0", transport, host), command.polling);
+        const PeerProcess peer(fmt::format("{}://{}:0", transport, host), options);
         pin_to(cpus.own);
-        measure_against(peer.address(), command, report);
+        measure_against(peer.address(), command, options, report);
     }
 }
 
 }  // namespace
 
 void run(const PerfCommand& command) {
-    if (command.listen) return listen(command);
+    const Options options{.polling = command.polling, .secret = read_secret(command.secret)};
+    if (command.listen) return listen(command, options);
 
     const auto report =
         command.json ? make_json_report(command.method, command.polling) : make_table_report();
     if (command.address.empty()) {
-        measure_local_peers(command, *report);
+        measure_local_peers(command, options, *report);
     } else {
-        measure_remote_peer(command, *report);
+        measure_remote_peer(command, options, *report);
     }
     report->finish();
 }

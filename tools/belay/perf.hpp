@@ -2,6 +2,7 @@
 
 #include "perf/measurement.hpp"
 #include "perf/names.hpp"
+#include "support/secret.hpp"
 
 #include <belay/options.hpp>
 
@@ -21,6 +22,7 @@ struct PerfCommand {
     Method method;
     Polling polling = Polling::adaptive;
     bool json = false;
+    SecretSource secret;
 };
 
 void run(const PerfCommand& command);

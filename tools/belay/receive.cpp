@@ -1,8 +1,8 @@
 #include "receive.hpp"
 
-#include "support/console.hpp"
 #include "support/failure.hpp"
 #include "support/interrupt.hpp"
+#include "support/listening.hpp"
 #include "transfer/checksum.hpp"
 #include "transfer/output_file.hpp"
 #include "transfer/progress_bar.hpp"
@@ -61,19 +61,21 @@ Task<Receipt> receive_file(Worker& worker, Connection sender, OutputFile& file) 
 }
 
 /// The listener ends with the call, so a second sender is refused instead of left waiting.
-Connection accept_one(Worker& worker, const std::string& address, const std::stop_token& interrupt) {
+Connection accept_one(Worker& worker, const std::string& address, const std::string& secret,
+                      const std::stop_token& interrupt) {
     Listener listener = worker.listen(address);
-    announce(listener);
+    announce(listener, secret);
     return worker.run(listener.accept().stop_on(interrupt));
 }
 
 }  // namespace
 
 void run(const ReceiveCommand& command) {
-    const std::stop_token interrupt = interrupt_token();  // before there is a file to clean up
+    const std::string secret = read_secret(command.secret);  // while Ctrl-C still ends a wait for a pipe
+    const std::stop_token interrupt = interrupt_token();     // before there is a file to clean up
     OutputFile file(command.output);
-    Worker worker;
-    const Connection sender = accept_one(worker, command.address, interrupt);
+    Worker worker({.secret = secret});
+    const Connection sender = accept_one(worker, command.address, secret, interrupt);
     run_transfer(worker, sender, Role::receiver, receive_file(worker, sender, file));
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "support/secret.hpp"
+
 #include <string>
 
 namespace belay::cli {
@@ -7,6 +9,7 @@ namespace belay::cli {
 struct ReceiveCommand {
     std::string address;
     std::string output;
+    SecretSource secret;
 };
 
 void run(const ReceiveCommand& command);

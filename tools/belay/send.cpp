@@ -60,7 +60,7 @@ Task<Receipt> send_file(Worker& worker, Connection receiver, const InputFile& fi
 
 void run(const SendCommand& command) {
     const InputFile file(command.file);
-    Worker worker;
+    Worker worker({.secret = read_secret(command.secret)});
     const Connection receiver = worker.run(worker.connect(command.address).stop_on(interrupt_token()));
     run_transfer(worker, receiver, Role::sender, send_file(worker, receiver, file));
 }

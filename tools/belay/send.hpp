@@ -1,5 +1,7 @@
 #pragma once
 
+#include "support/secret.hpp"
+
 #include <string>
 
 namespace belay::cli {
@@ -7,6 +9,7 @@ namespace belay::cli {
 struct SendCommand {
     std::string file;
     std::string address;
+    SecretSource secret;
 };
 
 void run(const SendCommand& command);

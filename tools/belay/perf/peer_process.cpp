@@ -1,9 +1,10 @@
 #include "perf/peer_process.hpp"
 
 #include "perf/names.hpp"
-#include "support/console.hpp"
 #include "support/descriptor.hpp"
 #include "support/failure.hpp"
+#include "support/listening.hpp"
+#include "support/secret.hpp"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -16,8 +17,11 @@
 namespace belay::cli {
 namespace {
 
-pid_t start_listener(const std::string& address, Polling polling, const Descriptor& output) {
-    const std::string polling_name(name_of(polling));
+pid_t start_listener(const std::string& address, const Options& options, const Descriptor& output) {
+    const std::string polling_name(name_of(options.polling));
+    // A secret file may be a pipe, which cannot be read again, and hold bytes that a variable cannot.
+    const Descriptor secret = share_secret(options.secret);
+    const std::string secret_number = std::to_string(secret.get());
     const pid_t parent = ::getpid();
     const pid_t child = ::fork();
     if (child < 0) throw_errno(ExitCode::other, "start", "the peer process");
@@ -25,8 +29,8 @@ pid_t start_listener(const std::string& address, Polling polling, const Descript
 
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() == parent && ::dup2(output.get(), STDOUT_FILENO) >= 0) {
-        ::execl("/proc/self/exe", "belay", "perf", "--polling", polling_name.c_str(), "--listen",
-                address.c_str(), nullptr);
+        ::execl("/proc/self/exe", "belay", "perf", "--polling", polling_name.c_str(), "--secret-descriptor",
+                secret_number.c_str(), "--listen", address.c_str(), nullptr);
     }
     ::_exit(static_cast<int>(ExitCode::other));
 }
@@ -39,11 +43,11 @@ std::string read_line(const Descriptor& input) {
 
 }  // namespace
 
-PeerProcess::PeerProcess(const std::string& address, Polling polling) {
+PeerProcess::PeerProcess(const std::string& address, const Options& options) {
     std::array<int, 2> pipe{};
     if (::pipe2(pipe.data(), O_CLOEXEC) != 0) throw_errno(ExitCode::other, "start", "the peer process");
     const Descriptor from_peer(pipe[0]);
-    id_ = start_listener(address, polling, Descriptor(pipe[1]));
+    id_ = start_listener(address, options, Descriptor(pipe[1]));
 
     const std::string line = read_line(from_peer);
     if (!line.starts_with(listening_prefix)) {

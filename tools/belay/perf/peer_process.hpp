@@ -11,8 +11,8 @@ namespace belay::cli {
 /// `belay perf --listen` as a child, which ends with this object or this process, however that dies.
 class PeerProcess {
 public:
-    /// Returns once it listens.
-    PeerProcess(const std::string& address, Polling polling);
+    /// Returns once it listens, with the polling and the secret of `options`.
+    PeerProcess(const std::string& address, const Options& options);
     PeerProcess(const PeerProcess&) = delete;
     PeerProcess& operator=(const PeerProcess&) = delete;
     ~PeerProcess() { stop(); }

@@ -16,8 +16,6 @@ void print_line(std::string_view line) {
 
 void print_error(std::string_view cause) { std::fputs(fmt::format("belay: {}\n", cause).c_str(), stderr); }
 
-void announce(const Listener& listener) {
-    print_line(fmt::format("{}{}", listening_prefix, listener.address()));
-}
+void print_warning(std::string_view concern) { print_error(fmt::format("warning: {}", concern)); }
 
 }  // namespace belay::cli

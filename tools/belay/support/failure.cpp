@@ -7,7 +7,9 @@
 #include <fmt/core.h>
 
 #include <cerrno>
+#include <cstring>
 #include <system_error>
+#include <utility>
 
 namespace belay::cli {
 namespace {
@@ -28,6 +30,18 @@ ExitCode exit_code_for(const Error& error) {
     }
 }
 
+/// The library speaks of its Options, which mean nothing to the command's user.
+std::string explanation_of(const Error& error) {
+    if (error.code() != Errc::unauthorized) return error.message();
+    std::string message = error.message();
+    for (const auto& [theirs, ours] : {std::pair{"an Options::", "a "}, std::pair{"Options::", ""}}) {
+        if (const std::size_t start = message.find(theirs); start != std::string::npos) {
+            message.replace(start, std::strlen(theirs), ours);
+        }
+    }
+    return message + "; give both ends the same BELAY_SECRET or --secret-file";
+}
+
 }  // namespace
 
 void throw_errno(ExitCode code, std::string_view action, std::string_view subject) {
@@ -42,7 +56,7 @@ Failure current_failure() {
     } catch (const Failure& failure) {
         return failure;
     } catch (const Exception& exception) {
-        return {exit_code_for(exception.error()), exception.error().message()};
+        return {exit_code_for(exception.error()), explanation_of(exception.error())};
     } catch (const std::exception& exception) {
         return {ExitCode::other, exception.what()};
     }
