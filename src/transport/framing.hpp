@@ -1,6 +1,8 @@
 // Frames laid end to end, as in a TCP stream or a receive slot.
 #pragma once
 
+#include <belay/buffer.hpp>
+
 #include "transport/link.hpp"
 
 #include <cstdint>
@@ -29,6 +31,24 @@ inline std::byte* copy_frame(std::byte* destination, ConstBytes head,
         destination += piece.size;
     }
     return destination;
+}
+
+/// Calls `deliver(head, payload)` for each frame in `frames`, for as long as that returns true.
+/// Returns false on meeting one that is cut short or has too long a head.
+template <class Deliver>
+bool parse_whole_frames(ConstBytes frames, Deliver deliver) {
+    while (!frames.empty()) {
+        if (frames.size() < sizeof(FramePrefix)) return false;
+        const auto prefix = load_unaligned<FramePrefix>(frames.data());
+        frames = frames.subspan(sizeof prefix);
+        if (prefix.head_size > max_head_size || !fits(prefix.head_size, prefix.payload_size, frames.size())) {
+            return false;
+        }
+        if (!deliver(frames.first(prefix.head_size), frames.subspan(prefix.head_size, prefix.payload_size)))
+            break;
+        frames = frames.subspan(std::size_t{prefix.head_size} + prefix.payload_size);
+    }
+    return true;
 }
 
 inline Error malformed_frame() {

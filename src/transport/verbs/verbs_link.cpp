@@ -288,17 +288,11 @@ void VerbsLink::on_received(const ibv_wc& completion) {
 }
 
 void VerbsLink::deliver_frames(ConstBytes frames) {
-    while (!frames.empty() && !stopped_) {
-        if (frames.size() < sizeof(FramePrefix)) return fail(malformed_frame());
-        const auto prefix = load_unaligned<FramePrefix>(frames.data());
-        frames = frames.subspan(sizeof prefix);
-        if (prefix.head_size > max_head_size || !fits(prefix.head_size, prefix.payload_size, frames.size())) {
-            return fail(malformed_frame());
-        }
-        events_->on_frame(frames.first(prefix.head_size),
-                          frames.subspan(prefix.head_size, prefix.payload_size));
-        frames = frames.subspan(std::size_t{prefix.head_size} + prefix.payload_size);
-    }
+    const auto deliver = [this](ConstBytes head, ConstBytes payload) {
+        if (!stopped_) events_->on_frame(head, payload);
+        return !stopped_;
+    };
+    if (!parse_whole_frames(frames, deliver)) fail(malformed_frame());
 }
 
 int VerbsLink::post_receive(std::size_t slot) noexcept {
