@@ -4,6 +4,7 @@ project(belay VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA that is safe to cance
 option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(BELAY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(BELAY_BUILD_COMMAND "Build the belay command" ${PROJECT_IS_TOP_LEVEL})
+option(BELAY_BUILD_FUZZERS "Build the fuzzers, which need Clang" OFF)
 option(BELAY_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

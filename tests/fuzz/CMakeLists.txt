@@ -1,0 +1,36 @@
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    message(FATAL_ERROR "BELAY_BUILD_FUZZERS needs Clang, for libFuzzer")
+endif()
+# Ordinary programs still link: the sanitizers' runtime has hooks for this that do nothing.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*address")
+    message(FATAL_ERROR "BELAY_BUILD_FUZZERS needs -fsanitize=address in CMAKE_CXX_FLAGS")
+endif()
+target_compile_options(belay_objects PRIVATE -fsanitize=fuzzer-no-link)
+
+function(belay_add_internal_program target)
+    add_executable(${target} ${ARGN})
+    belay_configure_target(${target})
+    target_include_directories(${target} PRIVATE .)
+    target_link_libraries(${target} PRIVATE belay_objects)
+endfunction()
+
+# The test is the first `runs` inputs of a fixed seed. Only the library's code guides the search.
+function(belay_add_fuzzer name runs)
+    belay_add_internal_program(belay_fuzz_${name} entry.cpp ${ARGN})
+    target_link_options(belay_fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    add_test(NAME fuzz.${name} COMMAND belay_fuzz_${name} -seed=1 -runs=${runs})
+    set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 300)
+endfunction()
+
+belay_add_fuzzer(handshake 10000 handshake/fuzzer.cpp handshake/network.cpp)
+belay_add_fuzzer(frames 10000 frames/fuzzer.cpp frames/ring.cpp frames/stream.cpp)
+belay_add_fuzzer(connection 5000
+    connection/fake_link.cpp
+    connection/fuzzer.cpp
+    connection/ledger.cpp
+    connection/mutator.cpp
+    connection/peer.cpp
+    connection/seeds.cpp
+    connection/user.cpp)
+# The parsers of rings and slots are in headers.
+target_compile_options(belay_fuzz_frames PRIVATE -fsanitize=fuzzer-no-link)

@@ -1,0 +1,204 @@
+#include "connection/fake_link.hpp"
+
+#include "connection/wire.hpp"
+#include "transport/framing.hpp"
+
+namespace belay::fuzz {
+
+using namespace detail;
+
+namespace {
+
+constexpr int peers_byte = 0x11;
+constexpr std::size_t most_posts_pending = 4;
+
+struct FakeImport final : Import {
+    FakeImport(std::size_t size, bool atomics) : size(size), atomics(atomics) {}
+    bool has_atomics() const noexcept override { return atomics; }
+
+    std::size_t size;
+    bool atomics;
+};
+
+}  // namespace
+
+class FakeTransport::FakeExposure final : public Exposure {
+public:
+    FakeExposure(FakeTransport& transport, View memory) : transport_(transport), memory_(memory) {}
+    ~FakeExposure() override { check(!entry_, "an exposure is fenced before it is dropped"); }
+
+    std::optional<NativeKey> hand_out() override {
+        if (transport_.refuses_keys) return std::nullopt;
+        if (!entry_) entry_ = transport_.exposed_.insert(transport_.exposed_.end(), memory_);
+        return NativeKey{};
+    }
+    bool fence(Peer peer) noexcept override {
+        if (!entry_) return true;
+        if (transport_.flavour_ == Flavour::device && peer == Peer::holds_key) return false;
+        if (transport_.connected() && transport_.fences_that_fail > 0) {
+            --transport_.fences_that_fail;
+            return false;
+        }
+        transport_.exposed_.erase(*std::exchange(entry_, std::nullopt));
+        return true;
+    }
+    bool has_atomics() const noexcept override { return true; }
+    const void* atomic_domain() const noexcept override {
+        return transport_.flavour_ == Flavour::device ? &transport_ : nullptr;
+    }
+
+private:
+    FakeTransport& transport_;
+    View memory_;
+    std::optional<std::list<View>::iterator> entry_;
+};
+
+class FakeTransport::FakeLink final : public Link {
+public:
+    // The limits are small, so that short transfers already go in pieces.
+    explicit FakeLink(FakeTransport& transport) : transport_(transport) {
+        limits_ = {.max_payload = 96,
+                   .max_copied_payload = transport.flavour_ == Flavour::checked ? 32U : 96U,
+                   .max_request_bytes = 200,
+                   .max_request_extents = 2,
+                   .posts_are_synchronous = transport.flavour_ == Flavour::direct,
+                   .has_immediates = transport.flavour_ == Flavour::device};
+    }
+
+    void update_room() { has_room_ = transport_.room_ > 0 && !borrowing(); }
+
+    void start(LinkEvents& events) override { transport_.events_ = &events; }
+    void stop() noexcept override {
+        transport_.link_ = nullptr;
+        transport_.borrowed_ = {};
+        transport_.posts_.clear();
+    }
+
+    void send(ConstBytes head, std::span<const Piece> payload) override {
+        check(transport_.connected() && has_room_, "a frame is sent only when the link has room");
+        check(head.size() <= max_head_size && payload.size() <= max_pieces &&
+                  size_of(payload) <= limits_.max_payload,
+              "a frame is within the link's limits");
+        const bool answers_read = wire::parse<wire::Kind>(head) == wire::Kind::read_data;
+        Use use{{payload.begin(), payload.end()}, answers_read ? Ledger::peer_may_read : Ledger::may_be_sent};
+        transport_.check_use(use);
+        if (size_of(payload) > limits_.max_copied_payload) transport_.borrowed_ = std::move(use);
+        --transport_.room_;
+        update_room();
+        transport_.on_sent(head);
+    }
+    bool borrowing() const noexcept override { return !transport_.borrowed_.pieces.empty(); }
+    void stop_borrowing() override { transport_.check_use(std::exchange(transport_.borrowed_, {})); }
+
+    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override {
+        if (transport_.flavour_ == Flavour::checked) return Link::expose(region, memory, access);
+        return std::unique_ptr<Exposure>(std::make_unique<FakeExposure>(transport_, memory));
+    }
+    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override {
+        if (transport_.flavour_ == Flavour::checked || transport_.refuses_keys) return nullptr;
+        return std::make_unique<FakeImport>(size, key[0] == std::byte{0});
+    }
+    bool can_post() noexcept override { return transport_.posts_.size() < most_posts_pending; }
+
+    Posted post(const NativeRequest& request) override {
+        check(transport_.connected() && can_post(), "a request is posted only when the link can take it");
+        check(!request.immediate || (has_room_ && limits_.has_immediates), "an immediate has room");
+        check(!request.extents.empty() && request.extents.size() <= limits_.max_request_extents,
+              "a request is within the link's limits");
+        Use use{{}, request.verb == Verb::read ? Ledger::may_change : Ledger::may_be_sent};
+        for (const Extent& extent : request.extents) {
+            check(fits(extent.remote, extent.size, static_cast<FakeImport*>(request.target)->size),
+                  "a request stays within the exposed memory");
+            if (!is_atomic(request.verb)) use.pieces.push_back({extent.local, extent.size});
+        }
+        if (!limits_.posts_are_synchronous) {
+            transport_.posts_.push_back(std::move(use));
+            return {Posted::pending};
+        }
+        const Posted::Status status = std::exchange(transport_.next_post, Posted::done);
+        if (status == Posted::done) transport_.perform(use);
+        return {status};
+    }
+
+private:
+    FakeTransport& transport_;
+};
+
+std::unique_ptr<Link> FakeTransport::make_link() {
+    auto link = std::make_unique<FakeLink>(*this);
+    link_ = link.get();
+    return link;
+}
+
+void FakeTransport::deliver(View head, std::size_t payload_size, bool trickle) {
+    finish_payload();
+    if (!connected()) return;
+    // Copies of the exact size, so that the sanitizer sees a read beyond either, or after the call.
+    const Blob exact_head(head.begin(), head.end());
+    if (trickle && payload_size > 0) {
+        payload_left_ = payload_size;
+        return events_->on_frame_head(exact_head, payload_size);
+    }
+    const Blob payload(payload_size + 1, std::byte{peers_byte});
+    events_->on_frame(exact_head, View(payload).subspan(1));
+}
+
+void FakeTransport::deliver_payload(std::size_t most, std::size_t most_pieces) {
+    while (connected() && payload_left_ > 0 && most > 0) {
+        std::vector<Piece> pieces(most_pieces);
+        pieces.resize(events_->payload_destination(pieces));
+        const std::size_t offered = pieces.empty() ? payload_left_ : size_of(pieces);
+        check(offered > 0 && offered <= payload_left_, "a destination is for what is left of the payload");
+        const std::size_t size = std::min(most, offered);
+        std::size_t unplaced = size;
+        for (Piece& piece : pieces) unplaced -= piece.size = std::min(piece.size, unplaced);
+        perform({pieces, Ledger::may_change});
+        payload_left_ -= size;
+        most -= size;
+        events_->on_payload(size);
+    }
+}
+
+void FakeTransport::deliver_immediate(std::uint32_t value) {
+    finish_payload();
+    if (connected() && flavour_ == Flavour::device) events_->on_immediate(value);
+}
+
+void FakeTransport::set_room(std::size_t frames) {
+    if (!connected()) return;
+    link_->stop_borrowing();
+    room_ = frames;
+    link_->update_room();
+    events_->on_room();
+}
+
+void FakeTransport::complete_oldest_post(std::uint64_t previous) {
+    if (posts_.empty()) return;
+    perform(posts_.front());
+    posts_.pop_front();
+    events_->on_native_done(previous);
+    if (connected()) events_->on_room();
+}
+
+void FakeTransport::lose(Errc why) {
+    if (connected()) events_->on_link_lost(Error(why, "the script says so"));
+    check(!connected(), "a link that is lost gets stopped");
+}
+
+void FakeTransport::check_reachable_memory() const {
+    check_use(borrowed_);
+    for (const Use& post : posts_) check_use(post);
+    for (const View memory : exposed_) ledger_.check_exposed(memory);
+}
+
+void FakeTransport::check_use(const Use& use) const {
+    for (const Piece& piece : use.pieces) ledger_.check_use({piece.data, piece.size}, use.right);
+}
+
+void FakeTransport::perform(const Use& use) const {
+    check_use(use);
+    if (use.right != Ledger::may_change) return;
+    for (const Piece& piece : use.pieces) std::memset(piece.data, peers_byte, piece.size);
+}
+
+}  // namespace belay::fuzz
