@@ -26,6 +26,8 @@ void SendWindow::on_credit(std::uint64_t limit) {
 }
 
 void SendWindow::on_reclaim() {
+    // A peer that asks again and again without reading gets one answer, when it does read.
+    if (outbox_.has_backlog()) return outbox_.after_backlog(reclaim_);
     if (limit_ - used_ > asked_cost_) waive(limit_ - used_ - asked_cost_);
 }
 

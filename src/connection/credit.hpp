@@ -17,7 +17,11 @@ std::size_t initial_credit(const Options& options) noexcept;
 class SendWindow : Pinned {
 public:
     SendWindow(wire::Lane lane, std::size_t credit, Outbox& outbox, Counters& counters) noexcept
-        : lane_(lane), outbox_(outbox), counters_(counters), limit_(credit) {}
+        : lane_(lane),
+          outbox_(outbox),
+          counters_(counters),
+          reclaim_([this] { on_reclaim(); }),
+          limit_(credit) {}
 
     bool try_take(std::size_t cost) noexcept {
         if (cost > limit_ - used_) return false;
@@ -43,6 +47,7 @@ private:
     wire::Lane lane_;
     Outbox& outbox_;
     Counters& counters_;
+    Job reclaim_;
     std::uint64_t limit_;
     std::uint64_t used_ = 0;
     std::uint64_t asked_up_to_ = 0;

@@ -34,3 +34,7 @@ belay_add_fuzzer(connection 5000
     connection/user.cpp)
 # The parsers of rings and slots are in headers.
 target_compile_options(belay_fuzz_frames PRIVATE -fsanitize=fuzzer-no-link)
+
+belay_add_internal_program(belay_growth growth_test.cpp connection/fake_link.cpp connection/ledger.cpp)
+target_link_libraries(belay_growth PRIVATE GTest::gtest_main)
+gtest_discover_tests(belay_growth DISCOVERY_MODE PRE_TEST PROPERTIES LABELS fuzz TIMEOUT 120)
