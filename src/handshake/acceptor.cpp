@@ -19,7 +19,7 @@ constexpr Duration accept_retry_interval = 20ms;
 constexpr int accepts_per_turn = 16;
 
 /// What is behind a Listener: its door, the handshakes under way, and the connections not yet accepted.
-class Acceptor final : public RefCounted {
+class Acceptor final : public RefCounted, Meter {
 public:
     Acceptor(Engine& engine, Address address, ListenOptions options)
         : engine_(&engine),
@@ -28,7 +28,7 @@ public:
               engine.network->listen(address_.host, address_.port, options.share_port, [this] { let_in(); })),
           retry_timer_([this] { door_->ignore_knocks(false); }),
           stop_job_([this] { stop(); }),
-          inbox_(engine, *this, nullptr) {
+          inbox_(engine, *this, this) {
         const SocketAddress local = door_->local();
         if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
         name_ = (address_.has_scheme ? address_.transport + "://" : "") + local.to_string();
@@ -56,6 +56,9 @@ private:
         TimePoint started;
         Operation<void> task;
     };
+
+    void on_taken(std::size_t count) noexcept override { engine_->connections_unaccepted -= count; }
+    void on_put_back(std::size_t count) noexcept override { engine_->connections_unaccepted += count; }
 
     void let_in() {
         for (int count = 0; count < accepts_per_turn; ++count) {
@@ -98,7 +101,8 @@ private:
         Session::of(connection)->on_withdrawn = [self = Ref<Acceptor>(this), id] {
             static_cast<void>(self->inbox_.withdraw(id));
         };
-        inbox_.push(std::move(connection), 0, id);
+        ++engine_->connections_unaccepted;
+        inbox_.push(std::move(connection), 1, id);
     }
 
     Ref<Engine> engine_;

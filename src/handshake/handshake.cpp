@@ -18,7 +18,8 @@ class Place : Pinned {
 public:
     explicit Place(Engine& engine) : engine_(engine) {
         const std::size_t limit = engine.options().max_connections;
-        if (engine.session_count() + engine.places_promised >= limit) {
+        if (std::max(engine.session_count(), engine.connections_unaccepted) + engine.places_promised >=
+            limit) {
             failure(Errc::refused, "the worker is at its Options::max_connections of {}", limit).raise();
         }
         ++engine.places_promised;

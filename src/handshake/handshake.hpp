@@ -27,6 +27,8 @@ public:
     List<Runnable> listeners;
     /// Handshakes that have been promised a place among Options::max_connections.
     std::size_t places_promised = 0;
+    /// Connections that wait for accept(). They keep their place, and their input, even if they have ended.
+    std::size_t connections_unaccepted = 0;
 };
 
 // Each agrees on version, secret and transport over `stream`, and throws if that fails.

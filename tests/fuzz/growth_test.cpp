@@ -36,5 +36,37 @@ TEST(Growth, ReclaimsOfAPeerThatDoesNotReadAreAnsweredTogether) {
     host->close();
 }
 
+template <class T>
+Result<T> run_both(Worker& first, Worker& second, Operation<T> operation) {
+    operation = std::move(operation).timeout(60s);
+    while (!operation.ready()) {
+        first.poll();
+        second.poll();
+    }
+    return std::move(operation).take();
+}
+
+TEST(Growth, ConnectionsThatEndedUnacceptedCountAgainstTheLimit) {
+    Worker server({.max_connections = 2});
+    Worker client;
+    Listener listener = server.listen("tcp://127.0.0.1:0");
+    const auto visit = [&]() -> Result<void> {
+        Result<Connection> connection = run_both(server, client, client.connect(listener.address()));
+        if (!connection) return connection.error();
+        Result<void> closed = run_both(server, client, connection->close());
+        const auto deadline = Clock::now() + 60s;
+        while (server.stats().connections > 0 && Clock::now() < deadline) server.poll();
+        return closed;
+    };
+    ASSERT_TRUE(visit());
+    ASSERT_TRUE(visit());
+    EXPECT_EQ(visit().error().code(), Errc::refused);
+
+    static_cast<void>(listener.accept());  // which puts it back
+    EXPECT_EQ(visit().error().code(), Errc::refused);
+    server.run(listener.accept());
+    EXPECT_TRUE(visit());
+}
+
 }  // namespace
 }  // namespace belay::fuzz
