@@ -24,19 +24,24 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
     const auto argument = [&random] {
         return static_cast<std::uint8_t>(random() % (1U << (random() % 3 * 4)));
     };
+    const auto any_byte = [&random] { return static_cast<std::uint8_t>(random()); };
+    const auto insert = [&](const Command& command) {
+        std::memmove(place + step, place, after);
+        std::memcpy(place, &command, step);
+        return size + step;
+    };
     switch (random() % 8) {
         case 0: std::memmove(place, place + step, after - step); return size - step;
         case 1: std::memmove(place + step, place, after); return size + step;
         case 2: return LLVMFuzzerMutate(data, size, size);
         case 3:
         case 4: data[random() % size] = argument(); return size;
-        default: {
-            const Command command{Act(random() % static_cast<unsigned>(Act::count)), argument(), argument(),
-                                  argument()};
-            std::memmove(place + step, place, after);
-            std::memcpy(place, &command, step);
-            return size + step;
-        }
+        case 5:
+            return insert(
+                {Act::garble, static_cast<std::uint8_t>(random() % 12 * 4), any_byte(), any_byte()});
+        default:
+            return insert(
+                {Act(random() % static_cast<unsigned>(Act::count)), argument(), argument(), argument()});
     }
 }
 

@@ -104,7 +104,7 @@ void Peer::perform(const Command& command) {
 void Peer::say(Blob head, std::size_t payload_size) {
     if (const std::optional<Command> garble = std::exchange(garble_, std::nullopt)) {
         const std::size_t offset = garble->a % head.size();
-        switch (garble->c % 5) {
+        switch (garble->c % 6) {
             case 0: head[offset] = std::byte{garble->b}; break;
             case 1:
                 std::fill_n(&head[offset], std::min<std::size_t>(8, head.size() - offset),
@@ -115,6 +115,7 @@ void Peer::say(Blob head, std::size_t payload_size) {
                 head.resize(std::min(head.size() + size_from(garble->b) % max_head_size, max_head_size),
                             std::byte{garble->a});
                 break;
+            case 4: payload_size += garble->b; break;
             default: payload_size = size_from(garble->b);
         }
     }
@@ -173,7 +174,8 @@ void Peer::answer(const Command& command) {
     const Question question = questions_.empty() ? Question{} : questions_.front();
     if (!questions_.empty()) questions_.pop_front();
     if (command.a >= 128) return say(blob_of(wire::Reply{.status = command.a % 32U, .value = command.b}));
-    switch (question.kind) {
+    const Kind mistaken = command.a % 2 == 0 ? Kind::open : Kind::read;
+    switch (command.a < 64 ? question.kind : mistaken) {
         case Kind::open: return grant({.lease = question.lease, .size = size_from(command.c)}, command.b);
         case Kind::request_region: return grant({.lease = command.c, .size = question.size}, command.b);
         case Kind::read: {

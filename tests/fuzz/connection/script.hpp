@@ -58,7 +58,7 @@ enum class Act : std::uint8_t {
     peer_request_region,  // size, options
     peer_end_lease,       // lease, how
     peer_immediate,       // lease, whether to name it first
-    peer_answer,          // error, shape of a grant, size
+    peer_answer,          // right, mistaken or an error; shape of a grant, size
     peer_offer,           // id, shape, size
     peer_recall,          // id
     peer_close,           // how

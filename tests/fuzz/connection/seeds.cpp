@@ -1,4 +1,4 @@
-// Well-behaved conversations, each on every flavour of link.
+// Conversations, most of them well behaved, each on every flavour of link.
 #include "connection/script.hpp"
 #include "fuzzer.hpp"
 
@@ -37,6 +37,9 @@ std::vector<std::vector<Command>> conversations() {
         {{request_region, 64}, {peer_answer, 0, keyed, 1}, {poll}, {write}, {write, 0, 0, 1},
          {write, 0, 0, 1}, {write, 0, 0, 1}, {complete}, {complete}, {complete}, {complete},
          {peer_credit, credit, 1}, {read}, {peer_close}, {complete}, {lose_link}},
+        // Frames that claim too much: a part beyond its message, and pages beyond their grant.
+        {{peer_message, 129, 50}, {garble, 0, 100, 4}, {peer_part, 129}},
+        {{garble, 4, 200}, {peer_offer, 1, scattered, 100}, {receive, 2}, {poll}, {write}},
         // A close at either end that finds no room.
         {{send, kilobyte}, {send, 1}, {abandon, 0, 1}, {offer}, {offer}, {offer}, {finish},
          {peer_credit, no_credit}, {peer_credit, no_credit, 2}, {peer_close, 1}, {poll}},
