@@ -35,6 +35,9 @@ struct Plan {
     std::uint8_t chunk_size = 0;  ///< 0 sends all at once.
 };
 
+/// Loopback may be late on a busy machine. Only a proper handshake is sure to get answers worth waiting for.
+enum class Speech { arbitrary, proper };
+
 /// A worker that serves many inputs, so that whatever one leaves behind adds up.
 struct Target {
     Target(std::string_view its_secret, bool may_use_shm)
@@ -54,6 +57,17 @@ struct Target {
     }
     void poll_until_idle() {
         poll_until("the worker comes to rest", [this] { return worker.poll() == 0; });
+    }
+    /// Also drops connections that came too late for their input.
+    bool holds_nothing() {
+        for (Listener* listener : {&tcp_listener, &any_listener}) {
+            if (Operation<Connection> late = listener->accept(); late.ready())
+                static_cast<void>(std::move(late).take());
+        }
+        const Stats stats = worker.stats();
+        check(stats.unhandled_exceptions == 0, "no exception reaches the loop");
+        return stats.connections == 0 && stats.bytes_allocated == 0 && stats.bytes_for_peers == 0 &&
+               stats.leases == 0;
     }
 
     Worker worker;
@@ -75,21 +89,24 @@ Stage& stage() {
     return *instance;
 }
 
-void insert_proof(const Plan& plan, Target& target, const Descriptor& socket, Blob& speech, Blob& heard) {
-    target.poll_until_idle();
-    receive_some(socket, heard);
+void insert_proof(const Plan& plan, Blob& speech, View heard) {
     if (heard.size() < hello_message_size) return;
     const Proof proof = plan.has(Plan::as_server) ? prove(secret, Prover::server, heard, speech)
                                                   : prove(secret, Prover::client, speech, heard);
     std::memcpy(&speech[hello_message_size + preamble_size], proof.data(), proof.size());
 }
 
-void speak(const Plan& plan, Target& target, const Descriptor& socket, Blob speech) {
+void speak(const Plan& plan, Target& target, const Descriptor& socket, Blob speech, Speech kind) {
     Blob heard;
     Input unsaid(speech);
     if (plan.has(Plan::knows_secret) && speech.size() >= hello_message_size + preamble_size + sizeof(Proof)) {
         send_some(socket, unsaid.bytes(hello_message_size));
-        insert_proof(plan, target, socket, speech, heard);
+        target.poll_until_idle();
+        target.poll_until("a hello is answered", [&] {
+            return !receive_some(socket, heard) || heard.size() >= hello_message_size ||
+                   kind != Speech::proper;
+        });
+        insert_proof(plan, speech, heard);
     }
     for (int count = 0; !unsaid.empty(); ++count) {
         send_some(socket, unsaid.bytes(plan.chunk_size == 0 || count == 32 ? SIZE_MAX : plan.chunk_size));
@@ -102,8 +119,7 @@ void speak(const Plan& plan, Target& target, const Descriptor& socket, Blob spee
     target.poll_until("a hang-up is answered with one", [&] { return !receive_some(socket, heard); });
 }
 
-/// Returns whether the library took it for a peer.
-bool converse(const Plan& plan, View speech) {
+void converse(const Plan& plan, View speech, Speech kind) {
     Target& target = plan.has(Plan::with_secret) ? stage().guarded : stage().open;
     const bool only_tcp = plan.has(Plan::only_tcp) || !stage().alone;
     Operation<Connection> outcome;
@@ -119,24 +135,23 @@ bool converse(const Plan& plan, View speech) {
         socket = connect_on_loopback(detail::Address::parse(listener.address()).port);
     }
 
-    speak(plan, target, socket, Blob(speech.begin(), speech.end()));
+    speak(plan, target, socket, Blob(speech.begin(), speech.end()), kind);
+    if (kind == Speech::proper) target.poll_until("a proper handshake ends", [&] { return outcome.ready(); });
+    const std::string own_address = "127.0.0.1:" + std::to_string(port_of(socket));
     socket = {};
     target.poll_until_idle();
     if (plan.has(Plan::as_server))
         target.poll_until("a connect ends with its socket", [&] { return outcome.ready(); });
-    const bool connected = outcome.ready() && std::move(outcome).take().has_value();
+    const bool connected =
+        outcome.ready() && std::move(outcome).take().value_or(Connection()).info().peer == own_address;
+    check(connected || kind != Speech::proper, "a proper handshake succeeds");
     check(!connected || !plan.has(Plan::with_secret) || plan.has(Plan::knows_secret),
           "nobody gets in without the secret");
 
     outcome = {};
     while (accept_waiting(stage().shm_listener)) {
     }
-    target.poll_until("a connection ends with its socket",
-                      [&] { return target.worker.stats().connections == 0; });
-    const Stats stats = target.worker.stats();
-    check(stats.bytes_allocated == 0 && stats.bytes_for_peers == 0 && stats.leases == 0, "no memory is left");
-    check(stats.unhandled_exceptions == 0, "no exception reaches the loop");
-    return connected;
+    target.poll_until("nothing outlasts the socket", [&] { return target.holds_nothing(); });
 }
 
 void parse_address(std::string_view text) {
@@ -183,7 +198,7 @@ std::vector<Blob> make_seeds() {
         for (const Blob& seed : proper) {
             Input input(seed);
             const auto plan = input.take<Plan>();
-            check(converse(plan, input.rest()), "a proper handshake succeeds");
+            converse(plan, input.rest(), Speech::proper);
             seeds.push_back(seed);
         }
         seeds.push_back(seed_of({server}, {answer, answer, frame}));
@@ -200,7 +215,7 @@ void run(Input input) {
     const View rest = input.rest();
     if (plan.has(Plan::is_address))
         return parse_address({reinterpret_cast<const char*>(rest.data()), rest.size()});
-    converse(plan, rest);
+    converse(plan, rest, Speech::arbitrary);
 }
 
 }  // namespace belay::fuzz
