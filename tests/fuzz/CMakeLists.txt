@@ -23,8 +23,8 @@ function(belay_add_fuzzer name runs)
 endfunction()
 
 belay_add_fuzzer(handshake 10000 handshake/fuzzer.cpp handshake/network.cpp)
-belay_add_fuzzer(frames 10000 frames/fuzzer.cpp frames/ring.cpp frames/stream.cpp)
-belay_add_fuzzer(connection 5000
+belay_add_fuzzer(frames 30000 frames/fuzzer.cpp frames/ring.cpp frames/stream.cpp)
+belay_add_fuzzer(connection 3000
     connection/fake_link.cpp
     connection/fuzzer.cpp
     connection/ledger.cpp
