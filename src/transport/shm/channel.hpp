@@ -30,7 +30,7 @@ struct End {
 
 /// A message on the Unix socket.
 struct Note {
-    enum Kind : std::uint64_t { bell, segment, slab, slab_gone };
+    enum Kind : std::uint64_t { bell, segment, slab, slab_gone, slab_missed };
 
     Kind kind;
     std::uint64_t slab_id = 0;

@@ -129,14 +129,23 @@ bool Exporter::share(const std::shared_ptr<const SharedFile>& slab) {
 
 void Importer::read_notes() {
     constexpr int notes_per_turn = 4096;
-    Descriptor file;
     for (int count = 0; count < notes_per_turn; ++count) {
+        Descriptor file;
         const std::optional<Note> note = channel_.receive(file);
         if (!note) return;
         if (note->kind == Note::slab_gone) slabs_.erase(note->slab_id);
-        if (note->kind != Note::slab || slabs_.size() >= max_mapped_slabs) continue;
-        if (Mapping slab = Mapping::shared(file))
-            slabs_[note->slab_id] = std::make_shared<Mapping>(std::move(slab));
+        if (note->kind == Note::slab_missed) exporter_.on_slab_missed(note->slab_id);
+        if (note->kind == Note::slab) map_slab(note->slab_id, file);
+    }
+}
+
+// It fails if there was no descriptor or address space to spare. The slab's leases are then checked.
+void Importer::map_slab(std::uint64_t id, const Descriptor& file) {
+    if (slabs_.size() >= max_mapped_slabs) return;
+    if (Mapping slab = Mapping::shared(file)) {
+        slabs_[id] = std::make_shared<Mapping>(std::move(slab));
+    } else {
+        channel_.send({Note::slab_missed, id});
     }
 }
 

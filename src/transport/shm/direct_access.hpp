@@ -21,6 +21,8 @@ public:
         : channel_(std::move(channel)), cross_memory_(cross_memory) {}
 
     Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory);
+    /// The peer could not map that slab, so its next lease sends it again.
+    void on_slab_missed(std::uint64_t id) noexcept { shared_slabs_.erase(id); }
 
 private:
     class Gate;
@@ -38,7 +40,8 @@ private:
 /// The initiator's side.
 class Importer {
 public:
-    explicit Importer(Channel& channel) noexcept : channel_(channel) {}
+    /// `exporter` is this end's, whose notes come by the same socket.
+    Importer(Channel& channel, Exporter& exporter) noexcept : channel_(channel), exporter_(exporter) {}
 
     /// Empties the socket, mapping and unmapping the peer's slabs as it says.
     void read_notes();
@@ -46,7 +49,10 @@ public:
     Posted post(const NativeRequest& request) const;
 
 private:
+    void map_slab(std::uint64_t id, const Descriptor& file);
+
     Channel& channel_;
+    Exporter& exporter_;
     std::map<std::uint64_t, std::shared_ptr<Mapping>> slabs_;
 };
 

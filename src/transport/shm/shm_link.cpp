@@ -20,7 +20,7 @@ public:
           writer_(channel_->outgoing_ring(), theirs_.consumed),
           reader_(channel_->incoming_ring(), mine_.consumed),
           exporter_(std::make_shared<Exporter>(channel_, loop.options().shm.cross_memory)),
-          importer_(*channel_),
+          importer_(*channel_, *exporter_),
           lifeline_(loop, std::move(lifeline), Duration::max()),
           bell_watch_([this](std::uint32_t events) { on_bell(events); }),
           flush_job_([this] {
