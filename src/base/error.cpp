@@ -1,10 +1,13 @@
 #include <belay/error.hpp>
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 
 #include <new>
+#include <vector>
 
 namespace belay {
 
@@ -127,6 +130,14 @@ Error system_failure(Errc code, std::string_view action, int number) {
     }
     const bool exhausted = number == ENOMEM || number == ENFILE || number == ENOBUFS;
     return failure(exhausted ? Errc::out_of_memory : code, "{}: {}", action, reason);
+}
+
+void require_spare_descriptors(std::size_t count, std::string_view action) {
+    std::vector<Descriptor> taken(count);
+    for (Descriptor& descriptor : taken) {
+        descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
+        if (!descriptor) system_failure(Errc::unsupported, action).raise();
+    }
 }
 
 std::string cause_of(const Error& error) {

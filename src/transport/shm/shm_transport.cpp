@@ -100,7 +100,8 @@ public:
 
         Descriptor segment;
         if (!channel_->receive(segment) || !segment) {
-            raise(Errc::unsupported, "the shared segment did not arrive; are there descriptors to spare?");
+            require_spare_descriptors(1, "cannot receive the shared segment");
+            raise(Errc::unsupported, "the shared segment did not arrive");
         }
         channel_->attach(segment, false);
         try_to_reach(from_blob<Probe>(blob));

@@ -10,6 +10,8 @@ namespace belay::detail::verbs {
 
 namespace {
 
+constexpr std::size_t descriptors_for_listing = 4;
+
 struct OpenDevices {
     std::mutex mutex;
     std::map<std::string, std::weak_ptr<Device>> by_name;
@@ -42,6 +44,8 @@ Error device_failure(std::string_view device, std::string_view action, int numbe
 }
 
 std::vector<std::shared_ptr<Device>> Device::open_all() {
+    // Without them, libibverbs finds no device, and may not look for its drivers ever again.
+    require_spare_descriptors(descriptors_for_listing, "cannot look for RDMA devices");
     int count = 0;
     const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list(ibv_get_device_list(&count),
                                                                              ibv_free_device_list);
@@ -55,6 +59,8 @@ std::vector<std::shared_ptr<Device>> Device::open_all() {
         try {
             devices.push_back(open_once(entry));
         } catch (const Exception& exception) {
+            // A shortage passes, but a list that lacks this device would be kept.
+            if (exception.error().code() == Errc::out_of_memory) throw;
             obstacle = cause_of(exception.error());
         }
     }
