@@ -29,6 +29,7 @@ void* load_module(std::string_view name) {
                 path.native())
             .raise();
     }
+    require_spare_descriptors(1, fmt::format("cannot load the {} module", name));
     // Or one thread could take the handlers of another's library for the program's own.
     static std::mutex one_at_a_time;
     const std::lock_guard lock(one_at_a_time);
