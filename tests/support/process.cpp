@@ -20,6 +20,15 @@ siginfo_t peek(pid_t pid, int events) {
     return info;
 }
 
+// A child that failed and went on might be killed before its status could say so.
+class ExitOnFailure final : public testing::EmptyTestEventListener {
+    void OnTestPartResult(const testing::TestPartResult& result) override {
+        if (!result.failed()) return;
+        std::fflush(nullptr);
+        ::_exit(1);
+    }
+};
+
 }  // namespace
 
 Process::Process(const std::function<void()>& body) {
@@ -29,13 +38,14 @@ Process::Process(const std::function<void()>& body) {
     if (pid_ > 0) return;
 
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    testing::UnitTest::GetInstance()->listeners().Append(new ExitOnFailure);
     try {
         body();
     } catch (const std::exception& exception) {
         ADD_FAILURE() << "in the child process: " << exception.what();
     }
     std::fflush(nullptr);
-    ::_exit(testing::Test::HasFailure() ? 1 : 0);
+    ::_exit(0);
 }
 
 Process::~Process() {

@@ -10,7 +10,7 @@ namespace belay::test {
 /// A forked child, which is killed with its scope or its parent.
 class Process {
 public:
-    /// The child exits with 0 if `body` returns and none of its expectations failed.
+    /// The child exits with 0 if `body` returns, and with 1 as soon as one of its expectations fails.
     explicit Process(const std::function<void()>& body);
     Process(const Process&) = delete;
     Process& operator=(const Process&) = delete;
