@@ -61,7 +61,8 @@ Link Fixture::link(const std::string& to) {
     return made;
 }
 
-std::unique_ptr<Process> Fixture::connect_to_process(const std::function<void(Worker&, Connection&)>& body) {
+std::unique_ptr<Process> Fixture::listen_in_process(std::string& where,
+                                                    const std::function<void(Worker&, Listener&)>& body) {
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) give_up("no socket pair");
     const Socket from_child(ends[0]), to_parent(ends[1]);
@@ -69,11 +70,19 @@ std::unique_ptr<Process> Fixture::connect_to_process(const std::function<void(Wo
         Worker worker(server_options);
         Listener door = worker.listen(address());
         to_parent.send(door.address());
+        body(worker, door);
+    });
+    where.clear();
+    until([&] { return from_child.receive(where) && !where.empty(); });
+    return process;
+}
+
+std::unique_ptr<Process> Fixture::connect_to_process(const std::function<void(Worker&, Connection&)>& body) {
+    std::string where;
+    auto process = listen_in_process(where, [&body](Worker& worker, Listener& door) {
         Connection connection = worker.run(door.accept().timeout(patience));
         body(worker, connection);
     });
-    std::string where;
-    until([&] { return from_child.receive(where) && !where.empty(); });
     if (!client_worker) client_worker.emplace(client_options);
     client = get(client_worker->connect(where));
     return process;

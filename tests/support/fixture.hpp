@@ -69,7 +69,10 @@ protected:
     void connect();
     /// One more connection to the listener, by default at its own address.
     Link link(const std::string& to = {});
-    /// Connects `client` to a child that runs `body` in the server's place. Call it before start().
+    /// A child that listens, at an address that it puts in `where`, and then runs `body`.
+    std::unique_ptr<Process> listen_in_process(std::string& where,
+                                               const std::function<void(Worker&, Listener&)>& body);
+    /// Connects `client` to a child that runs `body` in the server's place.
     std::unique_ptr<Process> connect_to_process(const std::function<void(Worker&, Connection&)>& body);
 
     /// The server lends `memory` and the client opens it.
