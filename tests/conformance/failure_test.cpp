@@ -2,13 +2,8 @@
 
 #include "support/fixture.hpp"
 
-#include <net/if.h>
-#include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <random>
 
 namespace belay::test {
@@ -55,19 +50,6 @@ TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
     get(client_worker->settled(source));
 }
 
-TEST_P(F1, WritingToADeadPeerEndsInPeerLost) {
-    const auto child = connect_to_process(only_serve);
-    const RemoteRegion region = get(client.request_region(64));
-    const Buffer source = client_worker->allocate(64);
-    child->kill();
-    Result<void> result;
-    until([&] {
-        result = finish(client.write(source, region));
-        return !result;
-    });
-    EXPECT_TRUE(failed(result, Errc::peer_lost));
-}
-
 TEST_P(F1, WhatHadArrivedCanStillBeReceived) {
     const auto child = connect_to_process([](Worker& worker, Connection& connection) {
         for (std::uint64_t i = 0; i < 5; ++i) worker.run(connection.send(pattern(1000, i), Tag{i}));
@@ -81,45 +63,6 @@ TEST_P(F1, WhatHadArrivedCanStillBeReceived) {
     EXPECT_TRUE(fails(client.receive(), Errc::peer_lost));
 }
 
-TEST_P(F1, APeerKilledInMidTransferFailsItsConnectionAlone) {
-    const auto child = connect_to_process([&](Worker& worker, Connection& connection) {
-        worker.run(connection.send("next comes a long one"));
-        worker.run(connection.receive());
-        connection.send(worker.allocate(2 * variant.large())).detach();
-        serve(worker);
-    });
-    Connection doomed = client;
-    connect();
-    get(doomed.receive());
-    const std::size_t before = client_worker->stats().bytes_allocated;
-    Operation<Message> half = doomed.receive();
-    get(doomed.send("go"));
-    until([&] { return client_worker->stats().bytes_allocated > before + variant.large(); });
-    child->kill();
-
-    const Result<Message> result = finish(std::move(half));
-    EXPECT_TRUE(result ? Check(result->size() == 2 * variant.large()) : failed(result, Errc::peer_lost));
-    EXPECT_TRUE(fails(doomed.receive(), Errc::peer_lost));
-    EXPECT_TRUE(still_connected());
-}
-
-TEST_P(F1, AStoppedPeerIsNotLostAndRecoversFully) {
-    client_options.peer_timeout = 2s;
-    const auto child = connect_to_process(only_serve);
-    const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
-    const Buffer local = client_worker->allocate(variant.large());
-    child->stop();
-    Operation<void> write = client.write(patterned(*client_worker, variant.large(), 1), region);
-    EXPECT_TRUE(fails(client.read(local, region).timeout(client_options.peer_timeout + 1s), Errc::timed_out));
-    EXPECT_FALSE(write.ready());
-
-    child->resume();
-    get(std::move(write));
-    get(client_worker->settled(local));
-    get(client.read(local, region));
-    EXPECT_TRUE(has_pattern(local.bytes(), variant.large(), 1));
-}
-
 TEST_P(F1, AbortCancelsOurWorkAndIsPeerLostToThePeer) {
     connect();
     Operation<Message> ours = client.receive();
@@ -128,41 +71,6 @@ TEST_P(F1, AbortCancelsOurWorkAndIsPeerLostToThePeer) {
     EXPECT_TRUE(has_failed(std::move(ours), Errc::cancelled));
     EXPECT_TRUE(fails(std::move(theirs), Errc::peer_lost));
     EXPECT_FALSE(finish(client.send("too late")));
-}
-
-bool set_loopback(bool up) {
-    const Socket socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-    ifreq request{};
-    std::ranges::copy(std::string_view("lo"), request.ifr_name);
-    request.ifr_flags = static_cast<short>(up ? IFF_UP : 0);
-    return ::ioctl(socket.fd(), SIOCSIFFLAGS, &request) == 0;
-}
-
-using F1Network = OverTcp;
-
-TEST_F(F1Network, AnUnreachableHostIsLostWithinThePeerTimeout) {
-    constexpr int no_privilege = 77;
-    const Process child([&] {
-        const bool alone = ::unshare(CLONE_NEWNET) == 0 || ::unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
-        if (!alone || !set_loopback(true)) ::_exit(no_privilege);
-        set_both(&Options::peer_timeout, 3s);
-        start();
-        listener = server_worker->listen("tcp://127.0.0.1:0");
-        Link idle = link(), sending = link();
-        let_run();
-        ASSERT_TRUE(set_loopback(false));
-
-        Operation<Message> on_idle = idle.client.receive();
-        Operation<Message> on_sending = sending.client.receive();
-        sending.client.send("into the void").detach();
-        // The half second is for the scheduler.
-        EXPECT_TRUE(eventually([&] { return on_idle.ready() && on_sending.ready(); }, 3500ms));
-        EXPECT_TRUE(has_failed(std::move(on_idle), Errc::peer_lost));
-        EXPECT_TRUE(has_failed(std::move(on_sending), Errc::peer_lost));
-    });
-    const int status = exit_status(child);
-    if (status == no_privilege) GTEST_SKIP() << "this process may not make a network namespace";
-    EXPECT_EQ(status, 0);
 }
 
 BELAY_SUITE(F2);

@@ -1,0 +1,21 @@
+add_executable(belay_faults
+    descriptor_limit_test.cpp
+    device_test.cpp
+    footprint.cpp
+    late_access_test.cpp
+    lost_peer_test.cpp
+    network.cpp
+    partition_test.cpp
+    peer.cpp
+    plain_data_test.cpp
+    queued_work_test.cpp
+    random_signal_test.cpp
+    scale_test.cpp
+    traffic.cpp)
+target_link_libraries(belay_faults PRIVATE belay_test_support belay::belay GTest::gtest_main)
+belay_configure_target(belay_faults)
+gtest_discover_tests(belay_faults
+    DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60
+    NO_PRETTY_VALUES
+    PROPERTIES LABELS faults TIMEOUT 300)

@@ -1,0 +1,144 @@
+// A stalled process comes back to memory that has been put to another use.
+
+#include "faults/peer.hpp"
+
+#include <array>
+
+namespace belay::test {
+namespace {
+
+using LateAccess = Faults;
+BELAY_ON_EVERY_VARIANT(LateAccess);
+
+TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
+    constexpr std::size_t page = 16 * kib;
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const RemoteRegion aborted = borrow(worker, connection);
+        const RemoteRegion other = borrow(worker, connection);
+        const Buffer stale = patterned(worker, 2 * page, 1);
+        stop_self();
+        const Result<void> unaware = result_of(worker, connection.write(stale, aborted));
+        EXPECT_TRUE(unaware || failed(unaware, Errc::revoked));
+
+        const RemoteRegion next = borrow(worker, connection);
+        worker.run(connection.write(patterned(worker, page, 2), next));
+        EXPECT_TRUE(failed(result_of(worker, connection.write(stale, aborted)), Errc::revoked));
+        worker.run(connection.write(patterned(worker, page, 3), other));
+    });
+    const Buffer pool = client_worker->allocate(3 * page);
+    const Buffer first = pool.slice(0, page), between = pool.slice(page, page);
+    const Buffer last = pool.slice(2 * page, page);
+    const std::array<Range, 2> pages{{{0, page}, {2 * page, page}}};
+    Lease aborted = get(client.lend_pages(pool, pages, {.access = Access::write}));
+    get(client.send(aborted.token().bytes));
+    const Lease other = lend_to_child(between);
+    until_stopped(*child);
+
+    Operation<void> revoke = aborted.revoke();
+    if (variant.on_device()) {
+        // To spare the connection, a device's fence waits for the writer to answer the recall.
+        let_run();
+        EXPECT_FALSE(revoke.ready());
+        EXPECT_TRUE(first.busy() && last.busy() && !between.busy());
+        child->resume();
+    }
+    get(std::move(revoke));
+    fill(last, canary);
+    const Lease next = lend_to_child(first);
+    child->resume();
+
+    EXPECT_EQ(exit_status(*child), 0);
+    EXPECT_TRUE(fails(client.receive(), Errc::closed));
+    get(client_worker->settled(pool));
+    EXPECT_TRUE(has_pattern(first.bytes(), page, 2));
+    EXPECT_TRUE(has_pattern(between.bytes(), page, 3));
+    EXPECT_TRUE(filled_with(last.bytes(), canary));
+}
+
+TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
+    client_options.revoke_grace = 20ms;
+    for (const bool from_pool : {true, false}) {
+        const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+            const RemoteRegion arguments = borrow(worker, connection);
+            const Buffer seen = worker.allocate(arguments.size());
+            stop_self();
+            EXPECT_TRUE(failed(result_of(worker, connection.read(seen, arguments)), Errc::revoked));
+            worker.run(worker.settled(seen));
+            EXPECT_TRUE(filled_with(seen.bytes(), 0));
+        });
+        const Buffer arguments = from_pool ? client_worker->allocate(64 * kib) : adopted(64 * kib);
+        write_pattern(arguments.mutable_bytes(), 1);
+        Lease call = lend_to_child(arguments, {.access = Access::read});
+        until_stopped(*child);
+        EXPECT_TRUE(fails(client.receive().timeout(1ms), Errc::timed_out));
+        get(call.revoke());
+
+        write_pattern(arguments.mutable_bytes(), 2);
+        const Lease next_call = lend_to_child(arguments, {.access = Access::read});
+        child->resume();
+        EXPECT_EQ(exit_status(*child), 0);
+    }
+}
+
+TEST_P(LateAccess, ATimedOutReadNeverLandsInMemoryThatThePoolHandsOutAgain) {
+    constexpr std::size_t size = 256 * kib;
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        for (const LeaseOptions options : {checked_lease, LeaseOptions{}}) {
+            worker.run(connection.offer(patterned(worker, size, 1), options));
+        }
+        serve(worker);
+    });
+    for (const bool needs_owner : {true, !variant.native()}) {
+        const RemoteRegion region = get(client.receive_region());
+        get(client.read(client_worker->allocate(size), region));
+        child->stop();
+        const Result<void> read = finish(client.read(client_worker->allocate(size), region).timeout(0ms));
+        if (needs_owner) {
+            EXPECT_TRUE(failed(read, {Errc::timed_out, Effect::unknown}));
+            EXPECT_GE(client_worker->stats().bytes_held, size);
+        }
+        std::array<Buffer, 4> handed_out;
+        for (Buffer& buffer : handed_out) fill(buffer = client_worker->allocate(size), canary);
+
+        child->resume();
+        get(client.flush());
+        EXPECT_EQ(client_worker->stats().bytes_held, 0U);
+        for (const Buffer& buffer : handed_out) EXPECT_TRUE(filled_with(buffer.bytes(), canary));
+    }
+}
+
+TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent) {
+    client_options.revoke_grace = 20ms;
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const RemoteRegion neighbour = borrow(worker, connection);
+        const Buffer source = patterned(worker, 4 * kib, 1);
+        const auto open_next = [&] {
+            return result_of(worker, connection.open(worker.run(connection.receive()).load<Token>()));
+        };
+        Result<RemoteRegion> expiring = open_next();
+        for (; !expiring; expiring = open_next()) worker.run(connection.send("too short"));
+        stop_self();
+        worker.run(connection.write(source, neighbour));
+        EXPECT_TRUE(failed(result_of(worker, connection.write(source, *expiring)), Errc::revoked));
+    });
+    const Buffer pool = client_worker->allocate(8 * kib);
+    const Buffer memory = pool.slice(0, 4 * kib), beside = pool.slice(4 * kib, 4 * kib);
+    Lease neighbour = lend_to_child(beside);
+    // On a slow machine, a lease may expire before it is opened.
+    for (Duration lifetime = 50ms; !child->stopped(); lifetime *= 2) {
+        ASSERT_LT(lifetime, patience);
+        Lease lease = lend_to_child(memory, {.lifetime = lifetime});
+        ASSERT_EQ(get(lease.ended()), LeaseEnd::expired);
+        until([&] { return child->stopped() || client.try_receive(); });
+    }
+    fill(memory, canary);
+
+    child->resume();
+    EXPECT_EQ(exit_status(*child), 0);
+    get(neighbour.ended());
+    EXPECT_TRUE(filled_with(memory.bytes(), canary));
+    EXPECT_TRUE(has_pattern(beside.bytes(), 4 * kib, 1));
+}
+
+}  // namespace
+}  // namespace belay::test

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "support/socket.hpp"
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace belay::test {
+
+/// An RDMA device, and the network interface under it.
+struct DeviceLink {
+    std::string device, interface;
+};
+
+/// The two in BELAY_TEST_CUTTABLE, or none.
+std::vector<DeviceLink> cuttable_links();
+/// Cuts or heals the way between those two interfaces. False if the system refuses.
+bool set_cut(const std::vector<DeviceLink>& links, bool cut);
+
+/// Two network namespaces of this process's own, joined by a veth pair. They end with the process.
+class Network {
+public:
+    enum Side { near, far };
+
+    /// Nothing without the privilege, iproute2 or veth. Call it in a child: there may be no way back.
+    /// Soft-RoCE works only in the first namespace, so its `links` stay there, and are cut along with the
+    /// pair.
+    static std::optional<Network> make(std::vector<DeviceLink> links);
+    static std::string host(Side side) { return side == near ? "198.51.100.1" : "198.51.100.2"; }
+
+    /// Sockets that are made from now on belong to that side.
+    void enter(Side side) const;
+    /// Packets vanish in both directions, with no error or change of link state to tell of it.
+    void cut() const { set_partitioned(true); }
+    void heal() const { set_partitioned(false); }
+
+private:
+    void set_partitioned(bool partitioned) const;
+
+    Socket original_, near_, far_;  // the namespaces
+    std::vector<DeviceLink> links_;
+};
+
+}  // namespace belay::test

@@ -1,0 +1,82 @@
+// Typed access compiles only for what means the same in another process.
+
+#include "faults/peer.hpp"
+
+#include <array>
+#include <span>
+#include <string_view>
+
+namespace belay::test {
+namespace {
+
+struct Reading {
+    std::uint32_t sensor;
+    std::array<float, 3> values;
+
+    bool operator==(const Reading&) const = default;
+};
+
+struct OwnsHeapMemory {
+    std::string text;
+};
+
+// How many of the four typed calls take a T.
+template <class T>
+constexpr int calls_that_accept = int{requires(Message message){message.template load<T>();
+}  // namespace
+}  // namespace belay::test
++ int{requires(Buffer buffer){buffer.template load<T>();
+}
+}
++ int{requires(Buffer buffer, T value){buffer.template store<T>(value);
+}
+}
++ int{requires(Buffer buffer){buffer.template as<T>();
+}
+}
+;
+
+template <class T>
+constexpr bool sendable_as_it_is = requires(Connection connection, T value) { connection.send(value); };
+
+TEST(TypedAccess, PointersViewsAndOwnersAreRejected) {
+    EXPECT_EQ(calls_that_accept<std::uint64_t>, 4);
+    EXPECT_EQ(calls_that_accept<Reading>, 4);
+    EXPECT_EQ(calls_that_accept<Token>, 4);
+
+    EXPECT_EQ(calls_that_accept<int*>, 0);
+    EXPECT_EQ(calls_that_accept<const char* const>, 0);
+    EXPECT_EQ(calls_that_accept<int* [2]>, 0);
+    EXPECT_EQ(calls_that_accept<void (*)()>, 0);
+    EXPECT_EQ(calls_that_accept<std::uint32_t Reading::*>, 0);
+    EXPECT_EQ(calls_that_accept<std::string_view>, 0);
+    EXPECT_EQ(calls_that_accept<std::span<const int>>, 0);
+    EXPECT_EQ(calls_that_accept<std::unique_ptr<int>>, 0);
+    EXPECT_EQ(calls_that_accept<std::vector<int>>, 0);
+    EXPECT_EQ(calls_that_accept<OwnsHeapMemory>, 0);
+    EXPECT_EQ(calls_that_accept<Buffer>, 0);
+    EXPECT_EQ(calls_that_accept<RemoteRegion>, 0);
+}
+
+TEST(TypedAccess, SendTakesBytesAndNeverAnObject) {
+    EXPECT_TRUE(sendable_as_it_is<std::span<const std::byte>>);
+    EXPECT_FALSE(sendable_as_it_is<Reading*>);
+    EXPECT_FALSE(sendable_as_it_is<OwnsHeapMemory>);
+}
+
+using PlainValue = Faults;
+BELAY_ON_EVERY_VARIANT(PlainValue);
+
+TEST_P(PlainValue, MeansTheSameInAnotherProcess) {
+    static constexpr Reading reading{7, {0.5F, -1, 3e9F}};
+    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const Buffer message = worker.allocate(sizeof reading);
+        message.store(reading);
+        worker.run(connection.send(message));
+        serve(worker);
+    });
+    EXPECT_EQ(get(client.receive()).load<Reading>(), reading);
+}
+
+}  // namespace
+}  // namespace belay::test
