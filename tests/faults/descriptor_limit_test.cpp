@@ -6,8 +6,21 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
+
+// UBSan makes a pipe to probe memory, and calls a sound object invalid if it cannot. So pipes, which Belay
+// does not use, are exempt from the shortage.
+extern "C" int pipe(int ends[2]) noexcept {
+    rlimit limit{};
+    ::getrlimit(RLIMIT_NOFILE, &limit);
+    const rlimit lifted{limit.rlim_max, limit.rlim_max};
+    ::setrlimit(RLIMIT_NOFILE, &lifted);
+    const int status = ::pipe2(ends, 0);
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+    return status;
+}
 
 namespace belay::test {
 namespace {
