@@ -48,10 +48,15 @@ add_library(belay_objects OBJECT
     memory/pool.cpp
     memory/region.cpp
     memory/slab.cpp
+    transport/interfaces.cpp
     transport/lifeline.cpp
     transport/registry.cpp
     transport/socket.cpp
     transport/tcp_network.cpp
+    transport/carrier/access_queue.cpp
+    transport/carrier/carrier.cpp
+    transport/carrier/carrier_link.cpp
+    transport/carrier/packet_stream.cpp
     transport/shm/channel.cpp
     transport/shm/direct_access.cpp
     transport/shm/shm_link.cpp
@@ -117,3 +122,5 @@ set_target_properties(belay PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_subdirectory(transport/verbs)
+add_subdirectory(transport/ucx)
+add_subdirectory(transport/ofi)

@@ -1,6 +1,24 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# Most of a test's compile time goes on GoogleTest's headers, and on optimising its macros.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set(CMAKE_UNITY_BUILD ON)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
+endif()
+add_compile_options("$<$<CONFIG:RelWithDebInfo>:-O1;-g1>")
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # which takes an included source for a header
+
+# The transports that were built, and that need no device.
+set(transports shm tcp)
+set(variants shm shm_checked tcp)
+foreach(library ucx ofi)
+    if(TARGET belay_${library})
+        list(APPEND transports ${library})
+        list(APPEND variants ${library} ${library}_native)
+    endif()
+endforeach()
+
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(simulation)

@@ -26,7 +26,7 @@ struct WriteOptions {
 };
 
 struct ConnectionInfo {
-    std::string transport;             ///< "shm", "tcp", "verbs" or "sim".
+    std::string transport;             ///< "shm", "tcp", "verbs", "ucx", "ofi" or "sim".
     std::string peer;                  ///< Its handshake address, as "HOST:PORT".
     std::vector<std::string> devices;  ///< The RDMA devices in use.
     std::string reason;                ///< Why this transport, and why not the ones before it.

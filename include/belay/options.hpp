@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <map>
 #include <string>
 
 namespace belay {
@@ -41,6 +42,24 @@ struct VerbsOptions {
     std::size_t send_queue_depth = 128;
     /// Receive slots of each connection, each of which pins 16 KiB: 4 to 1024.
     std::size_t receive_queue_depth = 32;
+};
+
+struct UcxOptions {
+    /// As UCX_NET_DEVICES, such as "mlx5_0:1". If empty, the RDMA port or interface of the handshake's
+    /// address.
+    std::string devices{};
+    /// UCX's own, such as {"TLS", "dc"}. They take precedence over the environment's.
+    std::map<std::string, std::string> settings{};
+};
+
+struct OfiOptions {
+    /// Such as "efa" or "verbs;ofi_rxm". If empty, the best for the machine and the handshake's address.
+    std::string provider{};
+    /// The provider's name for a device. If empty, the one of the handshake's address, or its first.
+    std::string domain{};
+    /// libfabric's own, such as {"FI_UNIVERSE_SIZE", "16"}. It reads them only from the environment, and only
+    /// once: so they are put there, and count only before the process first uses libfabric.
+    std::map<std::string, std::string> settings{};
 };
 
 /// A worker's settings. Its constructor throws `invalid_argument` for one that is out of range.
@@ -85,6 +104,8 @@ struct Options {
     ShmOptions shm{};
     TcpOptions tcp{};
     VerbsOptions verbs{};
+    UcxOptions ucx{};
+    OfiOptions ofi{};
 };
 
 }  // namespace belay

@@ -34,9 +34,9 @@ public:
     /// Not to be called from the worker's own tasks or callbacks.
     ~Worker();
 
-    /// "HOST:PORT" picks the best transport; "shm://", "tcp://" or "verbs://" in front insists on one, as
-    /// the environment's BELAY_TRANSPORT does for addresses without. Port 0 takes a free port.
-    /// Errors: invalid_argument, unsupported; refused if the address cannot be bound.
+    /// "HOST:PORT" picks the best transport; "shm://", "tcp://", "verbs://", "ucx://" or "ofi://" in front
+    /// insists on one, as the environment's BELAY_TRANSPORT does for addresses without. Port 0 takes a free
+    /// port. Errors: invalid_argument, unsupported; refused if the address cannot be bound.
     Listener listen(std::string_view address, ListenOptions options = {});
     /// Cancelling: leaves nothing behind on either side.
     /// Errors: invalid_argument, refused, unauthorized, incompatible_peer, unsupported, timed_out.

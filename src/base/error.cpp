@@ -132,6 +132,17 @@ Error system_failure(Errc code, std::string_view action, int number) {
     return failure(exhausted ? Errc::out_of_memory : code, "{}: {}", action, reason);
 }
 
+Error pinning_failure(std::string_view action, int number) {
+    rlimit limit{};
+    getrlimit(RLIMIT_MEMLOCK, &limit);
+    if ((number != ENOMEM && number != EPERM) || limit.rlim_cur == RLIM_INFINITY)
+        return system_failure(Errc::device_error, action, number);
+    return failure(Errc::out_of_memory,
+                   "{}: the locked-memory limit (RLIMIT_MEMLOCK) is {} bytes; raise it with "
+                   "`ulimit -l`, with memlock in /etc/security/limits.conf, or with systemd's LimitMEMLOCK",
+                   action, limit.rlim_cur);
+}
+
 void require_spare_descriptors(std::size_t count, std::string_view action) {
     std::vector<Descriptor> taken(count);
     for (Descriptor& descriptor : taken) {

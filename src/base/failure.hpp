@@ -30,7 +30,11 @@ inline void check_bounds(const char* what, std::size_t offset, std::size_t size,
 /// The failure of a system call. Running out of memory or descriptors is `out_of_memory`, with the remedy.
 BELAY_API Error system_failure(Errc code, std::string_view action, int number = errno);
 
-/// Raises that failure unless `count` more descriptors can be opened: for calls that hide why they fail.
+/// The same for a call that pins memory. Where the locked-memory limit may be the cause, it says so.
+BELAY_API Error pinning_failure(std::string_view action, int number);
+
+/// Raises a system_failure() unless `count` more descriptors can be opened: for calls that hide why they
+/// fail.
 BELAY_API void require_spare_descriptors(std::size_t count, std::string_view action);
 
 /// The message of `error` without the description of its code, to be quoted in another.

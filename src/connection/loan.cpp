@@ -55,7 +55,8 @@ Loan::~Loan() = default;
 void Loan::expose(Path path) {
     const Path allowed = session_->host().options().path;
     if (path == Path::automatic) path = allowed;
-    if (path == Path::checked) return;
+    const bool emulated = session_->link().limits().native_is_emulated;
+    if (path == Path::checked || (path == Path::automatic && emulated)) return;
 
     const auto refuse_if_insisting = [&](std::string_view reason) {
         if (path != Path::native) return;
@@ -73,7 +74,8 @@ void Loan::expose(Path path) {
         if (exposure.error().code() != Errc::unsupported) exposure.error().raise();
         return refuse_if_insisting(cause_of(exposure.error()));
     }
-    if (access_ == Access::all && !(*exposure)->has_atomics()) {
+    // Checked atomics need no more of the owner than emulated ones would.
+    if (access_ == Access::all && !(*exposure)->has_atomics() && !emulated) {
         refuse_if_insisting("the transport has no atomics for this memory");
     }
     exposure_ = std::move(*exposure);

@@ -44,6 +44,10 @@ bool Transfer::step() {
     }
     if (Import* target = region_->import_for(verb_)) return post_piece(*target);
     if (!session().requester.ready()) return false;
+    // An earlier native write, which may be abandoned at any moment, must not land on top of this one.
+    if (verb_ != Verb::read && session().link().limits().frames_overtake_posts &&
+        session().transfers.any_with_device())
+        return false;
     if (verb_ != Verb::read && !std::exchange(blocks_native_, true)) ++session().transfers.checked_writes_;
     if (is_atomic(verb_)) return send_atomic();
     return verb_ == Verb::write ? send_write() : send_read();

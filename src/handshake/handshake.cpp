@@ -1,5 +1,7 @@
 #include "handshake/handshake.hpp"
 
+#include <belay/first_of.hpp>
+
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/session.hpp"
@@ -51,6 +53,8 @@ public:
 private:
     Task<> greet_server();
     Task<std::optional<Error>> try_transport(std::string_view name);
+    Task<std::optional<Error>> probe();
+    Task<Result<Said>> hear_or_fail();
     Task<> greet_client();
     Task<> choose_with_client();
     Said answer(ConstBytes proposal);
@@ -77,9 +81,8 @@ Task<Connection> Handshake::as_client() {
     place_.emplace(engine_);
     co_await greet_server();
 
-    const std::array<std::string_view, 1> named{address_.transport};
-    std::span<const std::string_view> candidates = engine_.transports.automatic();
-    if (!address_.transport.empty()) candidates = named;
+    std::vector<std::string_view> candidates{address_.transport};
+    if (address_.transport.empty()) candidates = engine_.transports.automatic();
     for (const std::string_view name : candidates) {
         const std::optional<Error> obstacle = co_await try_transport(name);
         if (!obstacle) {
@@ -134,7 +137,29 @@ Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
     } catch (const Exception& exception) {
         co_return exception.error();
     }
-    co_return std::nullopt;
+    co_return co_await probe();
+}
+
+// The server says nothing meanwhile, unless it gives up.
+Task<std::optional<Error>> Handshake::probe() {
+    Operation<void> probing = setup_->probe();
+    if (!probing) co_return std::nullopt;
+    // Half, so that the error can say what did not work.
+    probing = std::move(probing).timeout(options_.handshake_timeout / 2);
+    Operation<Result<Said>> interruption = engine_.spawn(hear_or_fail());
+    if (co_await first_of(probing, interruption) == 1) {
+        static_cast<void>((co_await interruption).value());
+        raise(Errc::protocol_error, "the server spoke out of turn");
+    }
+    const Result<void> result = co_await probing.result();
+    if (result) co_return std::nullopt;
+    if (result.error().code() != Errc::timed_out) co_return result.error().with(Errc::unsupported);
+    co_return Error(Errc::unsupported, "both ends have it, but nothing got through: " + setup_->merit());
+}
+
+Task<Result<Said>> Handshake::hear_or_fail() {
+    Operation<Said> hearing = engine_.spawn(talk_.hear());
+    co_return co_await hearing.result();
 }
 
 // ---- The server
@@ -188,6 +213,12 @@ Said Handshake::answer(ConstBytes proposal) {
     setup_.reset();
     if (!address_.transport.empty() && transport_ != address_.transport) {
         return {Step::decline, text_blob("the listener takes only " + address_.transport)};
+    }
+    const bool trusted = !options_.secret.empty() || talk_.stream.peer().ip() == talk_.stream.local().ip();
+    if (address_.transport.empty() && !trusted && !engine_.transports.open_to_strangers(transport_)) {
+        return {Step::decline, text_blob(fmt::format("from another host, the listener takes {0} only if its "
+                                                     "address starts with {0}:// or it has a secret",
+                                                     transport_))};
     }
     try {
         setup_ = engine_.transports.get(transport_).begin(talk_.stream.local());

@@ -58,6 +58,10 @@ struct LinkLimits {
     std::size_t max_request_extents = 0;
     bool posts_are_synchronous = false;  ///< post() never returns `pending`.
     bool has_immediates = false;
+    bool frames_overtake_posts = false;
+    /// The owner's processor performs native operations, in a library that checks too little. So they are
+    /// used only when asked for.
+    bool native_is_emulated = false;
 };
 
 class BELAY_API Link : Pinned {
@@ -99,7 +103,8 @@ public:
     virtual bool can_post() noexcept { return true; }
     /// Registers the request's local memory if that is needed, and throws if it cannot.
     virtual void make_usable(const NativeRequest& /*request*/) {}
-    /// Needs the two above. Requests take effect in order, and before later frames.
+    /// Needs the two above. Writes and atomics take effect in order and, unless the limits say otherwise,
+    /// before later frames.
     virtual Posted post(const NativeRequest& /*request*/) { return {Posted::declined}; }
 
 protected:

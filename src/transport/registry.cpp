@@ -1,6 +1,7 @@
 #include "transport/registry.hpp"
 
 #include "base/module.hpp"
+#include "transport/interfaces.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 
@@ -26,6 +27,18 @@ Transport& TransportRegistry::get(std::string_view name) {
     auto known = transports_.find(name);
     if (known == transports_.end()) known = transports_.emplace(name, make_transport(name, loop_)).first;
     return *known->second;
+}
+
+std::vector<std::string_view> TransportRegistry::automatic() const {
+    if (!only_.empty()) return {only_};
+    static const bool needs_libfabric = !fabric_only_provider().empty();
+    if (needs_libfabric) return {"shm", "ofi", "verbs", "tcp"};
+    return {"shm", "verbs", "tcp"};
+}
+
+bool TransportRegistry::open_to_strangers(std::string_view name) const {
+    const std::vector<std::string_view> names = automatic();
+    return std::ranges::find(names, name) != names.end();
 }
 
 std::vector<std::function<void(Region&)>> TransportRegistry::registrars() const {

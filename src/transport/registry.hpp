@@ -8,8 +8,6 @@
 
 namespace belay::detail {
 
-/// In the order of preference.
-inline constexpr std::array<std::string_view, 3> automatic_transports{"shm", "verbs", "tcp"};
 /// Every scheme that an address may have.
 constexpr std::array<std::string_view, 5> transport_names{"shm", "tcp", "verbs", "ucx", "ofi"};
 
@@ -22,17 +20,18 @@ public:
     Transport& get(std::string_view name);
     std::vector<std::function<void(Region&)>> registrars() const;
     /// Those to try, in order, for an address that names none.
-    std::span<const std::string_view> automatic() const noexcept { return automatic_; }
-    /// Makes this the one choice for such addresses. `name` must last.
-    void prefer_only(const std::string_view& name, std::unique_ptr<Transport> transport) {
-        transports_.emplace(name, std::move(transport));
-        automatic_ = {&name, 1};
+    std::vector<std::string_view> automatic() const;
+    /// UCX and libfabric believe what a peer tells them, so any client may ask only for the automatic ones.
+    bool open_to_strangers(std::string_view name) const;
+    /// Makes this the one choice for such addresses.
+    void prefer_only(std::string_view name, std::unique_ptr<Transport> transport) {
+        only_ = transports_.emplace(name, std::move(transport)).first->first;
     }
     void clear() noexcept { transports_.clear(); }
 
 private:
     Loop& loop_;
-    std::span<const std::string_view> automatic_ = automatic_transports;
+    std::string_view only_;
     std::map<std::string, std::unique_ptr<Transport>, std::less<>> transports_;
 };
 

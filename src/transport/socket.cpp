@@ -2,9 +2,9 @@
 
 #include "base/failure.hpp"
 
+#include <linux/tcp.h>
 #include <netdb.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include <algorithm>
 #include <cstring>
@@ -63,6 +63,11 @@ SocketAddress::Ip SocketAddress::ip() const noexcept {
 
 bool SocketAddress::is_wildcard() const noexcept {
     return family() == AF_INET6 ? ip() == Ip{} : as<sockaddr_in>(*this).sin_addr.s_addr == INADDR_ANY;
+}
+
+bool SocketAddress::is_ipv6() const noexcept {
+    const auto address = std::bit_cast<in6_addr>(ip());
+    return !IN6_IS_ADDR_V4MAPPED(&address);
 }
 
 std::string SocketAddress::host() const {

@@ -30,6 +30,8 @@ public:
     /// As IPv6, with IPv4 mapped into it: the form that a RoCE GID has.
     Ip ip() const noexcept;
     bool is_wildcard() const noexcept;
+    /// False for IPv4, also when it is mapped into IPv6.
+    bool is_ipv6() const noexcept;
     std::uint16_t port() const noexcept;
     std::string host() const;
     /// "HOST:PORT", with brackets round an IPv6 host.

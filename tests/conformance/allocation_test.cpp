@@ -55,7 +55,7 @@ protected:
     }
 
     std::size_t allocations_in(const std::function<void()>& round) {
-        const int rounds = variant.transport == "verbs" ? 40 : 300;
+        const int rounds = variant.rdma ? 40 : 300;
         for (int i = 0; i < rounds; ++i) round();
         const std::size_t before = allocations;
         for (int i = 0; i < rounds; ++i) round();

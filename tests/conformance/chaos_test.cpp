@@ -162,7 +162,7 @@ TEST_P(Chaos, NoMemoryIsTouchedAfterItsReleaseAndAllIsReleased) {
     set_both(&Options::revoke_grace, patience);
     listen();
     const char* wanted = std::getenv("BELAY_TEST_CHAOS_ROUNDS");
-    const unsigned usual = variant.transport == "verbs" ? 8 : 60;
+    const unsigned usual = variant.rdma ? 8 : 60;
     const unsigned rounds = wanted != nullptr ? static_cast<unsigned>(std::stoul(wanted)) : usual;
     for (unsigned seed = 0; seed < rounds && !HasFailure(); ++seed) {
         SCOPED_TRACE(testing::Message() << "seed " << seed);

@@ -25,7 +25,7 @@ TEST_P(Connecting, InfoDescribesTheConnection) {
     connect();
     for (const Connection& end : {client, server}) {
         EXPECT_EQ(end.info().transport, variant.transport);
-        EXPECT_EQ(end.info().devices.empty(), variant.transport != "verbs");
+        EXPECT_EQ(end.info().devices.empty(), !variant.rdma);
         EXPECT_FALSE(end.info().reason.empty());
         EXPECT_GT(port_of(end.info().peer), 0);
     }
@@ -61,7 +61,7 @@ TEST_P(Connecting, AWorkerCanConnectToItself) {
 }
 
 TEST_P(Connecting, IPv6AndHostNamesWork) {
-    if (variant.transport == "verbs") GTEST_SKIP() << "no RDMA device has a loopback address";
+    if (variant.rdma) GTEST_SKIP() << "no RDMA device has a loopback address";
     start();
     for (const std::string host : {"localhost", "::1"}) {
         if (!Socket::bound(host)) GTEST_SKIP() << "this machine has no " << host;

@@ -169,7 +169,7 @@ TEST_P(L1, PathSaysWhetherTheOwnerIsNeeded) {
     const Buffer memory = server_worker->allocate(64);
     EXPECT_FALSE(get(server.lend(server_worker->allocate(64), checked_lease)).native());
     Result<Lease> insisted = finish(server.lend(memory, {.path = Path::native}));
-    if (variant.native()) {
+    if (variant.native() || variant.on_library()) {
         EXPECT_TRUE(insisted->native());
     } else {
         EXPECT_TRUE(failed(insisted, Errc::unsupported));
@@ -179,7 +179,7 @@ TEST_P(L1, PathSaysWhetherTheOwnerIsNeeded) {
     EXPECT_EQ(loan.lease.native(), variant.native());
     stall(server_worker);
     Operation<void> write = client.write(patterned(*client_worker, 64, 1), loan.region);
-    if (!variant.native()) {
+    if (!variant.spares_owner()) {
         let_run();
         EXPECT_FALSE(write.ready());
         EXPECT_TRUE(filled_with(memory.bytes(), 0));

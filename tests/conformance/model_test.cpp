@@ -169,7 +169,7 @@ TEST_P(Model, ARandomMixOfOperationsMatchesTheModel) {
     use_small_window();
     connect();
     const int first = GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 1;
-    for (int seed = first; seed < first + 3; ++seed) run(seed, variant.transport == "verbs" ? 200 : 2000);
+    for (int seed = first; seed < first + 3; ++seed) run(seed, variant.rdma ? 200 : 2000);
     EXPECT_TRUE(still_connected());
 }
 

@@ -154,8 +154,7 @@ TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
     const Result<void> result = finish(std::move(late));
     EXPECT_FALSE(result);
     EXPECT_TRUE(filled_with(memory.bytes(), 0));
-    // Only a device answers a stale key by breaking the connection.
-    if (variant.on_device()) return;
+    if (variant.fences_by_recall()) return;
     EXPECT_TRUE(failed(result, Errc::revoked));
     EXPECT_TRUE(still_connected());
 }

@@ -165,9 +165,7 @@ bool Fixture::held_back(const Operation<void>& operation) {
     return !eventually([&operation] { return operation.ready(); }, stretched(10ms));
 }
 
-Duration Fixture::stretched(Duration promised) const {
-    return variant.transport == "verbs" ? 5 * promised : promised;
-}
+Duration Fixture::stretched(Duration promised) const { return variant.rdma ? 5 * promised : promised; }
 
 void Fixture::get_all(std::vector<Operation<void>>& operations, Where where) {
     for (Operation<void>& operation : operations) get(std::move(operation), where);

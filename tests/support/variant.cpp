@@ -20,6 +20,12 @@ Options Variant::options() const {
     Options options;
     options.path = path;
     options.verbs.memory_windows = memory_windows;
+    options.ofi.provider = provider;
+    if (rdma) {
+        // What each library needs on Soft-RoCE.
+        options.ucx.settings = {{"UD_VERBS_ETH_DGID_CHECK", "n"}};
+        options.ofi.settings = {{"FI_UNIVERSE_SIZE", "16"}};
+    }
     return options;
 }
 
@@ -30,12 +36,20 @@ std::vector<Variant> variants() {
         {"shm", "shm"},
         {"shm_checked", "shm", Path::checked},
         {"tcp", "tcp"},
-        {"verbs", "verbs"},
-        {"verbs_checked", "verbs", Path::checked},
-        {"verbs_no_windows", "verbs", Path::automatic, false},
+        {"ucx", "ucx"},
+        {"ucx_native", "ucx", Path::native},
+        {"ofi", "ofi"},
+        {"ofi_native", "ofi", Path::native},
+        // This provider of libfabric 1.17 has no descriptor to sleep on, as EFA has none.
+        {"ofi_net", "ofi", Path::native, false, true, "net"},
+        {"verbs", "verbs", Path::automatic, true},
+        {"verbs_checked", "verbs", Path::checked, true},
+        {"verbs_no_windows", "verbs", Path::automatic, true, false},
+        {"ucx_rdma", "ucx", Path::automatic, true},
+        {"ofi_rdma", "ofi", Path::automatic, true},
     };
     std::vector<Variant> chosen;
-    std::istringstream names(environment("BELAY_TEST_TRANSPORTS", "shm,shm_checked,tcp"));
+    std::istringstream names(environment("BELAY_TEST_TRANSPORTS", BELAY_USUAL_VARIANTS));
     for (std::string name; std::getline(names, name, ',');) {
         const auto found = std::ranges::find(known, name, &Variant::name);
         if (found == known.end()) {

@@ -14,13 +14,23 @@ struct Variant {
     std::string name;
     std::string transport;
     Path path = Path::automatic;
+    /// Whether an RDMA device moves the bytes. The tests have only emulated ones, which are slow.
+    bool rdma = false;
     bool memory_windows = true;
+    std::string provider{};
 
     Options options() const;
-    /// Whether a lease of pool memory works without the owner's worker.
-    bool native() const { return transport != "tcp" && path != Path::checked; }
+    bool on_library() const { return transport == "ucx" || transport == "ofi"; }
+    /// Whether a lease of pool memory is native.
+    bool native() const {
+        return path == Path::native || (path == Path::automatic && (rdma || transport == "shm"));
+    }
+    /// Whether that lets it work without the owner's worker, which a library's emulation does need.
+    bool spares_owner() const { return native() && (rdma || !on_library()); }
     /// Whether an RDMA device, and not a processor, performs one-sided operations.
-    bool on_device() const { return native() && transport == "verbs"; }
+    bool on_device() const { return native() && rdma; }
+    /// Whether a fence waits for the peer's answer, and may cost the connection if there is none.
+    bool fences_by_recall() const { return native() && transport != "shm"; }
     /// More bytes than the transport can take off our hands while the peer is stalled.
     std::size_t large() const { return std::size_t{transport == "tcp" ? 12U : 1U} << 20; }
 };

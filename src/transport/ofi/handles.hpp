@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/failure.hpp"
+#include "base/fork.hpp"
 
 #include <rdma/fabric.h>
 #include <rdma/fi_errno.h>
@@ -10,12 +11,15 @@
 
 namespace belay::detail::ofi {
 
+/// A forked child shares its parent's sockets and devices, and must not close them.
 struct Closer {
     template <class Fid>
     void operator()(Fid* object) const noexcept {
-        fi_close(&object->fid);
+        if (!birth.inherited()) fi_close(&object->fid);
     }
     void operator()(fi_info* info) const noexcept { fi_freeinfo(info); }
+
+    Birthmark birth;
 };
 
 template <class T>

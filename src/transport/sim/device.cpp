@@ -77,7 +77,11 @@ void Device::post(const NativeRequest& request, std::uint64_t key) {
 
 void Device::enqueue(Departure departure) {
     if (stopped_) return;
-    queue_.push_back(std::move(departure));
+    auto place = queue_.end();
+    while (frames_overtake && departure.packet.kind != Kind::access && place != queue_.begin() &&
+           std::prev(place)->packet.kind == Kind::access)
+        --place;
+    queue_.insert(place, std::move(departure));
     if (!std::exchange(departure_due_, true)) world_.soon([this, alive = Ref(&cable_)] { depart(); });
 }
 

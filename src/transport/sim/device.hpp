@@ -62,6 +62,8 @@ public:
     std::function<void()> on_news;
     Keys keys;
     Duration peer_timeout = Duration::max();
+    /// Whether other packets leave ahead of native requests.
+    bool frames_overtake = false;
 
 private:
     struct Departure {

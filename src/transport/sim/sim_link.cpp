@@ -38,7 +38,8 @@ public:
         limits_.max_copied_payload = dice_.one_in(4) ? limits_.max_payload : dice_.below(piece_size);
         limits_.max_request_bytes = piece_size * dice_.one_to(4);
         limits_.max_request_extents = dice_.one_to(8);
-        limits_.has_immediates = !dice_.one_in(4);
+        limits_.frames_overtake_posts = device.frames_overtake = dice_.one_in(3);
+        limits_.has_immediates = !limits_.frames_overtake_posts;
     }
     ~SimLink() override { device_.stop(); }
 

@@ -4,8 +4,8 @@
 #include "transport/tcp/tcp_reader.hpp"
 #include "transport/tcp/tcp_writer.hpp"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 namespace belay::detail {
 

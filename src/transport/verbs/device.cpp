@@ -2,8 +2,6 @@
 
 #include "base/failure.hpp"
 
-#include <sys/resource.h>
-
 #include <map>
 
 namespace belay::detail::verbs {
@@ -31,16 +29,7 @@ std::shared_ptr<Device> open_once(ibv_device* entry) {
 }  // namespace
 
 Error device_failure(std::string_view device, std::string_view action, int number) {
-    rlimit limit{};
-    getrlimit(RLIMIT_MEMLOCK, &limit);
-    if ((number == ENOMEM || number == EPERM) && limit.rlim_cur != RLIM_INFINITY) {
-        return failure(
-            Errc::out_of_memory,
-            "{} cannot {}: the locked-memory limit (RLIMIT_MEMLOCK) is {} bytes; raise it with "
-            "`ulimit -l`, with memlock in /etc/security/limits.conf, or with systemd's LimitMEMLOCK",
-            device, action, limit.rlim_cur);
-    }
-    return system_failure(Errc::device_error, fmt::format("{} cannot {}", device, action), number);
+    return pinning_failure(fmt::format("{} cannot {}", device, action), number);
 }
 
 std::vector<std::shared_ptr<Device>> Device::open_all() {

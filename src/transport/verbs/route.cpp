@@ -1,9 +1,9 @@
 #include "transport/verbs/route.hpp"
 
 #include "base/failure.hpp"
+#include "transport/interfaces.hpp"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 
 #include <algorithm>
 #include <bit>
@@ -22,21 +22,6 @@ Gid gid_of(const Route& route) noexcept { return std::bit_cast<Gid>(route.gid.gi
 std::string to_string(const Gid& gid) {
     std::array<char, INET6_ADDRSTRLEN> text{};
     return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
-}
-
-std::string interface_with(const SocketAddress& local) {
-    ifaddrs* first = nullptr;
-    if (getifaddrs(&first) != 0) return {};
-    const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-        if (family != AF_INET && family != AF_INET6) continue;
-        const SocketAddress address(entry->ifa_addr,
-                                    family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
-        const std::string name = entry->ifa_name;
-        if (address.ip() == local.ip()) return name.substr(0, name.find(':'));
-    }
-    return {};
 }
 
 // An InfiniBand GID is no IP address, but the 20-byte hardware address of an IPoIB interface ends with it.

@@ -1,0 +1,100 @@
+#include "transport/carrier/carrier.hpp"
+
+#include "base/failure.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
+#include "transport/carrier/carrier_link.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+namespace belay::detail {
+
+namespace {
+
+/// The proposal and the answer, each followed by the endpoint's address.
+struct Introduction {
+    std::uint64_t cookie;
+    std::uint64_t packet_size;
+    std::array<char, 32> lanes;
+    std::array<char, 32> library;
+};
+
+std::array<char, 32> padded(const std::string& text) {
+    std::array<char, 32> field{};
+    text.copy(field.data(), field.size());
+    return field;
+}
+
+std::string unpadded(const std::array<char, 32>& field) {
+    return printable(std::as_bytes(std::span(field.begin(), std::ranges::find(field, '\0'))));
+}
+
+class CarrierSetup final : public LinkSetup {
+public:
+    CarrierSetup(Loop& loop, std::unique_ptr<Carrier> carrier)
+        : carrier_(*carrier),
+          traits_(carrier->traits()),
+          link_(std::make_unique<CarrierLink>(loop, std::move(carrier), cookie_)) {}
+
+    Blob propose() override {
+        Blob blob = to_blob(Introduction{cookie_, carrier_.staging().packet_size(), padded(traits_.lanes),
+                                         padded(traits_.library)});
+        std::ranges::copy(carrier_.address(), std::back_inserter(blob));
+        return blob;
+    }
+    Blob answer(ConstBytes proposal) override {
+        complete(proposal);
+        return propose();
+    }
+    void complete(ConstBytes answer) override {
+        const auto peer = from_blob<Introduction>(answer);
+        peer_library_ = unpadded(peer.library);
+        if (peer.lanes != padded(traits_.lanes) || peer.packet_size != carrier_.staging().packet_size()) {
+            failure(Errc::unsupported, "one end has {} over {}, and the other {} over {}", traits_.library,
+                    traits_.lanes, peer_library_, unpadded(peer.lanes))
+                .raise();
+        }
+        link_->connect(answer.subspan(sizeof peer), peer.cookie);
+    }
+    Operation<void> probe() override { return link_->greet(); }
+
+    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
+        link_->adopt_lifeline(stream.release_socket(), peer_timeout);
+        return std::move(link_);
+    }
+    std::string merit() const override {
+        return fmt::format("{} reaches the peer's {} over {}", traits_.library, peer_library_, traits_.lanes);
+    }
+
+private:
+    std::uint64_t cookie_ = random_value<std::uint64_t>();
+    Carrier& carrier_;
+    CarrierTraits traits_;
+    std::unique_ptr<CarrierLink> link_;
+    std::string peer_library_;
+};
+
+}  // namespace
+
+Staging::Staging(std::size_t packet_size, std::size_t prefix)
+    : packet_size_(packet_size),
+      prefix_(prefix),
+      stride_(round_up(prefix + packet_size, cache_line)),
+      memory_(Mapping::anonymous(first_slot + ((send_slots + receive_slots) * stride_))) {
+    if (!memory_) system_failure(Errc::out_of_memory, "cannot map a connection's slots").raise();
+}
+
+std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier) {
+    return std::make_unique<CarrierSetup>(loop, std::move(carrier));
+}
+
+const void* atomic_domain_named(const std::string& name) {
+    static std::mutex mutex;
+    static auto* const names = new std::set<std::string>;  // never destroyed: a worker may be static too
+    const std::lock_guard lock(mutex);
+    return &*names->insert(name).first;
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,161 @@
+// What a communication library has to do to carry a link. UCX and libfabric promise neither order nor flow
+// control, and can stop a transfer only by closing an endpoint. So each link has an endpoint of its own, and
+// CarrierLink makes up the rest.
+#pragma once
+
+#include "base/mapping.hpp"
+#include "transport/transport.hpp"
+
+#include <optional>
+
+namespace belay::detail {
+
+/// The memory that a link's packets and atomics pass through, in one piece to be registered.
+class BELAY_API Staging {
+public:
+    /// Packets with frames that may be unread at the peer.
+    static constexpr std::size_t window = 16;
+    /// The last one is for packets without frames, of which the peer can have two on their way.
+    static constexpr std::size_t send_slots = window + 1;
+    static constexpr std::size_t receive_slots = window + 2;
+    static constexpr std::size_t most_accesses = 64;
+
+    struct Words {
+        std::uint64_t previous, operand, desired;
+    };
+
+    /// `prefix` bytes before each slot belong to the library. Throws out_of_memory.
+    Staging(std::size_t packet_size, std::size_t prefix);
+
+    Bytes all() const noexcept { return memory_.bytes(); }
+    Bytes send_slot(std::size_t index) const noexcept {
+        return all().subspan(first_slot + (index * stride_) + prefix_, packet_size_);
+    }
+    Bytes receive_slot(std::size_t index) const noexcept { return send_slot(send_slots + index); }
+    Words& words(std::size_t access) const noexcept { return reinterpret_cast<Words*>(all().data())[access]; }
+    std::size_t packet_size() const noexcept { return packet_size_; }
+
+private:
+    static constexpr std::size_t first_slot = round_up(most_accesses * sizeof(Words), cache_line);
+
+    std::size_t packet_size_;
+    std::size_t prefix_;
+    std::size_t stride_;
+    Mapping memory_;
+};
+
+/// A library's key to exposed memory, as it travels in a NativeKey.
+struct CarrierKey {
+    std::uint64_t address = 0;  ///< At the owner.
+    std::array<std::byte, 39> bytes{};
+    std::uint8_t size = 0;
+};
+
+/// Memory that is registered for the peer, until this is destroyed.
+class BELAY_API OpenWindow : Pinned {
+public:
+    virtual ~OpenWindow() = default;
+    CarrierKey key;
+};
+
+/// The peer's memory. It may outlive its carrier.
+class BELAY_API RemoteWindow : public Import {
+public:
+    RemoteWindow(std::uint64_t address, bool has_atomics) noexcept
+        : address(address), has_atomics_(has_atomics) {}
+    bool has_atomics() const noexcept override { return has_atomics_; }
+
+    const std::uint64_t address;
+
+private:
+    bool has_atomics_;
+};
+
+/// One extent of a native request. An atomic has its operands, and leaves its result, in Staging::words().
+struct CarrierAccess {
+    Verb verb;
+    const RemoteWindow* target;
+    Region* region;
+    Extent extent;
+    bool ends_request;
+};
+
+/// These only take note, so they may be called from inside the library and from any of a Carrier's functions.
+class BELAY_API CarrierEvents {
+public:
+    virtual void on_sent(std::size_t slot) noexcept = 0;
+    /// False if the slot is not needed for it, and can receive again.
+    virtual bool on_received(std::size_t slot, std::size_t size) noexcept = 0;
+    /// Once every access of a request is done, its bytes are in place.
+    virtual void on_accessed(std::size_t access) noexcept = 0;
+    virtual void on_failure(const Error& error) noexcept = 0;
+
+protected:
+    ~CarrierEvents() = default;
+};
+
+struct CarrierTraits {
+    std::string library;               ///< With its version.
+    std::string lanes;                 ///< What moves the bytes. The peer's must be the same.
+    std::vector<std::string> devices;  ///< Empty unless an RDMA device moves the bytes.
+    std::size_t max_access_size = SIZE_MAX;
+    bool orders_writes = false;
+    bool has_atomics = false;
+    const void* atomic_domain = nullptr;
+};
+
+class BELAY_API Carrier : Pinned {
+public:
+    virtual ~Carrier() = default;
+
+    const CarrierTraits& traits() const noexcept { return traits_; }
+    const Staging& staging() const noexcept { return staging_; }
+
+    virtual Blob address() const = 0;
+    /// Every receive slot is ready from here on. Throws if it cannot.
+    virtual void connect(ConstBytes address, CarrierEvents& events) = 0;
+    /// On return nothing touches local memory, lent or not. Windows are destroyed before, and nothing is
+    /// called after.
+    virtual void close() noexcept = 0;
+
+    // Each returns false to be tried again later.
+    virtual bool send(std::size_t slot, std::size_t size) noexcept = 0;
+    virtual bool start(std::size_t index, const CarrierAccess& access) noexcept = 0;
+
+    virtual void receive_again(std::size_t slot) noexcept = 0;
+    /// Returns whether anything happened.
+    virtual bool progress() noexcept = 0;
+
+    enum class Rest {
+        not_yet,
+        on_descriptor,  ///< fd() will be readable when there is more to do.
+        on_timer,       ///< Nothing will tell.
+    };
+    virtual Rest prepare_to_rest() noexcept = 0;
+    /// Negative if there is none.
+    virtual int fd() const noexcept = 0;
+
+    /// Throws if the memory cannot be registered.
+    virtual std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) = 0;
+    /// Null if the key is of no use here.
+    virtual std::unique_ptr<RemoteWindow> import(const CarrierKey& key) = 0;
+    /// Registers local memory if the library needs that, and throws if it cannot.
+    virtual void make_usable(Region& region) = 0;
+
+protected:
+    Carrier(CarrierTraits traits, std::size_t packet_size, std::size_t prefix)
+        : traits_(std::move(traits)), staging_(packet_size, prefix) {}
+
+    CarrierTraits traits_;
+
+private:
+    Staging staging_;
+};
+
+/// Brings up a link over `carrier`.
+BELAY_API std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier);
+
+/// The same for one name throughout the process, for CarrierTraits::atomic_domain.
+BELAY_API const void* atomic_domain_named(const std::string& name);
+
+}  // namespace belay::detail

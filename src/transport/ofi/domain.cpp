@@ -1,0 +1,62 @@
+#include "transport/ofi/domain.hpp"
+
+#include "base/random.hpp"
+
+#include <algorithm>
+
+namespace belay::detail::ofi {
+
+namespace {
+
+struct LocalRegistration final : Registration {
+    LocalRegistration(std::shared_ptr<Domain> domain, Handle<fid_mr> handle) noexcept
+        : Registration(domain.get()), domain(std::move(domain)), handle(std::move(handle)) {}
+
+    std::shared_ptr<Domain> domain;
+    Handle<fid_mr> handle;
+};
+
+}  // namespace
+
+Domain::Domain(Provider provider)
+    : provider_(std::move(provider)),
+      fabric_(open<fid_fabric>(
+          "open a fabric",
+          [this](fid_fabric** fabric) { return fi_fabric(provider_.info()->fabric_attr, fabric, nullptr); })),
+      domain_(open<fid_domain>("open a domain", [this](fid_domain** domain) {
+          return fi_domain(fabric(), provider_.info(), domain, nullptr);
+      })) {}
+
+Handle<fid_mr> Domain::register_memory(Bytes memory, std::uint64_t access, fid_ep* endpoint) const {
+    const std::size_t key_bits =
+        8 * std::clamp<std::size_t>(provider_.info()->domain_attr->mr_key_size, 1, 8);
+    constexpr int most_tries = 16;
+    fid_mr* made = nullptr;
+    int status = -FI_ENOKEY;
+    for (int tries = 0; tries < most_tries && status == -FI_ENOKEY; ++tries) {
+        // With the top bit clear, it is never FI_KEY_NOTAVAIL.
+        const std::uint64_t key =
+            provider_.needs(FI_MR_PROV_KEY) ? 0 : random_value<std::uint64_t>() >> (65 - key_bits);
+        status = fi_mr_reg(get(), memory.data(), memory.size(), access, 0, key, 0, &made, nullptr);
+    }
+    if (status != 0) pinning_failure("libfabric cannot register memory", -status).raise();
+    Handle<fid_mr> handle(made);
+    if (endpoint != nullptr && provider_.needs(FI_MR_ENDPOINT)) {
+        check(fi_mr_bind(made, &endpoint->fid, 0), "bind memory to an endpoint");
+        check(fi_mr_enable(made), "enable memory");
+    }
+    return handle;
+}
+
+void* Domain::descriptor_of(Region& region) {
+    if (!provider_.needs(FI_MR_LOCAL)) return nullptr;
+    Registration* known = region.find(this);
+    if (known == nullptr) {
+        known = &region.attach(std::make_unique<LocalRegistration>(
+            shared_from_this(),
+            register_memory(region.bytes(), FI_WRITE | (region.writable() ? FI_READ : 0), nullptr)));
+    }
+    return fi_mr_desc(static_cast<LocalRegistration*>(known)->handle.get());
+}
+
+}  // namespace belay::detail::ofi

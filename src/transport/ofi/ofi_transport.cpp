@@ -1,0 +1,63 @@
+// The module's entry: a provider for each address that handshakes use.
+#include "transport/ofi/ofi_carrier.hpp"
+
+#include <map>
+
+namespace belay::detail::ofi {
+
+namespace {
+
+// libfabric does not say when a shortage of them was the cause, and may forget its providers over it.
+constexpr std::size_t descriptors_per_connection = 16;
+
+class OfiTransport final : public Transport {
+public:
+    explicit OfiTransport(Loop& loop) noexcept : loop_(loop) {}
+
+    std::unique_ptr<LinkSetup> begin(const SocketAddress& local) override {
+        const Choice& choice = choice_for(local);
+        return make_carrier_setup(
+            loop_, make_carrier(choice.shared ? choice.shared : std::make_shared<Domain>(choice.provider)));
+    }
+
+    void check_listening(const SocketAddress& local) override {
+        if (!local.is_wildcard()) choice_for(local);
+    }
+
+    void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) override {
+        for (const auto& [host, choice] : choices_) {
+            if (choice.shared)
+                registrars.emplace_back(
+                    [domain = choice.shared](Region& region) { domain->descriptor_of(region); });
+        }
+    }
+
+private:
+    // A device's domain is shared, so that the pool is registered once. In software, all that is in one
+    // domain is progressed and woken together, so there each connection has its own.
+    struct Choice {
+        Provider provider;
+        std::shared_ptr<Domain> shared;
+    };
+
+    const Choice& choice_for(const SocketAddress& local) {
+        require_spare_descriptors(descriptors_per_connection, "cannot start libfabric");
+        const std::string host = local.host();
+        if (const auto known = choices_.find(host); known != choices_.end()) return known->second;
+        const Provider provider = Provider::choose(local, loop_.options().ofi);
+        return choices_
+            .emplace(host,
+                     Choice{provider, provider.in_hardware() ? std::make_shared<Domain>(provider) : nullptr})
+            .first->second;
+    }
+
+    Loop& loop_;
+    std::map<std::string, Choice> choices_;  // by the handshake's address
+};
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): a macro, for a name with the version in it.
+extern "C" BELAY_API Transport* BELAY_MODULE_ENTRY(Loop& loop) { return new OfiTransport(loop); }
+
+}  // namespace belay::detail::ofi

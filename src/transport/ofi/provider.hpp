@@ -1,0 +1,36 @@
+#pragma once
+
+#include <belay/options.hpp>
+
+#include "transport/ofi/handles.hpp"
+#include "transport/socket.hpp"
+
+#include <string>
+
+namespace belay::detail::ofi {
+
+/// One of libfabric's providers, on one device, that can keep the contract.
+class Provider {
+public:
+    /// The best that `options` allow at the handshake's address. Throws `unsupported`, with the reason.
+    static Provider choose(const SocketAddress& local, const OfiOptions& options);
+
+    fi_info* info() const noexcept { return info_.get(); }
+    /// Such as "tcp;ofi_rxm".
+    std::string name() const { return info_->fabric_attr->prov_name; }
+    /// Whether an RDMA device moves the bytes.
+    bool in_hardware() const;
+    /// Whether its wait descriptor, if it gives one, can be slept on.
+    bool can_sleep() const { return name() != "net"; }  // whose descriptor is always ready
+    bool needs(int mr_mode) const noexcept { return (info_->domain_attr->mr_mode & mr_mode) != 0; }
+    std::size_t message_prefix() const noexcept {
+        return (info_->mode & FI_MSG_PREFIX) != 0 ? info_->ep_attr->msg_prefix_size : 0;
+    }
+
+private:
+    explicit Provider(const fi_info& info);
+
+    std::shared_ptr<fi_info> info_;
+};
+
+}  // namespace belay::detail::ofi

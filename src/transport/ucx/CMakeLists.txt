@@ -1,0 +1,7 @@
+pkg_check_modules(ucx IMPORTED_TARGET ucx>=1.13)
+if(NOT ucx_FOUND)
+    message(STATUS "Skipping the ucx transport: UCX 1.13 or later was not found (Debian: libucx-dev)")
+    return()
+endif()
+
+belay_add_module(ucx LIBRARIES PkgConfig::ucx SOURCES context.cpp ucx_carrier.cpp ucx_transport.cpp)

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <belay/options.hpp>
+
+#include "base/fork.hpp"
+#include "memory/region.hpp"
+
+#include <ucp/api/ucp.h>
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace belay::detail::ucx {
+
+Error ucx_failure(std::string_view action, ucs_status_t status);
+
+inline void check(ucs_status_t status, std::string_view action) {
+    if (status != UCS_OK) ucx_failure(action, status).raise();
+}
+
+/// UCX, confined to some network devices. Thread-safe.
+class Context : public std::enable_shared_from_this<Context>, Pinned {
+public:
+    struct Unmap {
+        void operator()(ucp_mem_h memory) const noexcept;
+        std::shared_ptr<Context> context;
+    };
+    using Memory = std::unique_ptr<ucp_mem, Unmap>;
+
+    /// `devices` is a list, as for UCX_NET_DEVICES. Throws if UCX cannot use them.
+    Context(const std::string& devices, bool ipv6, const Options& options);
+    ~Context();
+
+    /// Throws in a forked child whose parent had UCX running, as its thread stayed behind.
+    static void check_usable();
+
+    ucp_context_h get() const noexcept { return context_; }
+    /// Empty unless those are all RDMA ports.
+    const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
+    bool has_one_sided() const noexcept { return has_one_sided_; }
+
+    Memory map(Bytes memory, unsigned protection);
+    /// For local use. Null where UCX needs none.
+    ucp_mem_h registration_of(Region& region);
+
+private:
+    std::vector<std::string> rdma_ports_;
+    bool has_one_sided_;
+    ucp_context_h context_ = nullptr;
+    Birthmark birth_;
+};
+
+}  // namespace belay::detail::ucx

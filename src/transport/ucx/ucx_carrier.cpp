@@ -1,0 +1,274 @@
+#include "transport/ucx/ucx_carrier.hpp"
+
+#include "base/failure.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace belay::detail::ucx {
+
+namespace {
+
+constexpr unsigned packet_message = 1;
+// With UCX's own headers it fills a segment, of TCP or of a device.
+constexpr std::size_t packet_size = (8 * kibibyte) - 128;
+constexpr int most_rounds_to_close = 1000;
+
+CarrierTraits traits_of(const Context& context) {
+    CarrierTraits traits{.library = fmt::format("UCX {}", ucp_get_version_string()),
+                         .lanes = "TCP",
+                         .devices = context.rdma_ports()};
+    if (traits.devices.empty()) return traits;
+    traits.lanes = "RDMA";
+    // Over several devices, UCX does not say which performs atomics.
+    traits.has_atomics = traits.devices.size() == 1;
+    traits.atomic_domain = atomic_domain_named("ucx " + traits.devices.front());
+    return traits;
+}
+
+struct Window final : OpenWindow {
+    Context::Memory memory;
+};
+
+class Key final : public RemoteWindow, public ListNode<Key> {
+public:
+    Key(std::uint64_t address, bool has_atomics, ucp_rkey_h handle) noexcept
+        : RemoteWindow(address, has_atomics), handle_(handle) {}
+    ~Key() override { destroy(); }
+
+    ucp_rkey_h get() const noexcept { return handle_; }
+    void destroy() noexcept {
+        if (linked() && !birth_.inherited()) ucp_rkey_destroy(handle_);
+        unlink();
+    }
+
+private:
+    ucp_rkey_h handle_;
+    Birthmark birth_;
+};
+
+/// A UCP worker with one endpoint. A forced close of an endpoint finishes before its operations do, and lets
+/// a peer's put land afterwards. Destroying the worker does neither.
+class UcxCarrier final : public Carrier {
+public:
+    explicit UcxCarrier(std::shared_ptr<Context> context)
+        : Carrier(traits_of(*context), packet_size, 0),
+          context_(std::move(context)),
+          free_slots_(Staging::receive_slots) {
+        std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+        for (std::size_t index = 0; index < tags_.size(); ++index) tags_[index] = {this, index};
+        ucp_worker_params_t parameters{};
+        parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+        parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+        ucp_worker_h worker = nullptr;
+        check(ucp_worker_create(context_->get(), &parameters, &worker), "make a worker");
+        worker_.reset(worker);
+        check(ucp_worker_get_efd(worker, &fd_), "give a descriptor to wait on");
+    }
+
+    Blob address() const override {
+        ucp_address_t* address = nullptr;
+        std::size_t size = 0;
+        check(ucp_worker_get_address(worker_.get(), &address, &size), "give its address");
+        Blob blob(reinterpret_cast<std::byte*>(address), reinterpret_cast<std::byte*>(address) + size);
+        ucp_worker_release_address(worker_.get(), address);
+        return blob;
+    }
+
+    void connect(ConstBytes address, CarrierEvents& events) override {
+        events_ = &events;
+        ucp_am_handler_param_t handler{};
+        handler.field_mask =
+            UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
+        handler.id = packet_message;
+        handler.cb = on_message;
+        handler.arg = this;
+        check(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "receive messages");
+
+        // UCX is not told how long an address is, so one that was cut short has to end in zeroes.
+        Blob padded(address.begin(), address.end());
+        padded.resize(address.size() + (4 * kibibyte));
+        ucp_ep_params_t parameters{};
+        parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        parameters.address = reinterpret_cast<const ucp_address_t*>(padded.data());
+        parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+        parameters.err_handler = {
+            [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<UcxCarrier*>(self)->fail(status); },
+            this};
+        if (const ucs_status_t status = ucp_ep_create(worker_.get(), &parameters, &endpoint_);
+            status != UCS_OK) {
+            ucx_failure("reach the peer", status).with(Errc::unsupported).raise();
+        }
+    }
+
+    void close() noexcept override {
+        if (endpoint_ != nullptr) {
+            ucp_request_param_t parameters{};
+            parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+            parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
+            ucs_status_ptr_t closing = ucp_ep_close_nbx(endpoint_, &parameters);
+            const auto closed = [&] {
+                return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
+            };
+            for (int round = 0; round < most_rounds_to_close && (!closed() || outstanding_ > 0); ++round)
+                ucp_worker_progress(worker_.get());
+            if (UCS_PTR_IS_PTR(closing)) ucp_request_free(closing);
+        }
+        while (!keys_.empty()) keys_.front().destroy();
+        worker_.reset();
+    }
+
+    bool send(std::size_t slot, std::size_t size) noexcept override {
+        ucp_request_param_t parameters = calling<&CarrierEvents::on_sent>(slot);
+        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        parameters.flags = UCP_AM_SEND_FLAG_EAGER;  // a rendezvous does not survive its sender's death
+        if (over_at_once(ucp_am_send_nbx(endpoint_, packet_message, nullptr, 0,
+                                         staging().send_slot(slot).data(), size, &parameters)))
+            events_->on_sent(slot);
+        return true;
+    }
+
+    bool start(std::size_t index, const CarrierAccess& access) noexcept override {
+        ucp_request_param_t parameters = calling<&CarrierEvents::on_accessed>(index);
+        if (over_at_once(is_atomic(access.verb) ? start_atomic(index, access, parameters)
+                                                : start_copy(access, parameters)))
+            events_->on_accessed(index);
+        return true;
+    }
+
+    void receive_again(std::size_t slot) noexcept override { free_slots_.push_back(slot); }
+    bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
+    Rest prepare_to_rest() noexcept override {
+        return ucp_worker_arm(worker_.get()) == UCS_OK ? Rest::on_descriptor : Rest::not_yet;
+    }
+    int fd() const noexcept override { return fd_; }
+
+    std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes memory, Access access) override {
+        unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ;
+        if (access != Access::write) protection |= UCP_MEM_MAP_PROT_REMOTE_READ;
+        if (access != Access::read)
+            protection |= UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_WRITE;
+        auto window = std::make_unique<Window>();
+        window->memory = context_->map(memory, protection);
+
+        void* packed = nullptr;
+        std::size_t size = 0;
+        check(ucp_rkey_pack(context_->get(), window->memory.get(), &packed, &size), "pack a key");
+        const std::unique_ptr<void, decltype(&ucp_rkey_buffer_release)> owner(packed,
+                                                                              ucp_rkey_buffer_release);
+        if (size > window->key.bytes.size())
+            raise(Errc::unsupported, "UCX's key for these devices is too long");
+        window->key.address = reinterpret_cast<std::uintptr_t>(memory.data());
+        window->key.size = static_cast<std::uint8_t>(size);
+        std::memcpy(window->key.bytes.data(), packed, size);
+        return window;
+    }
+
+    std::unique_ptr<RemoteWindow> import(const CarrierKey& key) override {
+        ucp_rkey_h handle = nullptr;
+        if (!context_->has_one_sided() || ucp_ep_rkey_unpack(endpoint_, key.bytes.data(), &handle) != UCS_OK)
+            return nullptr;
+        auto imported = std::make_unique<Key>(key.address, traits_.has_atomics, handle);
+        keys_.push_back(*imported);
+        return imported;
+    }
+
+    void make_usable(Region& region) override { context_->registration_of(region); }
+
+private:
+    struct Tag {
+        UcxCarrier* carrier;
+        std::size_t index;
+    };
+    struct DestroyWorker {
+        void operator()(ucp_worker_h worker) const noexcept { ucp_worker_destroy(worker); }
+    };
+
+    template <void (CarrierEvents::*Event)(std::size_t) noexcept>
+    ucp_request_param_t calling(std::size_t index) noexcept {
+        ucp_request_param_t parameters{};
+        parameters.op_attr_mask =
+            UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+        parameters.memory_type = UCS_MEMORY_TYPE_HOST;
+        parameters.user_data = &tags_[index];
+        parameters.cb.send = [](void* request, ucs_status_t status, void* data) {
+            const Tag& tag = *static_cast<Tag*>(data);
+            --tag.carrier->outstanding_;
+            ucp_request_free(request);
+            status == UCS_OK ? (tag.carrier->events_->*Event)(tag.index) : tag.carrier->fail(status);
+        };
+        return parameters;
+    }
+
+    bool over_at_once(ucs_status_ptr_t request) noexcept {
+        if (UCS_PTR_IS_ERR(request)) fail(UCS_PTR_STATUS(request));
+        if (UCS_PTR_IS_PTR(request)) ++outstanding_;
+        return request == nullptr;
+    }
+
+    ucs_status_ptr_t start_copy(const CarrierAccess& access, ucp_request_param_t& parameters) noexcept {
+        const auto [local, offset, size] = access.extent;
+        ucp_rkey_h key = static_cast<const Key*>(access.target)->get();
+        ucp_request_param_t flush = parameters;
+        parameters.memh = context_->registration_of(*access.region);
+        if (parameters.memh != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+        if (access.verb == Verb::read)
+            return ucp_get_nbx(endpoint_, local, size, access.target->address + offset, key, &parameters);
+
+        // A put is complete when its source is free. Only the flush after a request's last says that all have
+        // landed.
+        parameters.op_attr_mask &= ~std::uint32_t{UCP_OP_ATTR_FIELD_CALLBACK};
+        ucs_status_ptr_t put =
+            ucp_put_nbx(endpoint_, local, size, access.target->address + offset, key, &parameters);
+        if (UCS_PTR_IS_ERR(put)) return put;
+        if (UCS_PTR_IS_PTR(put)) ucp_request_free(put);
+        return access.ends_request ? ucp_ep_flush_nbx(endpoint_, &flush) : nullptr;
+    }
+
+    ucs_status_ptr_t start_atomic(std::size_t index, const CarrierAccess& access,
+                                  ucp_request_param_t& parameters) noexcept {
+        Staging::Words& words = staging().words(index);
+        words.previous = words.desired;  // which is where UCX looks for it
+        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+        parameters.datatype = ucp_dt_make_contig(sizeof words.operand);
+        parameters.reply_buffer = &words.previous;
+        return ucp_atomic_op_nbx(endpoint_,
+                                 access.verb == Verb::fetch_add ? UCP_ATOMIC_OP_ADD : UCP_ATOMIC_OP_CSWAP,
+                                 &words.operand, 1, access.target->address + access.extent.remote,
+                                 static_cast<const Key*>(access.target)->get(), &parameters);
+    }
+
+    static ucs_status_t on_message(void* argument, const void* /*header*/, std::size_t /*header_size*/,
+                                   void* data, std::size_t size, const ucp_am_recv_param_t* parameters) {
+        auto& self = *static_cast<UcxCarrier*>(argument);
+        if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0 || size > packet_size) return UCS_OK;
+        // A packet keeps its slot only if it had credit, so there is always one to spare.
+        const std::size_t slot = self.free_slots_.back();
+        std::memcpy(self.staging().receive_slot(slot).data(), data, size);
+        if (self.events_->on_received(slot, size)) self.free_slots_.pop_back();
+        return UCS_OK;
+    }
+
+    void fail(ucs_status_t status) noexcept {
+        events_->on_failure(ucx_failure("reach the peer any more", status).with(Errc::peer_lost));
+    }
+
+    std::shared_ptr<Context> context_;
+    std::unique_ptr<ucp_worker, DestroyWorker> worker_;
+    ucp_ep_h endpoint_ = nullptr;
+    int fd_ = -1;
+    CarrierEvents* events_ = nullptr;
+    std::vector<std::size_t> free_slots_;
+    std::array<Tag, std::max(Staging::most_accesses, Staging::send_slots)> tags_{};
+    std::size_t outstanding_ = 0;
+    List<Key> keys_;
+};
+
+}  // namespace
+
+std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Context> context) {
+    return std::make_unique<UcxCarrier>(std::move(context));
+}
+
+}  // namespace belay::detail::ucx

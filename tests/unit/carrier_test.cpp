@@ -1,0 +1,164 @@
+// What makes up for a library that reorders, as EFA does and no provider that the tests can run.
+
+#include "transport/carrier/access_queue.hpp"
+#include "transport/carrier/packet_stream.hpp"
+#include "transport/framing.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+namespace belay::detail {
+namespace {
+
+/// Keeps what it is given, for the test to deliver.
+class IdleCarrier final : public Carrier {
+public:
+    explicit IdleCarrier(bool orders_writes = false)
+        : Carrier({.library = "", .lanes = "", .devices = {}, .orders_writes = orders_writes}, 4 * kibibyte,
+                  40) {
+        std::iota(free_slots.begin(), free_slots.end(), 0);
+    }
+
+    bool send(std::size_t slot, std::size_t size) noexcept override {
+        if (accepting) sent.push_back({slot, size});
+        return accepting;
+    }
+    bool start(std::size_t index, const CarrierAccess& /*access*/) noexcept override {
+        if (accepting) started.push_back(index);
+        return accepting;
+    }
+    void receive_again(std::size_t slot) noexcept override { free_slots.push_back(slot); }
+
+    Blob address() const override { return {}; }
+    void connect(ConstBytes /*address*/, CarrierEvents& /*events*/) override {}
+    void close() noexcept override {}
+    bool progress() noexcept override { return false; }
+    Rest prepare_to_rest() noexcept override { return Rest::on_timer; }
+    int fd() const noexcept override { return -1; }
+    std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes /*memory*/,
+                                            Access /*access*/) override {
+        return nullptr;
+    }
+    std::unique_ptr<RemoteWindow> import(const CarrierKey& /*key*/) override { return nullptr; }
+    void make_usable(Region& /*region*/) override {}
+
+    bool accepting = true;
+    std::vector<std::pair<std::size_t, std::size_t>> sent;
+    std::vector<std::size_t> started;
+    std::vector<std::size_t> free_slots = std::vector<std::size_t>(Staging::receive_slots);
+};
+
+struct PacketEnd {
+    PacketEnd(std::uint64_t cookie, std::uint64_t peer_cookie) : stream(carrier, cookie) {
+        stream.set_peer_cookie(peer_cookie);
+    }
+
+    void send(std::uint64_t number) {
+        stream.add(bytes_of(number), {});
+        stream.flush();
+    }
+    void deliver(std::size_t position, PacketEnd& to) {
+        const auto [slot, size] = carrier.sent[position];
+        carrier.sent.erase(carrier.sent.begin() + static_cast<std::ptrdiff_t>(position));
+        ASSERT_FALSE(to.carrier.free_slots.empty()) << "a packet found no slot";
+        const std::size_t landing = to.carrier.free_slots.back();
+        std::ranges::copy(carrier.staging().send_slot(slot).first(size),
+                          to.carrier.staging().receive_slot(landing).begin());
+        if (to.stream.on_received(landing, size)) to.carrier.free_slots.pop_back();
+        stream.on_sent(slot);
+    }
+    void read() {
+        for (; stream.front(); stream.pop_front()) {
+            parse_whole_frames(*stream.front(), [this](ConstBytes head, ConstBytes /*payload*/) {
+                received.push_back(load_unaligned<std::uint64_t>(head.data()));
+                return true;
+            });
+        }
+        stream.flush();
+    }
+
+    IdleCarrier carrier;
+    PacketStream stream;
+    std::vector<std::uint64_t> received;
+};
+
+TEST(Packets, ArriveInOrderAndWithinTheSlotsHoweverTheyAreShuffledOrTurnedDown) {
+    std::mt19937 random(1);
+    PacketEnd one(1, 2), other(2, 1);
+    std::vector<std::uint64_t> sent;
+    for (int step = 0; step < 20'000; ++step) {
+        one.carrier.accepting = random() % 8 != 0;
+        if (one.stream.has_room()) one.send(sent.emplace_back(step));
+        if (!one.carrier.sent.empty() && random() % 2 == 0)
+            one.deliver(random() % one.carrier.sent.size(), other);
+        if (random() % 16 == 0) other.read();
+        if (!other.carrier.sent.empty() && random() % 4 == 0) other.deliver(0, one);
+        one.stream.flush();
+    }
+    ASSERT_GT(other.received.size(), 1000U);
+    ASSERT_GE(other.received.size() + Staging::window, sent.size());
+    sent.resize(other.received.size());
+    EXPECT_EQ(other.received, sent);
+    EXPECT_FALSE(one.stream.broken() || other.stream.broken());
+}
+
+TEST(Packets, OneForAnEarlierOwnerOfTheAddressIsIgnored) {
+    PacketEnd late(1, 2), newcomer(3, 4);
+    late.send(7);
+    late.deliver(0, newcomer);
+    EXPECT_FALSE(newcomer.stream.front() || newcomer.stream.heard_from_peer() || newcomer.stream.broken());
+}
+
+TEST(Packets, OneThatComesTwiceBreaksTheStream) {
+    PacketEnd one(1, 2), other(2, 1);
+    one.send(7);
+    one.carrier.sent.push_back(one.carrier.sent.front());
+    one.deliver(0, other);
+    one.deliver(0, other);
+    EXPECT_TRUE(other.stream.broken());
+}
+
+void add_access(AccessQueue& queue, Verb verb, RemoteWindow& target, std::size_t offset) {
+    const Extent extent{nullptr, offset, 8};
+    queue.add({verb, &target, nullptr, {&extent, 1}});
+    queue.flush();
+}
+
+TEST(Accesses, FinishInTheOrderPosted) {
+    IdleCarrier carrier;
+    AccessQueue queue(carrier);
+    RemoteWindow target(4096, true);
+    add_access(queue, Verb::read, target, 0);
+    add_access(queue, Verb::fetch_add, target, 0);
+    carrier.staging().words(1).previous = 41;
+    queue.on_accessed(1);
+    EXPECT_EQ(queue.take_finished(), std::nullopt);
+    queue.on_accessed(0);
+    EXPECT_EQ(queue.take_finished(), 0U);
+    EXPECT_EQ(queue.take_finished(), 41U);
+}
+
+TEST(Accesses, AWriteWaitsOnlyForAnEarlierOneToTheSameBytesThatItCouldOvertake) {
+    for (const bool ordered : {false, true}) {
+        IdleCarrier carrier(ordered);
+        AccessQueue queue(carrier);
+        RemoteWindow lease(4096, true), overlapping_lease(4100, true);
+        add_access(queue, Verb::write, lease, 0);
+        add_access(queue, Verb::write, lease, 8);
+        add_access(queue, Verb::read, lease, 0);
+        add_access(queue, Verb::write, overlapping_lease, 8);
+        EXPECT_EQ(carrier.started.size(), ordered ? 4U : 3U);
+        for (const std::size_t index : {0, 1}) {
+            queue.on_accessed(index);
+            EXPECT_TRUE(queue.take_finished());
+        }
+        queue.flush();
+        EXPECT_EQ(carrier.started.size(), 4U);
+    }
+}
+
+}  // namespace
+}  // namespace belay::detail

@@ -1,0 +1,57 @@
+#include "transport/interfaces.hpp"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+
+namespace belay::detail {
+namespace {
+
+/// The kernel's files, as they are on machines with devices that this one lacks.
+class Sysfs : public testing::Test {
+protected:
+    void TearDown() override { std::filesystem::remove_all(root); }
+
+    void write(const std::string& file, const std::string& text) const {
+        std::filesystem::create_directories((root / file).parent_path());
+        std::ofstream(root / file) << text << '\n';
+    }
+    void add_device(const std::string& name, const std::string& driver) const {
+        const std::filesystem::path device = root / "class/infiniband" / name / "device";
+        std::filesystem::create_directories(device);
+        std::filesystem::create_symlink("../../../bus/pci/drivers/" + driver, device / "driver");
+    }
+
+    std::filesystem::path root = testing::TempDir() + "belay-sysfs-" + std::to_string(::getpid());
+};
+
+TEST_F(Sysfs, OnlyEfaAndSlingshotNeedLibfabric) {
+    EXPECT_EQ(fabric_only_provider(root), "");
+    add_device("mlx5_0", "mlx5_core");
+    EXPECT_EQ(fabric_only_provider(root), "");
+    write("class/cxi/cxi0/dev", "236:0");
+    EXPECT_EQ(fabric_only_provider(root), "cxi");
+    add_device("rdmap16s27", "efa");
+    EXPECT_EQ(fabric_only_provider(root), "efa");
+}
+
+TEST_F(Sysfs, AnInterfaceLeadsToItsRdmaPort) {
+    write("class/infiniband/mlx5_0/ports/1/gid_attrs/ndevs/0", "eth1");
+    write("class/infiniband/mlx5_1/ports/2/gid_attrs/ndevs/3", "eth2.100");
+    write("class/net/ib0/device/infiniband/mlx4_0/node_type", "1: CA");
+    write("class/net/ib0/type", "32");
+    write("class/net/ib0/dev_port", "1");
+    EXPECT_EQ(rdma_port_of("eth2.100", root), "mlx5_1:2");
+    EXPECT_EQ(rdma_port_of("ib0", root), "mlx4_0:2");
+    EXPECT_EQ(rdma_port_of("eth0", root), "");
+}
+
+TEST(Interfaces, AllOfTheLoopbackNetworkIsOneInterface) {
+    EXPECT_EQ(interface_with(resolve_numeric("127.0.0.1", 0).at(0)), "lo");
+    EXPECT_EQ(interface_with(resolve_numeric("127.1.2.3", 0).at(0)), "lo");
+    EXPECT_EQ(interface_with(resolve_numeric("203.0.113.77", 0).at(0)), "");
+}
+
+}  // namespace
+}  // namespace belay::detail
