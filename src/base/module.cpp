@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 
 #include <filesystem>
-#include <mutex>
 
 namespace belay::detail {
 
@@ -30,9 +29,6 @@ void* load_module(std::string_view name) {
             .raise();
     }
     require_spare_descriptors(1, fmt::format("cannot load the {} module", name));
-    // Or one thread could take the handlers of another's library for the program's own.
-    static std::mutex one_at_a_time;
-    const std::lock_guard lock(one_at_a_time);
     const KeepSignalHandlers handlers;
     void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     void* entry = module != nullptr ? dlsym(module, BELAY_MODULE_ENTRY_NAME) : nullptr;

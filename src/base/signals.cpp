@@ -2,7 +2,12 @@
 
 namespace belay::detail {
 
-KeepSignalHandlers::KeepSignalHandlers() noexcept {
+namespace {
+// Or one thread could take the handlers of another's library for the program's own.
+std::recursive_mutex one_at_a_time;
+}  // namespace
+
+KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(one_at_a_time) {
     for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &actions_[number]);
     sigaltstack(nullptr, &stack_);
 }

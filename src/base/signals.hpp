@@ -4,16 +4,19 @@
 
 #include <array>
 #include <csignal>
+#include <mutex>
 
 namespace belay::detail {
 
 /// Undoes the signal handlers that a library installs within its scope, as UCX and libfabric do on loading.
+/// One thread at a time is in such a scope.
 class BELAY_API KeepSignalHandlers : Pinned {
 public:
     KeepSignalHandlers() noexcept;
     ~KeepSignalHandlers();
 
 private:
+    std::unique_lock<std::recursive_mutex> lock_;
     std::array<struct sigaction, NSIG> actions_{};
     stack_t stack_{};
 };

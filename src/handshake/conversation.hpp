@@ -9,7 +9,7 @@ namespace belay::detail {
 
 constexpr std::uint16_t wire_version = 1;
 
-enum class Step : std::uint32_t { hello = 1, proof, propose, answer, decline, confirm, refusal };
+enum class Step : std::uint32_t { hello = 1, proof, propose, answer, decline, confirm, refusal, insist };
 
 struct Hello {
     std::array<std::byte, 32> nonce;

@@ -8,6 +8,8 @@
 #include "handshake/conversation.hpp"
 #include "handshake/proof.hpp"
 
+#include <algorithm>
+
 namespace belay::detail {
 
 namespace {
@@ -60,6 +62,10 @@ private:
     Said answer(ConstBytes proposal);
 
     void check_secrets_agree() const;
+    /// Enough to let it choose a transport that is not open to strangers.
+    bool trusts_peer() const {
+        return !options_.secret.empty() || talk_.stream.peer().ip() == talk_.stream.local().ip();
+    }
     std::string own_reason() const;
     Connection finish(std::string reason);
 
@@ -72,6 +78,7 @@ private:
     std::optional<Place> place_;
     std::string transport_;
     std::unique_ptr<LinkSetup> setup_;
+    std::string insisted_on_;  // by the listener
     std::string passed_over_;  // why the transports before it were not chosen
 };
 
@@ -83,7 +90,8 @@ Task<Connection> Handshake::as_client() {
 
     std::vector<std::string_view> candidates{address_.transport};
     if (address_.transport.empty()) candidates = engine_.transports.automatic();
-    for (const std::string_view name : candidates) {
+    for (std::size_t next = 0; next < candidates.size(); ++next) {
+        const std::string_view name = candidates[next];
         const std::optional<Error> obstacle = co_await try_transport(name);
         if (!obstacle) {
             co_await talk_.say(Step::confirm, text_blob(passed_over_));
@@ -95,6 +103,9 @@ Task<Connection> Handshake::as_client() {
                 .raise();
         }
         passed_over_ += fmt::format("; not {}: {}", name, cause_of(*obstacle));
+        const auto wanted = std::ranges::find(transport_names, insisted_on_);
+        if (wanted != transport_names.end() && std::ranges::count(candidates, *wanted) == 0 && trusts_peer())
+            candidates.push_back(*wanted);
     }
     failure(Errc::unsupported, "no transport reaches {}{}", talk_.stream.peer().to_string(), passed_over_)
         .raise();
@@ -130,6 +141,10 @@ Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
 
     co_await talk_.say(Step::propose, std::move(proposal));
     const Said reply = co_await talk_.hear();
+    if (reply.step == Step::insist) {
+        insisted_on_ = printable(reply.body);
+        co_return Error(Errc::unsupported, "the listener takes only " + insisted_on_);
+    }
     if (reply.step == Step::decline) co_return Error(Errc::unsupported, printable(reply.body));
     if (reply.step != Step::answer) raise(Errc::protocol_error, "the server did not answer a proposal");
     try {
@@ -212,10 +227,9 @@ Said Handshake::answer(ConstBytes proposal) {
     transport_.assign(padded.begin(), std::ranges::find(padded, '\0'));
     setup_.reset();
     if (!address_.transport.empty() && transport_ != address_.transport) {
-        return {Step::decline, text_blob("the listener takes only " + address_.transport)};
+        return {Step::insist, text_blob(address_.transport)};
     }
-    const bool trusted = !options_.secret.empty() || talk_.stream.peer().ip() == talk_.stream.local().ip();
-    if (address_.transport.empty() && !trusted && !engine_.transports.open_to_strangers(transport_)) {
+    if (address_.transport.empty() && !trusts_peer() && !engine_.transports.open_to_strangers(transport_)) {
         return {Step::decline, text_blob(fmt::format("from another host, the listener takes {0} only if its "
                                                      "address starts with {0}:// or it has a secret",
                                                      transport_))};

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <mutex>
 
 namespace belay::detail::ofi {
 
@@ -99,8 +98,6 @@ std::vector<std::string> candidates(const SocketAddress& local, const std::strin
 }  // namespace
 
 Provider Provider::choose(const SocketAddress& local, const OfiOptions& options) {
-    static std::mutex mutex;
-    const std::lock_guard lock(mutex);
     const KeepSignalHandlers handlers;
     apply(options.settings);
     for (const std::string& name : candidates(local, options.provider)) {

@@ -23,7 +23,7 @@ struct LocalRegistration final : Registration {
 
 struct Census {
     std::mutex mutex;
-    std::size_t contexts = 0;
+    std::size_t users = 0;
     Birthmark birth;  // of the first of them
 } census;
 
@@ -67,7 +67,7 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
     const bool old = major == 1 && minor < 15;
     if (!old) settings["RCACHE_ENABLE"] = "n";
     if (on_rdma && old) settings["REG_METHODS"] = "direct";
-    if (!on_rdma) settings[old ? "AF_PRIO" : "TCP_AF_PRIO"] = ipv6 ? "inet6" : "inet,inet6";
+    if (!on_rdma) settings[old ? "AF_PRIO" : "TCP_AF_PRIO"] = ipv6 ? "inet6,inet" : "inet,inet6";
 
     for (const auto& [name, value] : options.settings)
         settings[name.starts_with("UCX_") ? name.substr(4) : name] = value;
@@ -93,13 +93,28 @@ Error ucx_failure(std::string_view action, ucs_status_t status) {
     return {status == UCS_ERR_NO_MEMORY ? Errc::out_of_memory : Errc::device_error, text};
 }
 
+ThreadUse::ThreadUse() {
+    const std::lock_guard lock(census.mutex);
+    if (census.users > 0 && census.birth.inherited()) {
+        raise(Errc::unsupported,
+              "UCX cannot be used in a child that was forked while its parent had it running");
+    }
+    if (census.users++ == 0) census.birth = {};
+}
+
+ThreadUse::~ThreadUse() {
+    if (birth_.inherited()) return;
+    const std::lock_guard lock(census.mutex);
+    --census.users;
+}
+
 void Context::Unmap::operator()(ucp_mem_h memory) const noexcept {
     if (!context->birth_.inherited()) ucp_mem_unmap(context->get(), memory);
 }
 
 Context::Context(const std::string& devices, bool ipv6, const Options& options)
     : rdma_ports_(rdma_ports_among(devices)), has_one_sided_(options.path != Path::checked) {
-    const std::lock_guard lock(census.mutex);
+    if (!rdma_ports_.empty()) thread_use_.emplace();
     [[maybe_unused]] static const bool quiet =
         std::getenv("UCX_LOG_LEVEL") == nullptr && (ucs_log_push_handler(keep_complaint), true);
     const KeepSignalHandlers handlers;
@@ -125,22 +140,10 @@ Context::Context(const std::string& devices, bool ipv6, const Options& options)
     if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK) {
         ucx_failure("use " + devices, status).with(Errc::unsupported).raise();
     }
-    if (census.contexts++ == 0) census.birth = {};
 }
 
 Context::~Context() {
-    if (birth_.inherited()) return;
-    ucp_cleanup(context_);
-    const std::lock_guard lock(census.mutex);
-    --census.contexts;
-}
-
-void Context::check_usable() {
-    const std::lock_guard lock(census.mutex);
-    if (census.contexts > 0 && census.birth.inherited()) {
-        raise(Errc::unsupported,
-              "UCX cannot be used in a child that was forked while its parent had it running");
-    }
+    if (!birth_.inherited()) ucp_cleanup(context_);
 }
 
 Context::Memory Context::map(Bytes memory, unsigned protection) {

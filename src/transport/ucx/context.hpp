@@ -8,6 +8,7 @@
 #include <ucp/api/ucp.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,17 @@ Error ucx_failure(std::string_view action, ucs_status_t status);
 inline void check(ucs_status_t status, std::string_view action) {
     if (status != UCS_OK) ucx_failure(action, status).raise();
 }
+
+/// UCX has one thread for all its workers and open devices. A child that is forked while that runs has lost
+/// it, and shares its epoll set with the parent: there, making one of these throws `unsupported`.
+class ThreadUse : Pinned {
+public:
+    ThreadUse();
+    ~ThreadUse();
+
+private:
+    Birthmark birth_;
+};
 
 /// UCX, confined to some network devices. Thread-safe.
 class Context : public std::enable_shared_from_this<Context>, Pinned {
@@ -32,9 +44,6 @@ public:
     Context(const std::string& devices, bool ipv6, const Options& options);
     ~Context();
 
-    /// Throws in a forked child whose parent had UCX running, as its thread stayed behind.
-    static void check_usable();
-
     ucp_context_h get() const noexcept { return context_; }
     /// Empty unless those are all RDMA ports.
     const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
@@ -47,6 +56,7 @@ public:
 private:
     std::vector<std::string> rdma_ports_;
     bool has_one_sided_;
+    std::optional<ThreadUse> thread_use_;
     ucp_context_h context_ = nullptr;
     Birthmark birth_;
 };

@@ -117,6 +117,7 @@ public:
         }
         while (!keys_.empty()) keys_.front().destroy();
         worker_.reset();
+        thread_use_.reset();
     }
 
     bool send(std::size_t slot, std::size_t size) noexcept override {
@@ -255,6 +256,7 @@ private:
     }
 
     std::shared_ptr<Context> context_;
+    std::optional<ThreadUse> thread_use_{std::in_place};
     std::unique_ptr<ucp_worker, DestroyWorker> worker_;
     ucp_ep_h endpoint_ = nullptr;
     int fd_ = -1;

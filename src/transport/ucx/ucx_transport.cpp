@@ -33,7 +33,6 @@ public:
 
 private:
     std::shared_ptr<Context> context_for(const SocketAddress& local) {
-        Context::check_usable();
         require_spare_descriptors(descriptors_per_connection, "cannot start UCX");
         const std::string host = local.host();
         if (const auto known = contexts_.find(host); known != contexts_.end()) return known->second;
