@@ -20,21 +20,18 @@ struct OwnsHeapMemory {
     std::string text;
 };
 
-// How many of the four typed calls take a T.
 template <class T>
-constexpr int calls_that_accept = int{requires(Message message){message.template load<T>();
-}  // namespace
-}  // namespace belay::test
-+ int{requires(Buffer buffer){buffer.template load<T>();
-}
-}
-+ int{requires(Buffer buffer, T value){buffer.template store<T>(value);
-}
-}
-+ int{requires(Buffer buffer){buffer.template as<T>();
-}
-}
-;
+concept LoadsFromMessage = requires(Message message) { message.load<T>(); };
+template <class T>
+concept LoadsFromBuffer = requires(Buffer buffer) { buffer.load<T>(); };
+template <class T>
+concept StoresInBuffer = requires(Buffer buffer, const T& value) { buffer.store<T>(value); };
+template <class T>
+concept ViewsBuffer = requires(Buffer buffer) { buffer.as<T>(); };
+
+template <class T>
+constexpr int calls_that_accept =
+    LoadsFromMessage<T> + LoadsFromBuffer<T> + StoresInBuffer<T> + ViewsBuffer<T>;
 
 template <class T>
 constexpr bool sendable_as_it_is = requires(Connection connection, T value) { connection.send(value); };

@@ -10,12 +10,6 @@ namespace {
 constexpr std::size_t largest_half = 128 * kib;
 constexpr std::uint64_t message_tag = Traffic::lanes;
 
-// Sent under the tag of its lane. An empty message ends the lane.
-struct Ticket {
-    Token token;
-    std::uint64_t contents;  ///< The seed of the first half's pattern. The second half's is one more.
-};
-
 template <class T>
 void raise_unless(const Result<T>& result, std::initializer_list<Errc> expected) {
     if (result) return;
@@ -28,6 +22,12 @@ Buffer pool_or_adopted(Worker& worker, bool from_pool, std::size_t size) {
 }
 
 }  // namespace
+
+// Sent under the tag of its lane. An empty message ends the lane.
+struct Traffic::Ticket {
+    Token token;
+    std::uint64_t contents;  ///< The seed of the first half's pattern. The second half's is one more.
+};
 
 Traffic::Traffic(Worker& worker, Connection connection, Role role, std::uint64_t seed)
     : worker_(worker), connection_(std::move(connection)), random_(seed), messages_(worker), lanes_(worker) {

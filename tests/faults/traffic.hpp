@@ -34,6 +34,8 @@ public:
     const std::vector<Error>& failures() const { return failures_; }
 
 private:
+    struct Ticket;
+
     Task<> note_failure(Task<> task);
     Task<> exchange_messages();
     Task<> lend_in_turn(std::uint64_t lane);
