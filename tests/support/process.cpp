@@ -38,6 +38,8 @@ Process::Process(const std::function<void()>& body) {
     if (pid_ > 0) return;
 
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    // Or job control could resume it: a group gets SIGCONT from `fg`, and when it is orphaned.
+    ::setpgid(0, 0);
     testing::UnitTest::GetInstance()->listeners().Append(new ExitOnFailure);
     try {
         body();
