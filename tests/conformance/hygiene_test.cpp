@@ -143,6 +143,16 @@ TEST_P(F4, AForkedChildDoesNotDisturbItsParent) {
         client_worker.reset();
         server_worker.reset();
 
+        if (variant.transport == "ucx") {
+            EXPECT_TRUE(throws(
+                [this] {
+                    start();
+                    listener = server_worker->listen(address());
+                    client_worker->run(client_worker->connect(listener.address()));
+                },
+                {Errc::unsupported, "forked"}));
+            return;
+        }
         connect();
         EXPECT_TRUE(still_connected());
         wind_down();

@@ -298,7 +298,8 @@ TEST_P(D6, AtomicsGiveThePreviousValue) {
 
 TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
     const std::uint64_t each = variant.name == "shm" ? 20'000 : 200;
-    const auto count_up = [each](Worker& worker, Connection& connection) {
+    const auto count_up = [each](Worker& worker, Listener& door) {
+        Connection connection = worker.run(door.accept());
         const RemoteRegion word = worker.run(connection.receive_region());
         for (std::uint64_t i = 0; i < each; ++i) worker.run(connection.fetch_add(word, 1));
         for (std::uint64_t done = 0, guess = 0, tries = 0; done < each && tries < 100 * each; ++tries) {
@@ -307,12 +308,14 @@ TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
             guess = found == guess ? guess + 1 : found;
         }
     };
-    const auto first = connect_to_process(count_up);
-    Connection to_first = client;
-    const auto second = connect_to_process(count_up);
+    std::array<std::string, 2> addresses;
+    const auto first = listen_in_process(addresses[0], count_up);
+    const auto second = listen_in_process(addresses[1], count_up);
+    start();
     const Buffer word = client_worker->allocate(8);
-    get(to_first.offer(word, for_atomics));
-    get(client.offer(word, for_atomics));
+    const std::array connections{get(client_worker->connect(addresses[0])),
+                                 get(client_worker->connect(addresses[1]))};
+    for (Connection connection : connections) get(connection.offer(word, for_atomics));
     EXPECT_EQ(exit_status(*first), 0);
     EXPECT_EQ(exit_status(*second), 0);
     get(client_worker->settled(word));

@@ -35,8 +35,8 @@ TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
     until_stopped(*child);
 
     Operation<void> revoke = aborted.revoke();
-    if (variant.on_device()) {
-        // To spare the connection, a device's fence waits for the writer to answer the recall.
+    if (variant.fences_by_recall()) {  // To spare the connection, such a fence waits for the writer to answer
+                                       // the recall.
         let_run();
         EXPECT_FALSE(revoke.ready());
         EXPECT_TRUE(first.busy() && last.busy() && !between.busy());
@@ -88,7 +88,7 @@ TEST_P(LateAccess, ATimedOutReadNeverLandsInMemoryThatThePoolHandsOutAgain) {
         }
         serve(worker);
     });
-    for (const bool needs_owner : {true, !variant.native()}) {
+    for (const bool needs_owner : {true, !variant.spares_owner()}) {
         const RemoteRegion region = get(client.receive_region());
         get(client.read(client_worker->allocate(size), region));
         child->stop();

@@ -15,7 +15,9 @@ protected:
 
     void SetUp() override {
         if (variant.transport == "shm") GTEST_SKIP() << "shm has no network";
-        if (variant.transport == "tcp") return;
+        if (!variant.rdma) return;
+        if (variant.on_library())
+            GTEST_SKIP() << "the library looks for its device by an interface that is in another namespace";
         links_ = cuttable_links();
         if (links_.empty()) GTEST_SKIP() << "BELAY_TEST_CUTTABLE names no devices whose links may be cut";
         client_options.verbs.device = links_.front().device;

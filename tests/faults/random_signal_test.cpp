@@ -112,12 +112,12 @@ TEST_P(RandomSignal, AKilledOwnerFailsEverythingPendingAndNoReadSucceedsWrongly)
 }
 
 TEST_P(RandomSignal, AStoppedInitiatorIsFencedAndTouchesNothingWhenItResumes) {
-    if (variant.on_device()) client_options.revoke_grace = 200ms;
+    if (variant.fences_by_recall()) client_options.revoke_grace = 200ms;
     each_round(Role::initiator, SIGSTOP, [this](Process& victim, Traffic& traffic) {
         until_stopped(victim);
         traffic.recall();
         // On shm, it may have stopped inside one copy.
-        const bool may_hold_one = variant.native() && !variant.on_device();
+        const bool may_hold_one = variant.native() && !variant.fences_by_recall();
         until([&] {
             return traffic.lanes_running() == 0 ||
                    (may_hold_one && traffic.lanes_running() == 1 && traffic.buffers_busy() == 1);
@@ -127,8 +127,9 @@ TEST_P(RandomSignal, AStoppedInitiatorIsFencedAndTouchesNothingWhenItResumes) {
         victim.resume();
         EXPECT_EQ(exit_status(victim), 0);
         until([&] { return traffic.over(); });
-        // Only a device's fence may cost the connection, and only once the grace is up.
-        const bool forced = variant.on_device() && traffic.slowest_revoke() >= client_options.revoke_grace;
+        // Only a fence by recall may cost the connection, and only once the grace is up.
+        const bool forced =
+            variant.fences_by_recall() && traffic.slowest_revoke() >= client_options.revoke_grace;
         EXPECT_TRUE(all_are(traffic.failures(), Errc::closed) ||
                     (forced && all_are(traffic.failures(), Errc::peer_lost)))
             << traffic.failures().front().message();

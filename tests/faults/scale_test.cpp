@@ -54,12 +54,13 @@ Task<> accept_many(Worker& worker, Listener& listener, TaskGroup& served, std::s
 
 TEST_P(Scale, OneWorkerServesAThousandConnections) {
     const std::size_t count = setting("BELAY_TEST_CONNECTIONS", 1000);
-    // Both ends are in this process, and on shm each has two descriptors.
-    const std::size_t descriptors = 4 * count + 200, pinned = 2 * count * 200 * kib + 16 * mib;
+    // Both ends are in this process, and each has two descriptors on shm, and up to a dozen on a library.
+    const std::size_t descriptors = (variant.on_library() ? 24 : 4) * count + 200,
+                      pinned = 2 * count * 200 * kib + 16 * mib;
     if (!raise_soft_limit(RLIMIT_NOFILE, descriptors)) {
         GTEST_SKIP() << "the hard limit on descriptors is below " << descriptors;
     }
-    if (variant.transport == "verbs" && !raise_soft_limit(RLIMIT_MEMLOCK, pinned) && ::geteuid() != 0) {
+    if (variant.rdma && !raise_soft_limit(RLIMIT_MEMLOCK, pinned) && ::geteuid() != 0) {
         GTEST_SKIP() << "the hard limit on locked memory is below " << pinned << " bytes";
     }
     listen();

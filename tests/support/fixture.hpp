@@ -155,6 +155,10 @@ void serve(Worker& worker);
 
 }  // namespace belay::test
 
+#define BELAY_SKIP_UNLESS_OWNER_SURVIVES() \
+    if (!variant.survives_initiator())     \
+    GTEST_SKIP() << "UCX aborts when it cannot answer a put or get over TCP"
+
 /// Runs the TEST_Ps of a class derived from Conformance on every variant.
 #define BELAY_ON_EVERY_VARIANT(Suite) \
     INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(variants()), testing::PrintToStringParamName())

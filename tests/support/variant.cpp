@@ -40,8 +40,9 @@ std::vector<Variant> variants() {
         {"ucx_native", "ucx", Path::native},
         {"ofi", "ofi"},
         {"ofi_native", "ofi", Path::native},
-        // This provider of libfabric 1.17 has no descriptor to sleep on, as EFA has none.
-        {"ofi_net", "ofi", Path::native, false, true, "net"},
+        // One with atomics, and one that has no descriptor to sleep on, as EFA has none.
+        {"ofi_rxm", "ofi", Path::native, false, true, "tcp;ofi_rxm"},
+        {"ofi_rxd", "ofi", Path::native, false, true, "udp;ofi_rxd"},
         {"verbs", "verbs", Path::automatic, true},
         {"verbs_checked", "verbs", Path::checked, true},
         {"verbs_no_windows", "verbs", Path::automatic, true, false},

@@ -31,6 +31,8 @@ struct Variant {
     bool on_device() const { return native() && rdma; }
     /// Whether a fence waits for the peer's answer, and may cost the connection if there is none.
     bool fences_by_recall() const { return native() && transport != "shm"; }
+    /// Whether the owner of memory outlives a peer that goes with native operations in flight.
+    bool survives_initiator() const { return transport != "ucx" || rdma || !native(); }
     /// More bytes than the transport can take off our hands while the peer is stalled.
     std::size_t large() const { return std::size_t{transport == "tcp" ? 12U : 1U} << 20; }
 };

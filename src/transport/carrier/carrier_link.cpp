@@ -67,11 +67,7 @@ CarrierLink::CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint
       carrier_(std::move(carrier)),
       packets_(*carrier_, cookie),
       accesses_(*carrier_),
-      // Some libraries' descriptors stay readable until they are armed again.
-      watch_([this](std::uint32_t) {
-          watch_.change(0);
-          loop_.wake(*this);
-      }),
+      watch_([this](std::uint32_t) { loop_.wake(*this); }),
       look_timer_([this] { loop_.wake(*this); }),
       flush_job_([this] { flush(); }) {
     const CarrierTraits& traits = carrier_->traits();
@@ -88,7 +84,8 @@ CarrierLink::~CarrierLink() { close_endpoint(); }
 void CarrierLink::connect(ConstBytes address, std::uint64_t peer_cookie) {
     packets_.set_peer_cookie(peer_cookie);
     carrier_->connect(address, *this);
-    if (carrier_->fd() >= 0) watch_.start(loop_.reactor(), carrier_->fd(), 0);
+    // By its edges, as some libraries' descriptors stay readable with nothing to do.
+    if (carrier_->fd() >= 0) watch_.start(loop_.reactor(), carrier_->fd(), EPOLLIN | EPOLLET);
     loop_.wake(*this);
 }
 
@@ -234,7 +231,6 @@ bool CarrierLink::arm() {
     if (failure_ || (events_ != nullptr && has_room_ != packets_.has_room())) return false;
     const Carrier::Rest rest = carrier_->prepare_to_rest();
     if (rest == Carrier::Rest::not_yet) return false;
-    watch_.change(EPOLLIN);
     // No descriptor tells when a library will take what it has turned down.
     if (rest == Carrier::Rest::on_descriptor && !packets_.stuck() && !accesses_.stuck() &&
         packets_.heard_from_peer())

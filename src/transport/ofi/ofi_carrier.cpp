@@ -89,10 +89,8 @@ public:
                 staging().all(), FI_SEND | FI_RECV | FI_READ | FI_WRITE, endpoint_.get());
             staging_descriptor_ = fi_mr_desc(staging_handle_.get());
         }
-        // One provider advertises atomics that it does not have.
         std::size_t count = 0;
-        traits_.has_atomics = (domain_->provider().info()->caps & FI_ATOMIC) != 0 &&
-                              domain_->provider().can_sleep() &&
+        traits_.has_atomics = domain_->provider().offers_atomics() &&
                               fi_fetch_atomicvalid(endpoint_.get(), FI_UINT64, FI_SUM, &count) == 0 &&
                               fi_compare_atomicvalid(endpoint_.get(), FI_UINT64, FI_CSWAP, &count) == 0;
     }
@@ -198,7 +196,7 @@ private:
         fi_cq_attr attributes{};
         attributes.size = 2 * (Staging::send_slots + Staging::receive_slots + Staging::most_accesses);
         attributes.format = FI_CQ_FORMAT_MSG;
-        attributes.wait_obj = domain_->provider().can_sleep() ? FI_WAIT_FD : FI_WAIT_NONE;
+        attributes.wait_obj = domain_->provider().needs_polling() ? FI_WAIT_NONE : FI_WAIT_FD;
         queue_ = open<fid_cq>("open a completion queue", [&](fid_cq** made) {
             if (fi_cq_open(domain_->get(), &attributes, made, nullptr) == 0) return 0;
             attributes.wait_obj = FI_WAIT_NONE;  // as on EFA

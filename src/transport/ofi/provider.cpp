@@ -88,7 +88,8 @@ std::vector<std::string> candidates(const SocketAddress& local, const std::strin
     }
     if (named == "tcp") return {"tcp", "tcp;ofi_rxm"};
     if (!named.empty()) return {named};
-    std::vector<std::string> names{"tcp", "tcp;ofi_rxm"};
+    // The first is called "net" in libfabric 1.17. The last takes some 80 MiB for each endpoint.
+    std::vector<std::string> names{"tcp", "net", "tcp;ofi_rxm"};
     if (!rdma_port_of(interface_with(local)).empty()) names.insert(names.begin(), "verbs;ofi_rxm");
     if (const std::string special = fabric_only_provider(); !special.empty())
         names.insert(names.begin(), special);

@@ -20,8 +20,10 @@ public:
     std::string name() const { return info_->fabric_attr->prov_name; }
     /// Whether an RDMA device moves the bytes.
     bool in_hardware() const;
-    /// Whether its wait descriptor, if it gives one, can be slept on.
-    bool can_sleep() const { return name() != "net"; }  // whose descriptor is always ready
+    /// Whether it resends lost packets only when it is polled, so that it cannot be left to a descriptor.
+    bool needs_polling() const { return name().ends_with("ofi_rxd"); }
+    /// The one of libfabric 1.17 that is called "net" advertises atomics, and has none.
+    bool offers_atomics() const { return (info_->caps & FI_ATOMIC) != 0 && name() != "net"; }
     bool needs(int mr_mode) const noexcept { return (info_->domain_attr->mr_mode & mr_mode) != 0; }
     std::size_t message_prefix() const noexcept {
         return (info_->mode & FI_MSG_PREFIX) != 0 ? info_->ep_attr->msg_prefix_size : 0;
