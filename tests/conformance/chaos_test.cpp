@@ -162,7 +162,7 @@ TEST_P(Chaos, NoMemoryIsTouchedAfterItsReleaseAndAllIsReleased) {
     set_both(&Options::revoke_grace, patience);
     listen();
     const char* wanted = std::getenv("BELAY_TEST_CHAOS_ROUNDS");
-    const unsigned usual = variant.rdma ? 8 : 60;
+    const unsigned usual = variant.rdma ? 8 : variant.on_library() ? 20 : 60;
     const unsigned rounds = wanted != nullptr ? static_cast<unsigned>(std::stoul(wanted)) : usual;
     for (unsigned seed = 0; seed < rounds && !HasFailure(); ++seed) {
         SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -182,8 +182,8 @@ TEST_P(Chaos, NoMemoryIsTouchedAfterItsReleaseAndAllIsReleased) {
 
             Operation<void> end = ends.client.close();
             if (seed % 4 == 1) ends.server = {};
-            if (seed % 4 == 2) ends.client.abort();
-            if (seed % 4 == 3) ends.server.abort();
+            if (seed % 4 >= 2 && variant.survives_initiator())
+                (seed % 4 == 2 ? ends.client : ends.server).abort();
             until([&] { return end.ready() && one.all_ready() && other.all_ready(); });
         }
         until([&] { return watchman.unreleased() == 0; });

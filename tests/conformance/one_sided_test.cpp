@@ -42,6 +42,7 @@ TEST_P(D1OneSided, WritesAndReadsOfEverySizeWorkOnPoolAndAdoptedMemory) {
 
 TEST_P(D1OneSided, AdoptedMemoryOfAnotherProcessIsReachedWithOrWithoutCrossMemoryCalls) {
     for (const bool cross_memory : {true, false}) {
+        wind_down();
         server_options.shm.cross_memory = cross_memory;
         const auto child = connect_to_process([](Worker& worker, Connection& connection) {
             const Buffer memory = adopted(100 * kib);

@@ -58,6 +58,7 @@ TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
 TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
     client_options.revoke_grace = 20ms;
     for (const bool from_pool : {true, false}) {
+        wind_down();
         const auto child = connect_to_process([](Worker& worker, Connection& connection) {
             const RemoteRegion arguments = borrow(worker, connection);
             const Buffer seen = worker.allocate(arguments.size());
@@ -109,7 +110,7 @@ TEST_P(LateAccess, ATimedOutReadNeverLandsInMemoryThatThePoolHandsOutAgain) {
 
 TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent) {
     client_options.revoke_grace = 20ms;
-    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+    const auto child = connect_to_process([this](Worker& worker, Connection& connection) {
         const RemoteRegion neighbour = borrow(worker, connection);
         const Buffer source = patterned(worker, 4 * kib, 1);
         const auto open_next = [&] {
@@ -118,8 +119,11 @@ TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent
         Result<RemoteRegion> expiring = open_next();
         for (; !expiring; expiring = open_next()) worker.run(connection.send("too short"));
         stop_self();
-        worker.run(connection.write(source, neighbour));
-        EXPECT_TRUE(failed(result_of(worker, connection.write(source, *expiring)), Errc::revoked));
+        const Result<void> beside = result_of(worker, connection.write(source, neighbour));
+        const Result<void> stale = result_of(worker, connection.write(source, *expiring));
+        EXPECT_TRUE(variant.fence_disconnects() ? failed(beside, Errc::peer_lost)
+                                                : Check(static_cast<bool>(beside)));
+        EXPECT_TRUE(failed(stale, variant.fence_disconnects() ? Errc::peer_lost : Errc::revoked));
     });
     const Buffer pool = client_worker->allocate(8 * kib);
     const Buffer memory = pool.slice(0, 4 * kib), beside = pool.slice(4 * kib, 4 * kib);
@@ -137,7 +141,8 @@ TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent
     EXPECT_EQ(exit_status(*child), 0);
     get(neighbour.ended());
     EXPECT_TRUE(filled_with(memory.bytes(), canary));
-    EXPECT_TRUE(has_pattern(beside.bytes(), 4 * kib, 1));
+    EXPECT_TRUE(variant.fence_disconnects() ? filled_with(beside.bytes(), 0)
+                                            : has_pattern(beside.bytes(), 4 * kib, 1));
 }
 
 }  // namespace

@@ -102,20 +102,24 @@ TEST_P(LostPeer, WritingToADeadPeerEndsInPeerLost) {
 
 TEST_P(LostPeer, KeysFromBeforeARestartAreRefused) {
     // Both lives make the same calls, so whatever is counted rather than random comes out the same.
-    const auto life = [](Worker& worker, Connection& connection) {
+    const auto life = [](Worker& worker, Listener& door) {
+        Connection connection = worker.run(door.accept());
         const Buffer memory = worker.allocate(4 * kib);
         const Lease lease = worker.run(connection.lend(memory));
         worker.run(connection.send(lease.token().bytes));
         worker.run(connection.receive());
         EXPECT_TRUE(filled_with(memory.bytes(), 0));
     };
-    const auto first = connect_to_process(life);
+    std::array<std::string, 2> addresses;
+    const auto first = listen_in_process(addresses[0], life), second = listen_in_process(addresses[1], life);
+    start();
+    client = get(client_worker->connect(addresses[0]));
     Connection old_connection = client;
     const auto old_token = get(client.receive()).load<Token>();
     const RemoteRegion old_region = get(client.open(old_token));
     first->kill();
 
-    const auto second = connect_to_process(life);
+    client = get(client_worker->connect(addresses[1]));
     const RemoteRegion new_region = get(client.open(get(client.receive()).load<Token>()));
     const Buffer source = patterned(*client_worker, 4 * kib, 1);
     EXPECT_TRUE(fails(client.open(old_token), Errc::revoked));

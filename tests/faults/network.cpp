@@ -34,10 +34,12 @@ bool become_root_of_own_namespace() {
 
 std::string interface_of(Network::Side side) { return side == Network::near ? "near" : "far"; }
 
+const char* veth_host(Network::Side side) { return side == Network::near ? "198.51.100.1" : "198.51.100.2"; }
+
 sockaddr address_of(Network::Side side) {
     sockaddr_in address{};
     address.sin_family = AF_INET;
-    ::inet_pton(AF_INET, Network::host(side).c_str(), &address.sin_addr);
+    ::inet_pton(AF_INET, veth_host(side), &address.sin_addr);
     return std::bit_cast<sockaddr>(address);
 }
 
@@ -58,6 +60,12 @@ bool bring_up(Network::Side side) {
     request.ifr_addr = address_of(side);
     if (!configure(SIOCSIFADDR, &request)) return false;
     request.ifr_flags = IFF_UP;
+    return configure(SIOCSIFFLAGS, &request);
+}
+
+bool set_loopback_up(bool up) {
+    ifreq request = request_for("lo");
+    request.ifr_flags = up ? IFF_UP : 0;
     return configure(SIOCSIFFLAGS, &request);
 }
 
@@ -117,9 +125,23 @@ std::optional<Network> Network::make(std::vector<DeviceLink> links) {
     return network;
 }
 
-void Network::enter(Side side) const { enter_namespace(side == near ? near_ : far_); }
+std::optional<Network> Network::make_loopback() {
+    if ((::unshare(CLONE_NEWNET) != 0 && !become_root_of_own_namespace()) || !set_loopback_up(true))
+        return {};
+    return Network();
+}
+
+std::string Network::host(Side side) const { return near_ ? veth_host(side) : "127.0.0.1"; }
+
+void Network::enter(Side side) const {
+    if (near_) enter_namespace(side == near ? near_ : far_);
+}
 
 void Network::set_partitioned(bool partitioned) const {
+    if (!near_) {
+        if (!set_loopback_up(!partitioned)) give_up("cannot change the loopback interface");
+        return;
+    }
     if (!links_.empty()) enter_namespace(original_);
     bool done = set_cut(links_, partitioned);
     for (const Side side : {near, far}) {

@@ -27,7 +27,10 @@ public:
     /// Soft-RoCE works only in the first namespace, so its `links` stay there, and are cut along with the
     /// pair.
     static std::optional<Network> make(std::vector<DeviceLink> links);
-    static std::string host(Side side) { return side == near ? "198.51.100.1" : "198.51.100.2"; }
+    /// Both sides in one namespace, on its loopback interface. UCX and libfabric open sockets when they
+    /// please, and so cannot be kept in two namespaces of one thread.
+    static std::optional<Network> make_loopback();
+    std::string host(Side side) const;
 
     /// Sockets that are made from now on belong to that side.
     void enter(Side side) const;

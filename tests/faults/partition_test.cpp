@@ -28,11 +28,12 @@ protected:
     void across_network(const std::function<void(const Network&)>& body) {
         constexpr int impossible = 77;
         std::optional<Process> child(std::in_place, [&] {
-            const std::optional<Network> network = Network::make(links_);
+            const std::optional<Network> network =
+                variant.on_library() ? Network::make_loopback() : Network::make(links_);
             if (!network) ::_exit(impossible);
             start();
             network->enter(Network::far);
-            listener = server_worker->listen(variant.transport + "://" + Network::host(Network::far) + ":0");
+            listener = server_worker->listen(variant.transport + "://" + network->host(Network::far) + ":0");
             network->enter(Network::near);
             connect();
             body(*network);

@@ -44,15 +44,23 @@ protected:
     void each_round(Role victims_role, int signal, const Round& round) {
         // Small pieces leave more transfers half-way.
         set_both(&Options::tcp, {.chunk_size = 32 * kib});
-        connect();
-        bystander_ = {client, server};
         const std::size_t first_seed = setting("BELAY_TEST_SEED", std::random_device()());
         const std::size_t rounds = setting("BELAY_TEST_ROUNDS", 20);
+        // All are forked first, as UCX cannot be used in a child of a process that is using it.
+        std::vector<std::pair<std::string, std::unique_ptr<Process>>> victims(rounds);
+        for (std::size_t number = 0; number < rounds; ++number) {
+            victims[number].second =
+                listen_in_process(victims[number].first, [&](Worker& worker, Listener& door) {
+                    Connection connection = worker.run(door.accept());
+                    be_victim(worker, connection, victims_role, signal, first_seed + number);
+                });
+        }
+        connect();
+        bystander_ = {client, server};
         for (std::size_t seed = first_seed; seed - first_seed < rounds && !HasFailure(); ++seed) {
             SCOPED_TRACE(testing::Message() << "BELAY_TEST_SEED=" << seed);
-            const auto victim = connect_to_process([&](Worker& worker, Connection& connection) {
-                be_victim(worker, connection, victims_role, signal, seed);
-            });
+            const auto [where, victim] = std::move(victims[seed - first_seed]);
+            client = get(client_worker->connect(where));
             const Role ours = victims_role == Role::owner ? Role::initiator : Role::owner;
             Traffic traffic(*client_worker, client, ours, seed);
             round(*victim, traffic);
@@ -102,6 +110,7 @@ private:
 BELAY_ON_EVERY_VARIANT(RandomSignal);
 
 TEST_P(RandomSignal, AKilledInitiatorFailsEverythingPendingAndFreesWhatItBorrowed) {
+    BELAY_SKIP_UNLESS_OWNER_SURVIVES();
     each_round(Role::initiator, SIGKILL,
                [this](Process& victim, Traffic& traffic) { expect_all_lost(victim, traffic); });
 }

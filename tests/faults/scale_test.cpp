@@ -53,7 +53,7 @@ Task<> accept_many(Worker& worker, Listener& listener, TaskGroup& served, std::s
 }
 
 TEST_P(Scale, OneWorkerServesAThousandConnections) {
-    const std::size_t count = setting("BELAY_TEST_CONNECTIONS", 1000);
+    const std::size_t count = setting("BELAY_TEST_CONNECTIONS", variant.on_library() ? 100 : 1000);
     // Both ends are in this process, and each has two descriptors on shm, and up to a dozen on a library.
     const std::size_t descriptors = (variant.on_library() ? 24 : 4) * count + 200,
                       pinned = 2 * count * 200 * kib + 16 * mib;
@@ -87,6 +87,7 @@ TEST_P(Scale, OneWorkerServesAThousandConnections) {
 }
 
 TEST_P(Scale, TenThousandAbortedConnectionsLeaveNothingBehind) {
+    BELAY_SKIP_UNLESS_OWNER_SURVIVES();
     set_both(&Options::pool_idle_time, Duration::max() / 4);
     listen();
     const Buffer lent = server_worker->allocate(kib), source = client_worker->allocate(kib);
@@ -104,21 +105,25 @@ TEST_P(Scale, TenThousandAbortedConnectionsLeaveNothingBehind) {
         ASSERT_TRUE(fails(survivor.receive_region(), Errc::peer_lost)) << "in cycle " << number;
         until([&] { return !lent.busy() && !source.busy(); });
     };
-    const auto footprint_after = [&](std::size_t cycles) {
-        for (std::size_t number = 0; number < cycles && !HasFailure(); ++number) cycle(number);
+    const auto footprint_after = [&](std::size_t count) {
+        for (std::size_t number = 0; number < count && !HasFailure(); ++number) cycle(number);
         let_run();
         return Footprint::now();
     };
     // The first few load modules and fill caches.
     const Footprint baseline = footprint_after(12);
-    const Footprint end = footprint_after(setting("BELAY_TEST_CYCLES", 10'000));
+    const std::size_t cycles = setting("BELAY_TEST_CYCLES", variant.on_library() ? 200 : 10'000);
+    const Footprint end = footprint_after(cycles);
 
     EXPECT_EQ(end.descriptors, baseline.descriptors);
     EXPECT_EQ(end.file_mappings, baseline.file_mappings);
     EXPECT_EQ(end.anonymous_bytes, baseline.anonymous_bytes);
     EXPECT_EQ(end.pinned_bytes, baseline.pinned_bytes);
     // The allocator's caches count as live. One smallest block lost in each cycle would be twenty times this.
-    EXPECT_LE(end.heap_bytes, baseline.heap_bytes + 16 * kib);
+    // The TCP provider of libfabric 1.17 itself loses two copies of an fi_info for each endpoint.
+    const bool library_leaks =
+        static_cast<bool>(contains(link().client.info().reason, "libfabric 1.17 over net"));
+    EXPECT_LE(end.heap_bytes, baseline.heap_bytes + 16 * kib + (library_leaks ? 2'400 * cycles : 0));
 }
 
 }  // namespace

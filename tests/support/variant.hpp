@@ -31,6 +31,8 @@ struct Variant {
     bool on_device() const { return native() && rdma; }
     /// Whether a fence waits for the peer's answer, and may cost the connection if there is none.
     bool fences_by_recall() const { return native() && transport != "shm"; }
+    /// Whether it then does for certain, as a library stops a transfer only by closing its endpoint.
+    bool fence_disconnects() const { return native() && on_library(); }
     /// Whether the owner of memory outlives a peer that goes with native operations in flight.
     bool survives_initiator() const { return transport != "ucx" || rdma || !native(); }
     /// More bytes than the transport can take off our hands while the peer is stalled.

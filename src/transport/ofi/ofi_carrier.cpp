@@ -253,7 +253,7 @@ private:
     }
 
     void fail(ssize_t status) noexcept {
-        events_->on_failure(fabric_failure("reach the peer any more", status).with(Errc::peer_lost));
+        events_->on_failure(fabric_failure("reach the peer", status).with(Errc::peer_lost));
     }
 
     std::shared_ptr<Domain> domain_;
