@@ -23,7 +23,7 @@ Options Variant::options() const {
     options.ofi.provider = provider;
     if (rdma) {
         // What each library needs on Soft-RoCE.
-        options.ucx.settings = {{"UD_VERBS_ETH_DGID_CHECK", "n"}};
+        options.ucx.settings = {{"UD_ETH_DGID_CHECK", "n"}};
         options.ofi.settings = {{"FI_UNIVERSE_SIZE", "16"}};
     }
     return options;

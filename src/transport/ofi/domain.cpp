@@ -16,10 +16,21 @@ struct LocalRegistration final : Registration {
     Handle<fid_mr> handle;
 };
 
+// The libraries underneath keep a device open for good, and the kernel lets only the process that opened it
+// use it.
+Provider usable_here(Provider provider) {
+    if (!provider.in_hardware()) return provider;
+    static const Birthmark first_use;
+    if (first_use.inherited())
+        raise(Errc::unsupported,
+              "libfabric cannot use a device in a child that was forked after its parent had");
+    return provider;
+}
+
 }  // namespace
 
 Domain::Domain(Provider provider)
-    : provider_(std::move(provider)),
+    : provider_(usable_here(std::move(provider))),
       fabric_(open<fid_fabric>(
           "open a fabric",
           [this](fid_fabric** fabric) { return fi_fabric(provider_.info()->fabric_attr, fabric, nullptr); })),

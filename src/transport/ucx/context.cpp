@@ -56,18 +56,24 @@ std::vector<std::string> rdma_ports_among(const std::string& devices) {
 
 using Settings = std::map<std::string, std::string>;
 
+bool is_older_than(unsigned wanted_minor) {
+    unsigned major = 0, minor = 0, release = 0;
+    ucp_get_version(&major, &minor, &release);
+    return major == 1 && minor < wanted_minor;
+}
+
 Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const UcxOptions& options) {
-    // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
     Settings settings{{"TLS", on_rdma ? "rc" : "tcp"},
                       {"KEEPALIVE_INTERVAL", "inf"},
                       {"WARN_UNUSED_ENV_VARS", "n"},
                       {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
-    unsigned major = 0, minor = 0, release = 0;
-    ucp_get_version(&major, &minor, &release);
-    const bool old = major == 1 && minor < 15;
-    if (!old) settings["RCACHE_ENABLE"] = "n";
-    if (on_rdma && old) settings["REG_METHODS"] = "direct";
-    if (!on_rdma) settings[old ? "AF_PRIO" : "TCP_AF_PRIO"] = ipv6 ? "inet6,inet" : "inet,inet6";
+    // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
+    settings["RCACHE_ENABLE"] = "n";
+    if (on_rdma && is_older_than(15)) settings["REG_METHODS"] = "direct";
+    // Its queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
+    if (on_rdma)
+        settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
+    if (ipv6 && !on_rdma) settings[is_older_than(16) ? "AF_PRIO" : "TCP_AF_PRIO"] = "inet6,inet";
 
     for (const auto& [name, value] : options.settings)
         settings[name.starts_with("UCX_") ? name.substr(4) : name] = value;
@@ -84,9 +90,14 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
 
 }  // namespace
 
-Error ucx_failure(std::string_view action, ucs_status_t status) {
-    const std::string complaint = last_complaint.data();
+std::string take_complaint() {
+    std::string complaint = last_complaint.data();
     last_complaint.front() = '\0';
+    return complaint;
+}
+
+Error ucx_failure(std::string_view action, ucs_status_t status) {
+    const std::string complaint = take_complaint();
     const std::string text = fmt::format("UCX cannot {}: {}{}{}", action, ucs_status_string(status),
                                          complaint.empty() ? "" : "; it says: ", complaint);
     if (complaint.find("ibv_reg_mr") != std::string::npos) return pinning_failure(text, ENOMEM);

@@ -14,6 +14,9 @@
 
 namespace belay::detail::ucx {
 
+/// The last warning or error that UCX would have printed on this thread.
+std::string take_complaint();
+
 Error ucx_failure(std::string_view action, ucs_status_t status);
 
 inline void check(ucs_status_t status, std::string_view action) {

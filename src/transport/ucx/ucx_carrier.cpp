@@ -63,6 +63,12 @@ public:
         ucp_worker_h worker = nullptr;
         check(ucp_worker_create(context_->get(), &parameters, &worker), "make a worker");
         worker_.reset(worker);
+        // Only now does UCX know which settings none of its transports has taken.
+        if (const std::string complaint = take_complaint(); complaint.starts_with("invalid configuration")) {
+            failure(Errc::invalid_argument, "UCX does not know all of Options::ucx.settings; it says: {}",
+                    complaint)
+                .raise();
+        }
         check(ucp_worker_get_efd(worker, &fd_), "give a descriptor to wait on");
     }
 
@@ -91,7 +97,8 @@ public:
     }
 
     void close() noexcept override {
-        if (endpoint_ != nullptr) {
+        // On a device, a forced close fails the queue pair twice, and UCX aborts if it hears of both.
+        if (endpoint_ != nullptr && traits_.devices.empty()) {
             ucp_request_param_t parameters{};
             parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
             parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
