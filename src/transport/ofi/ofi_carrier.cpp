@@ -169,6 +169,8 @@ public:
     int fd() const noexcept override { return fd_; }
 
     std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes memory, Access access) override {
+        if (!domain_->provider().can_close_in_mid_read())
+            raise(Errc::unsupported, "tcp;ofi_rxm of libfabric 1.17 crashes when a read is cut short");
         auto window = std::make_unique<Window>();
         window->handle = domain_->register_memory(
             memory,
@@ -185,6 +187,7 @@ public:
     }
 
     std::unique_ptr<RemoteWindow> import(const CarrierKey& key) override {
+        if (!domain_->provider().can_close_in_mid_read()) return nullptr;
         return std::make_unique<Key>(key.address, traits_.has_atomics,
                                      load_unaligned<WireKey>(key.bytes.data()));
     }

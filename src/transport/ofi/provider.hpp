@@ -24,6 +24,10 @@ public:
     bool needs_polling() const { return name().ends_with("ofi_rxd"); }
     /// The one of libfabric 1.17 that is called "net" advertises atomics, and has none.
     bool offers_atomics() const { return (info_->caps & FI_ATOMIC) != 0 && name() != "net"; }
+    /// Before libfabric 1.18, this one crashes if it is closed when a read has arrived in part.
+    bool can_close_in_mid_read() const {
+        return name() != "tcp;ofi_rxm" || fi_version() >= FI_VERSION(1, 18);
+    }
     bool needs(int mr_mode) const noexcept { return (info_->domain_attr->mr_mode & mr_mode) != 0; }
     std::size_t message_prefix() const noexcept {
         return (info_->mode & FI_MSG_PREFIX) != 0 ? info_->ep_attr->msg_prefix_size : 0;

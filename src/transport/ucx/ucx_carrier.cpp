@@ -137,7 +137,8 @@ public:
     void receive_again(std::size_t slot) noexcept override { free_slots_.push_back(slot); }
     bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
     Rest prepare_to_rest() noexcept override {
-        return ucp_worker_arm(worker_.get()) == UCS_OK ? Rest::on_descriptor : Rest::not_yet;
+        // On some devices, arming ignores completions that are queued already.
+        return ucp_worker_arm(worker_.get()) == UCS_OK && !progress() ? Rest::on_descriptor : Rest::not_yet;
     }
     int fd() const noexcept override { return fd_; }
 
