@@ -124,3 +124,4 @@ set_target_properties(belay PROPERTIES
 add_subdirectory(transport/verbs)
 add_subdirectory(transport/ucx)
 add_subdirectory(transport/ofi)
+add_subdirectory(fabric)

@@ -1,0 +1,79 @@
+// The demands of providers that cannot be run here, such as EFA, made by a stand-in.
+#include "fabric/rig.hpp"
+#include "fabric/strict_provider.hpp"
+#include "support/process.hpp"
+
+namespace belay::fabric::test {
+namespace {
+
+using belay::test::adopted;
+
+class Modes : public testing::Test, protected StrictProvider, public Rig {
+protected:
+    Modes() : Rig(StrictProvider::name) {}
+};
+
+TEST_F(Modes, TransfersAreSplitAndKeepToEveryMode) {
+    const Buffer memory = adopted(16 * kib);
+    const Remote client = connect(memory);
+    EXPECT_EQ(client.memory.remote_address, reinterpret_cast<std::uintptr_t>(memory.bytes().data()));
+
+    const std::size_t before = posts();
+    EXPECT_TRUE(round_trip(client.at(5), 10 * max_message_size + 1));
+    EXPECT_EQ(posts() - before, 22U);
+}
+
+TEST_F(Modes, ATargetMustKnowTheService) {
+    Target target(options.endpoint);
+    const Remote client = add(target.expose(adopted(4 * kib)));
+    EXPECT_TRUE(failed(finish(write(client, Blob(8))).outcome, {Errc::peer_lost, Effect::none}));
+    target.add_peer(service().local_address());
+    EXPECT_TRUE(round_trip(client));
+}
+
+TEST_F(Modes, ARejectedKeyIsAccessDenied) {
+    Remote client = connect(adopted(kib));
+    client.memory.key ^= 0x55;
+    EXPECT_TRUE(failed(finish(write(client, Blob(8))).outcome, Errc::access_denied));
+}
+
+TEST_F(Modes, TheCacheGivesWayWhenMemoryCannotBeRegistered) {
+    options.cache_entries = 100;
+    std::array<std::byte, 8> bytes{};
+    const Remote client = connect(adopted(kib));
+    const auto write_byte = [&](std::size_t index) {
+        return write(client, Hook{[&, index] { return std::span(bytes).subspan(index, 1); }});
+    };
+    const std::size_t of_the_target = regions();
+    limit_regions(of_the_target + 2);
+    for (std::size_t i = 0; i < 5; ++i) EXPECT_TRUE(succeeds(write_byte(i)));
+
+    limit_regions(of_the_target);
+    EXPECT_TRUE(failed(finish(write_byte(7)).outcome, {Errc::out_of_memory, "ulimit -l"}));
+}
+
+// In a child, which ends without a check for leaks.
+TEST_F(Modes, MemoryIsLeakedIfTheEndpointWillNotClose) {
+    const belay::test::Process child([&] {
+        std::weak_ptr<void> exposed;
+        Transfer<Blob> transfer;
+        {
+            Rig rig(StrictProvider::name);
+            const Remote client = rig.connect(adopted(kib, &exposed));
+            jam();
+            const std::size_t before = posts();
+            transfer = rig.read(client, Blob(8, &fates[0]));
+            await_that([&] { return posts() > before; });
+        }
+        const Completion<Blob> done = finish(std::move(transfer));
+        EXPECT_TRUE(failed(done.outcome, {Errc::cancelled, Effect::unknown}));
+        EXPECT_FALSE(done.context);
+        EXPECT_EQ(fates[0].destroyed, 0);
+        EXPECT_FALSE(exposed.expired());
+    });
+    await_that([&] { return child.status().has_value(); });
+    EXPECT_EQ(child.status(), 0);
+}
+
+}  // namespace
+}  // namespace belay::fabric::test
