@@ -8,11 +8,12 @@ add_executable(belay_fabric_tests
     delivery_test.cpp
     failure_test.cpp
     hygiene_test.cpp
+    lifecycle_test.cpp
     modes_test.cpp
     plain_client.cpp
     registration_test.cpp
     rig.cpp
-    service_test.cpp
+    stall_test.cpp
     stress_test.cpp
     strict_provider.cpp
     transfer_test.cpp)

@@ -49,25 +49,6 @@ Foreign await_via(Transfer<Blob> transfer, Executor executor, Resumed& resumed) 
     resumed.thread = std::this_thread::get_id();
 }
 
-// Holds one of the service's threads until it is opened.
-class Gate {
-public:
-    void pass() {
-        reached_ = true;
-        open_.wait(false);
-    }
-    void await_arrival() const {
-        await_that([this] { return reached_.load(); });
-    }
-    void open() {
-        open_ = true;
-        open_.notify_all();
-    }
-
-private:
-    std::atomic<bool> reached_ = false, open_ = false;
-};
-
 class Delivery : public OnOneProvider {
 protected:
     void SetUp() override {

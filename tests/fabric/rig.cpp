@@ -14,8 +14,8 @@ namespace {
 std::atomic<bool> net_provider_used = false;
 }  // namespace
 
-// The net provider of libfabric 1.17 leaks a little with each endpoint. With the others, a leak would be ours.
-// NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer's name, which it calls at exit.
+// The net provider of libfabric 1.17 leaks a little with each endpoint. With the others, a leak would be
+// ours. NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer's name, which it calls at exit.
 extern "C" const char* __lsan_default_suppressions() { return net_provider_used ? "leak:libfabric.so" : ""; }
 
 void await_that(const std::function<bool()>& condition, Where where) {

@@ -39,6 +39,25 @@ inline constexpr Duration patience = 60s;
 /// Gives up unless `condition` comes to hold.
 void await_that(const std::function<bool()>& condition, Where where = Where::current());
 
+/// Holds one of the service's threads until it is opened.
+class Gate {
+public:
+    void pass() {
+        reached_ = true;
+        open_.wait(false);
+    }
+    void await_arrival() const {
+        await_that([this] { return reached_.load(); });
+    }
+    void open() {
+        open_ = true;
+        open_.notify_all();
+    }
+
+private:
+    std::atomic<bool> reached_ = false, open_ = false;
+};
+
 /// What has become of one context.
 struct Fate {
     std::atomic<int> started{0}, destroyed{0};

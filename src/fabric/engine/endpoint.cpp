@@ -76,7 +76,7 @@ Endpoint::Endpoint(const EndpointOptions& options, Role role)
     endpoint_ = ofi::open<fid_ep>("open an endpoint", [&](auto** made) {
         return fi_endpoint(domain_.get(), info_.get(), made, nullptr);
     });
-#if FI_VERSION_GE(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(1, 20))
+#if FI_VERSION_GE(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(1, 21))
     // Keeps EFA from passing local clients to shm. Providers without the option have no such path.
     const bool permitted = false;
     fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted, sizeof permitted);
