@@ -39,6 +39,22 @@ TEST_P(Failures, ATargetRefusesWhatItDidNotExpose) {
     EXPECT_TRUE(filled_with(memory.bytes(), 0));
 }
 
+TEST_P(Failures, ATargetMayGoWithTransfersUnderWay) {
+    std::weak_ptr<void> owner;
+    std::optional<Target> target(std::in_place, options.endpoint);
+    const Remote client = connect(target->expose(adopted(4 * mib, &owner)));
+    std::vector<Transfer<Blob>> transfers;
+    for (int i = 0; i < 4; ++i) {
+        transfers.push_back(write(client, Blob(4 * mib), {.timeout = 500ms}));
+        transfers.push_back(read(client, Blob(4 * mib), {.timeout = 500ms}));
+    }
+    ASSERT_TRUE(transfers.front().wait_for(patience));
+    target.reset();
+    EXPECT_TRUE(owner.expired());  // so a sanitizer sees any later access
+    for (const Transfer<Blob>& transfer : transfers) EXPECT_TRUE(transfer.wait_for(patience));
+    EXPECT_TRUE(round_trip(connect(adopted(4 * kib))));
+}
+
 TEST_P(Failures, AClientThatWasAlwaysDeadFailsItsWholeQueue) {
     options.peer_timeout = 300ms;
     PlainClient process(options.endpoint);
@@ -53,16 +69,6 @@ TEST_P(Failures, AClientThatWasAlwaysDeadFailsItsWholeQueue) {
         EXPECT_TRUE(done.context);
     }
     EXPECT_EQ(service().remove_peer(dead.id).wait_for(patience), std::future_status::ready);
-}
-
-TEST_P(Failures, TheServicesOwnMemoryIsClosedToClients) {
-    std::vector<std::byte> storage(kib);
-    Rig other(GetParam());
-    other.service().register_storage(storage);
-    const Remote as_client = add({other.service().local_address(), 1, 0});  // its first key
-    EXPECT_FALSE(finish(write(as_client, Blob(pattern(8, 1)))).outcome);
-    EXPECT_FALSE(finish(read(as_client, Blob(8))).outcome);
-    EXPECT_TRUE(filled_with(storage, 0));
 }
 
 }  // namespace

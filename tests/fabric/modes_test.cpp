@@ -62,7 +62,7 @@ TEST_F(Modes, MemoryIsLeakedIfTheEndpointWillNotClose) {
             const Remote client = rig.connect(adopted(kib, &exposed));
             jam();
             const std::size_t before = posts();
-            transfer = rig.read(client, Blob(8, &fates[0]));
+            transfer = rig.write(client, Blob(8, &fates[0]));
             await_that([&] { return posts() > before; });
         }
         const Completion<Blob> done = finish(std::move(transfer));

@@ -267,6 +267,7 @@ TEST_P(Stalls, DyingHalfWayThroughAReadHarmsNobodyElse) {
     EXPECT_TRUE(round_trip(healthy));
 }
 
+// Closing the endpoint here would crash tcp;ofi_rxm of libfabric 1.17.
 TEST_P(Stalls, StoppingHalfWayThroughAReadLetsNoMoreLand) {
     Transfer<Blob> transfer = stall_in_mid_read();
     service().stop();

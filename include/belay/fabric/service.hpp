@@ -103,7 +103,7 @@ public:
     CacheStats cache_stats() const;
 
     /// Refuses new requests, gives the others `grace` to finish, and closes the endpoint. What is left fails
-    /// with `cancelled`, and has its context. No client can delay this. It returns once every callback has
+    /// with `cancelled`, and has its context. No client can hold this up. It returns once every callback has
     /// run; from a callback, once the endpoint is closed; and from source() or destination(), at once.
     void stop(Duration grace = Duration::zero()) noexcept;
 

@@ -202,6 +202,18 @@ bool Endpoint::close() noexcept {
     return true;
 }
 
+bool Endpoint::can_close_in_mid_read() const noexcept {
+    return fi_version() >= FI_VERSION(1, 18) ||
+           std::string_view(info_->fabric_attr->prov_name) != "tcp;ofi_rxm";
+}
+
+bool Endpoint::freeze() noexcept {
+    const std::lock_guard lock(mutex_);
+    const auto leak = [](auto&... handles) { (static_cast<void>(handles.release()), ...); };
+    leak(endpoint_, queue_, peer_table_, domain_, fabric_);
+    return info_->domain_attr->data_progress == FI_PROGRESS_MANUAL;
+}
+
 Result<bool> Endpoint::post(Piece& piece, Direction direction, fi_addr_t peer) {
     const fi_msg_rma message{.msg_iov = &piece.local,
                              .desc = &piece.descriptor,

@@ -56,6 +56,11 @@ public:
 
     /// Ends all access to our memory, with no completions. False if the provider refuses.
     bool close() noexcept;
+    /// Before libfabric 1.18, closing tcp;ofi_rxm crashes if a read has arrived in part.
+    bool can_close_in_mid_read() const noexcept;
+    /// In place of close(): leaks the endpoint, and never drives it again. That ends all access to our
+    /// memory, and the result is true, if the provider is one that moves bytes only when it is called.
+    bool freeze() noexcept;
 
     // For the one thread that drives it, until close().
 

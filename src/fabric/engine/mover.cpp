@@ -16,6 +16,8 @@ constexpr Duration slowest_retry = 20ms;
 constexpr Duration rest_after_error = 25ms;
 // A client that has timed out once gets this long to accept a post, so that its transfers fail promptly.
 constexpr Duration patience_with_lost_client = 100ms;
+// Time enough for a healthy client to finish the pieces that it has.
+constexpr Duration longest_drain = 250ms;
 
 Error abandoned_transfer() noexcept { return Error(Errc::cancelled); }
 
@@ -33,17 +35,11 @@ Mover::Mover(Endpoint& endpoint, Intake& intake, Registrations& registrations, C
       peer_timeout_(options.peer_timeout) {}
 
 void Mover::run() {
-    std::vector<PieceResult> results;
     for (;;) {
         Intake::Mail mail = intake_.collect();
         const std::optional<Instant> stop_by = mail.stop_by;
         admit(std::move(mail));
-
-        // Read first, so that what finished before a deadline is seen before that deadline is.
-        now_ = Clock::now();
-        results.clear();
-        endpoint_.poll(results);
-        for (const PieceResult& result : results) complete(result);
+        poll();
         if (now_ >= stop_by.value_or(never)) return;
         expire();
         serve();
@@ -52,6 +48,19 @@ void Mover::run() {
         if (stop_by && busy_.empty()) return;
         if (intake_.may_sleep()) endpoint_.wait(due, !busy_.empty());
     }
+}
+
+bool Mover::drain_reads() {
+    const auto is_read = [](const auto& posted) {
+        return posted.second->job->order().direction == Direction::from_client;
+    };
+    const Instant limit = Clock::now() + longest_drain;
+    while (std::ranges::any_of(by_piece_, is_read)) {
+        if (now_ >= limit) return false;
+        endpoint_.wait(limit, true);
+        poll();
+    }
+    return true;
 }
 
 void Mover::give_up(bool fenced) {
@@ -96,6 +105,14 @@ void Mover::withdraw(Position ticket) {
         ticket->phase = Phase::dropped;
         ++lane_of(ticket->peer).dropped;
     }
+}
+
+void Mover::poll() {
+    // The clock is read first, so that what finished before a deadline is seen before that deadline is.
+    now_ = Clock::now();
+    results_.clear();
+    endpoint_.poll(results_);
+    for (const PieceResult& result : results_) complete(result);
 }
 
 void Mover::complete(const PieceResult& result) {

@@ -30,6 +30,8 @@ public:
 
     /// Returns once the intake is closed, and the work is done or its time is up.
     void run();
+    /// Posts nothing, and gives the reads that are posted a moment to end. False if any have not.
+    bool drain_reads();
     /// Cancels what is left. Unless the endpoint is `fenced`, posted tickets stay, and this must be leaked.
     void give_up(bool fenced);
 
@@ -57,6 +59,7 @@ private:
 
     void admit(Intake::Mail mail);
     void withdraw(Position ticket);
+    void poll();
     void complete(const PieceResult& result);
     void expire();
     void serve();
@@ -87,6 +90,7 @@ private:
     std::set<std::pair<Instant, const Job*>> deadlines_;
     std::size_t in_flight_ = 0;  // started and not stranded
     Instant now_;
+    std::vector<PieceResult> results_;
 };
 
 }  // namespace belay::fabric::detail

@@ -70,11 +70,18 @@ private:
         }
     }
 
-    void shut_down() {
-        bool fenced = endpoint_.close();
-        registrations_.close();
+    // Whether the fabric can no longer touch any of our memory.
+    bool fence() {
+        if (!endpoint_.can_close_in_mid_read() && !mover_.drain_reads()) return endpoint_.freeze();
+        if (endpoint_.close()) return true;
         // A provider with FI_MR_ENDPOINT may refuse while memory is bound to the endpoint.
-        fenced = fenced || endpoint_.close();
+        registrations_.close();
+        return endpoint_.close();
+    }
+
+    void shut_down() {
+        const bool fenced = fence();
+        registrations_.close();
         mover_.give_up(fenced);
         checksums_.close();
         checksum_thread_.join();
