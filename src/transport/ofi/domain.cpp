@@ -60,7 +60,7 @@ Handle<fid_mr> Domain::register_memory(Bytes memory, std::uint64_t access, fid_e
 }
 
 void* Domain::descriptor_of(Region& region) {
-    if (!provider_.needs(FI_MR_LOCAL)) return nullptr;
+    if (!provider_.needs(FI_MR_LOCAL) || provider_.needs(FI_MR_ENDPOINT)) return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
         known = &region.attach(std::make_unique<LocalRegistration>(

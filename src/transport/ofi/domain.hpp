@@ -19,7 +19,7 @@ public:
 
     /// `endpoint` is for providers that tie a registration to one.
     Handle<fid_mr> register_memory(Bytes memory, std::uint64_t access, fid_ep* endpoint) const;
-    /// For local use, made once. Null where the provider needs none.
+    /// For local use, made once. Null where the provider needs none, or one for each endpoint.
     void* descriptor_of(Region& region);
 
 private:

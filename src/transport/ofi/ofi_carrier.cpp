@@ -55,6 +55,7 @@ struct Pending {
     iovec local{};
     void* descriptor = nullptr;
     fi_rma_iov remote{};
+    Handle<fid_mr> registration;  // where the pool's cannot serve
 };
 
 /// An endpoint with a queue of its own, since closing an endpoint is the only thing that stops a transfer.
@@ -118,6 +119,7 @@ public:
     void close() noexcept override {
         // A registration that is bound to the endpoint has to go first, and any other last.
         if (domain_->provider().needs(FI_MR_ENDPOINT)) staging_handle_.reset();
+        for (Pending& pending : accesses_) pending.registration.reset();
         endpoint_.reset();
     }
 
@@ -134,7 +136,7 @@ public:
         if (is_atomic(access.verb)) return taken(start_atomic(access.verb, pending));
 
         pending.local = {access.extent.local, access.extent.size};
-        pending.descriptor = domain_->descriptor_of(*access.region);
+        if (!describe(pending, access)) return true;
         const fi_msg_rma message{
             &pending.local, &pending.descriptor, 1, peer_, &pending.remote, 1, &pending, 0};
         return taken(access.verb == Verb::read
@@ -214,6 +216,21 @@ private:
         return pending;
     }
 
+    bool describe(Pending& pending, const CarrierAccess& access) noexcept {
+        pending.descriptor = domain_->descriptor_of(*access.region);
+        if (pending.descriptor != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return true;
+        try {
+            if (!pending.registration)
+                pending.registration =
+                    domain_->register_memory({access.extent.local, access.extent.size},
+                                             access.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_.get());
+            pending.descriptor = fi_mr_desc(pending.registration.get());
+        } catch (const Exception& exception) {
+            events_->on_failure(exception.error());
+        }
+        return pending.descriptor != nullptr;
+    }
+
     ssize_t start_atomic(Verb verb, Pending& pending) noexcept {
         Staging::Words& words = staging().words(pending.index);
         void* descriptor = staging_descriptor_;
@@ -239,7 +256,8 @@ private:
     }
 
     void complete(const fi_cq_msg_entry& entry) noexcept {
-        const Pending& pending = *static_cast<Pending*>(entry.op_context);
+        Pending& pending = *static_cast<Pending*>(entry.op_context);
+        pending.registration.reset();
         switch (pending.kind) {
             case Pending::send: return events_->on_sent(pending.index);
             case Pending::access: return events_->on_accessed(pending.index);
