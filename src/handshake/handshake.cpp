@@ -157,7 +157,7 @@ Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
 
 // The server says nothing meanwhile, unless it gives up.
 Task<std::optional<Error>> Handshake::probe() {
-    Operation<void> probing = setup_->probe();
+    Operation<void> probing = setup_->reach_server();
     if (!probing) co_return std::nullopt;
     // Half, so that the error can say what did not work.
     probing = std::move(probing).timeout(options_.handshake_timeout / 2);

@@ -23,7 +23,7 @@ public:
     virtual Blob answer(ConstBytes proposal) = 0;
     virtual void complete(ConstBytes answer) = 0;
     /// At the client, after that: tries the way to the server. Empty if there is nothing to try.
-    virtual Operation<void> probe() { return {}; }
+    virtual Operation<void> reach_server() { return {}; }
 
     /// The link takes over the handshake's stream. `peer_timeout` is the shorter of the two ends'.
     virtual std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) = 0;

@@ -327,6 +327,10 @@ TEST_P(D6, ADevicesAtomicsAreNeverMixedWithTheProcessors) {
     connect();
     Link other = link();
     const Buffer word = server_worker->allocate(8);
+    const Result<Lease> insisted =
+        finish(server.lend(server_worker->allocate(8), {.access = Access::all, .path = Path::native}));
+    if (variant.name == "ucx_rdma" && failed(insisted, {Errc::unsupported, "no atomics"}))
+        GTEST_SKIP() << "this version of UCX has only checked atomics";
     for (const bool checked_first : {false, true}) {
         Loan loan = share(word, checked_first ? checked_lease : for_atomics);
         const LeaseOptions native{.access = Access::all,

@@ -16,7 +16,8 @@ namespace {
 /// The proposal and the answer, each followed by the endpoint's address.
 struct Introduction {
     std::uint64_t cookie;
-    std::uint64_t packet_size;
+    std::uint32_t packet_size;
+    std::uint32_t has_atomics;
     std::array<char, 32> lanes;
     std::array<char, 32> library;
 };
@@ -39,8 +40,9 @@ public:
           link_(std::make_unique<CarrierLink>(loop, std::move(carrier), cookie_)) {}
 
     Blob propose() override {
-        Blob blob = to_blob(Introduction{cookie_, carrier_.staging().packet_size(), padded(traits_.lanes),
-                                         padded(traits_.library)});
+        Blob blob = to_blob(
+            Introduction{cookie_, static_cast<std::uint32_t>(carrier_.staging().packet_size()),
+                         traits_.has_atomics ? 1U : 0U, padded(traits_.lanes), padded(traits_.library)});
         std::ranges::copy(carrier_.address(), std::back_inserter(blob));
         return blob;
     }
@@ -56,9 +58,10 @@ public:
                     traits_.lanes, peer_library_, unpadded(peer.lanes))
                 .raise();
         }
+        if (peer.has_atomics == 0) carrier_.forgo_atomics();
         link_->connect(answer.subspan(sizeof peer), peer.cookie);
     }
-    Operation<void> probe() override { return link_->greet(); }
+    Operation<void> reach_server() override { return link_->greet(); }
 
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
         link_->adopt_lifeline(stream.release_socket(), peer_timeout);

@@ -111,6 +111,8 @@ public:
     const CarrierTraits& traits() const noexcept { return traits_; }
     const Staging& staging() const noexcept { return staging_; }
 
+    void forgo_atomics() noexcept { traits_.has_atomics = false; }
+
     virtual Blob address() const = 0;
     /// Every receive slot is ready from here on. Throws if it cannot.
     virtual void connect(ConstBytes address, CarrierEvents& events) = 0;

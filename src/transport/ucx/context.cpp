@@ -56,12 +56,6 @@ std::vector<std::string> rdma_ports_among(const std::string& devices) {
 
 using Settings = std::map<std::string, std::string>;
 
-bool is_older_than(unsigned wanted_minor) {
-    unsigned major = 0, minor = 0, release = 0;
-    ucp_get_version(&major, &minor, &release);
-    return major == 1 && minor < wanted_minor;
-}
-
 Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const UcxOptions& options) {
     Settings settings{{"TLS", on_rdma ? "rc" : "tcp"},
                       {"KEEPALIVE_INTERVAL", "inf"},
@@ -89,6 +83,12 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
 }
 
 }  // namespace
+
+bool is_older_than(unsigned wanted_minor) {
+    unsigned major = 0, minor = 0, release = 0;
+    ucp_get_version(&major, &minor, &release);
+    return major == 1 && minor < wanted_minor;
+}
 
 std::string take_complaint() {
     std::string complaint = last_complaint.data();

@@ -14,6 +14,9 @@
 
 namespace belay::detail::ucx {
 
+/// Whether the UCX that is loaded came before 1.MINOR.
+bool is_older_than(unsigned wanted_minor);
+
 /// The last warning or error that UCX would have printed on this thread.
 std::string take_complaint();
 

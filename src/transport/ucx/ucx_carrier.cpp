@@ -20,8 +20,9 @@ CarrierTraits traits_of(const Context& context) {
                          .devices = context.rdma_ports()};
     if (traits.devices.empty()) return traits;
     traits.lanes = "RDMA";
-    // Over several devices, UCX does not say which performs atomics.
-    traits.has_atomics = traits.devices.size() == 1;
+    // Over several devices, UCX does not say which performs atomics. Its newer protocols, the default from
+    // 1.16 on, answer one by failing the endpoint.
+    traits.has_atomics = traits.devices.size() == 1 && is_older_than(16);
     traits.atomic_domain = atomic_domain_named("ucx " + traits.devices.front());
     return traits;
 }
