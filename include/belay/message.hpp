@@ -70,7 +70,7 @@ private:
 
     Message(std::span<const std::byte> contents, Tag tag) noexcept
         : tag_(tag.value), small_size_(contents.size()) {
-        std::memcpy(small_.data(), contents.data(), contents.size());
+        if (small_size_ > 0) std::memcpy(small_.data(), contents.data(), contents.size());
     }
     Message(Buffer contents, Tag tag) noexcept : buffer_(std::move(contents)), tag_(tag.value) {}
 

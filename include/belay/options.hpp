@@ -86,7 +86,8 @@ struct Options {
     /// Unfinished operations on a connection, and bytes copied for them, beyond which is `queue_full`.
     std::size_t max_queued_operations = std::size_t{1} << 17;
     std::size_t max_queued_bytes = std::size_t{1} << 30;
-    /// Beyond this, connections in either direction are `refused`.
+    /// Beyond this, connections in either direction are `refused`. One that ended counts until it is
+    /// accepted.
     std::size_t max_connections = 16384;
     /// Handshakes under way on one listener, and how long each may take.
     std::size_t max_handshakes = 128;

@@ -8,7 +8,7 @@ namespace {
 class Device : public Conformance {
 protected:
     void SetUp() override {
-        if (!variant.on_device()) GTEST_SKIP() << "no RDMA device reaches the memory in this variant";
+        if (variant.transport != "verbs" || !variant.native()) GTEST_SKIP() << "these are about native verbs";
     }
 };
 BELAY_ON_EVERY_VARIANT(Device);

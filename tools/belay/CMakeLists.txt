@@ -33,6 +33,5 @@ set_target_properties(belay_command PROPERTIES OUTPUT_NAME belay)
 target_include_directories(belay_command PRIVATE .)
 target_link_libraries(belay_command PRIVATE
     belay::belay CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
-if(TARGET belay_verbs)
-    add_dependencies(belay_command belay_verbs)
-endif()
+get_property(modules GLOBAL PROPERTY BELAY_MODULES)
+add_dependencies(belay_command belay ${modules})

@@ -15,8 +15,8 @@ namespace belay::cli {
 namespace {
 
 constexpr auto overview =
-    R"(An ADDRESS is HOST:PORT, which picks the best transport. Put shm://, tcp:// or verbs://
-in front to insist on one. Port 0 listens on a free port.
+    R"(An ADDRESS is HOST:PORT, which picks the best transport. Put shm://, tcp://, verbs://,
+ucx:// or ofi:// in front to insist on one. Port 0 listens on a free port.
 
 To keep strangers out, give both ends the same secret, in the environment's BELAY_SECRET
 or with --secret-file. Data is not encrypted.
@@ -106,7 +106,7 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
     };
     const auto verbatim = [](const std::string& word) { return word; };
     for_client(add_parsed_list(*app, "-t,--transport", command.transports, verbatim,
-                               "shm, tcp, verbs [shm,tcp; with ADDRESS, its choice]"),
+                               "shm, tcp, verbs, ucx, ofi [shm,tcp; with ADDRESS, its choice]"),
                "LIST");
     for_client(add_parsed_list(*app, "-o,--operation", command.verbs, parse_name<Verb>,
                                "send, write, read, fetch-add, compare-exchange [all]"),

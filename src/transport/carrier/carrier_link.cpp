@@ -125,6 +125,21 @@ void CarrierLink::close_endpoint() noexcept {
     carrier_->close();
 }
 
+void CarrierLink::on_sent(std::size_t slot) noexcept {
+    has_news_ = true;
+    packets_.on_sent(slot);
+}
+
+bool CarrierLink::on_received(std::size_t slot, std::size_t size) noexcept {
+    has_news_ = true;
+    return packets_.on_received(slot, size);
+}
+
+void CarrierLink::on_accessed(std::size_t access) noexcept {
+    has_news_ = true;
+    accesses_.on_accessed(access);
+}
+
 void CarrierLink::on_failure(const Error& error) noexcept {
     if (failure_ || !open_) return;
     failure_ = error;
@@ -178,7 +193,8 @@ Posted CarrierLink::post(const NativeRequest& request) {
 // ---- Progress
 
 std::size_t CarrierLink::poll() {
-    std::size_t work = open_ && carrier_->progress() ? 1 : 0;
+    const bool progressed = open_ && carrier_->progress();
+    std::size_t work = std::exchange(has_news_, false) || progressed ? 1 : 0;
     if (packets_.broken())
         on_failure({Errc::protocol_error, "the peer sent a packet that it had no credit for"});
     if (packets_.heard_from_peer()) greetings_.succeed();
@@ -228,9 +244,9 @@ void CarrierLink::drain() {
 }
 
 bool CarrierLink::arm() {
-    if (failure_ || (events_ != nullptr && has_room_ != packets_.has_room())) return false;
+    if (failure_) return false;
     const Carrier::Rest rest = carrier_->prepare_to_rest();
-    if (rest == Carrier::Rest::not_yet) return false;
+    if (rest == Carrier::Rest::not_yet || has_news_ || failure_) return false;
     // No descriptor tells when a library will take what it has turned down.
     if (rest == Carrier::Rest::on_descriptor && !packets_.stuck() && !accesses_.stuck() &&
         packets_.heard_from_peer())

@@ -37,11 +37,9 @@ private:
     std::size_t poll() override;
     bool arm() override;
 
-    void on_sent(std::size_t slot) noexcept override { packets_.on_sent(slot); }
-    bool on_received(std::size_t slot, std::size_t size) noexcept override {
-        return packets_.on_received(slot, size);
-    }
-    void on_accessed(std::size_t access) noexcept override { accesses_.on_accessed(access); }
+    void on_sent(std::size_t slot) noexcept override;
+    bool on_received(std::size_t slot, std::size_t size) noexcept override;
+    void on_accessed(std::size_t access) noexcept override;
     void on_failure(const Error& error) noexcept override;
 
     std::size_t deliver();
@@ -59,6 +57,7 @@ private:
     Signal<void> greetings_;
     std::optional<Error> failure_;
     bool open_ = true;
+    bool has_news_ = false;  // which a library may bring without saying that it made progress
 
     Watch watch_;
     Timer look_timer_;
