@@ -39,7 +39,7 @@ int main(int argc, char** argv) try {
     fabric::Request put(client, memory, fabric::Direction::to_client, Value{"hello from Belay"},
                         {.timeout = 10s, .checksum = true});
     const fabric::Receipt wrote = service.transfer(std::move(put)).wait().outcome.value();
-    std::cout << "wrote " << wrote.size << " bytes with CRC-32C " << std::hex << *wrote.crc32c << std::endl;
+    std::cout << "wrote " << wrote.size << " bytes with CRC-32C " << std::hex << *wrote.crc32c << '\n';
 } catch (const belay::Exception& exception) {
     std::cerr << exception.what() << '\n';
     return 1;

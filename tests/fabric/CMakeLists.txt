@@ -26,10 +26,12 @@ add_dependencies(belay_fabric_tests belay_fabric example_fabric_server example_f
 target_include_directories(belay_fabric_tests SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
 set_target_properties(belay_fabric_tests PROPERTIES ENABLE_EXPORTS ON)
 
-# A process for each suite and not each test, because libfabric is slow to load.
+# A process for each suite and not each test, because libfabric is slow to load. Fewer receive buffers,
+# which transfers never use, make its endpoints quicker to open.
 foreach(suite IN ITEMS Advertisements Delivery Failures Hygiene Lifecycle Modes Registration Stalls Stress Transfers)
     add_test(NAME fabric.${suite} COMMAND belay_fabric_tests --gtest_filter=${suite}.*)
-    set_tests_properties(fabric.${suite} PROPERTIES LABELS fabric TIMEOUT 300)
+    set_tests_properties(fabric.${suite} PROPERTIES
+        LABELS fabric TIMEOUT 300 ENVIRONMENT FI_OFI_RXM_MSG_RX_SIZE=128)
 endforeach()
 
 add_test(NAME fabric.Example COMMAND sh -c "\"$0\" | \"$1\""

@@ -27,6 +27,10 @@ TEST_P(Failures, AWrongKeyFailsOnlyThatClient) {
         EXPECT_TRUE(done.context);
     }
     EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    if (on_verbs()) {  // which does not connect again by itself
+        service().remove_peer(careless.id).wait();
+        service().add_peer(careless.id, careless.memory.address);
+    }
     EXPECT_TRUE(round_trip(careless));
 }
 

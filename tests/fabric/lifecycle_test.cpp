@@ -60,8 +60,9 @@ TEST_F(Lifecycle, StartingFailsWithTheCause) {
 
 TEST_F(Lifecycle, APortThatIsTakenFailsTheStart) {
     const auto port = std::stoul(service().local_address().to_string().substr(4, 4), nullptr, 16);
+    const Errc code = on_verbs() ? Errc::unsupported : Errc::device_error;
     EXPECT_TRUE(cannot_start([&](Options& o) { o.endpoint.port = static_cast<std::uint16_t>(port); },
-                             {Errc::device_error, "in use"}));
+                             {code, "in use"}));
 }
 
 TEST_F(Lifecycle, AnAddressOfAnotherKindIsRejected) {

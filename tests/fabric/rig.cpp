@@ -46,9 +46,10 @@ Remote Rig::add(const Advertisement& memory) {
 
 Remote Rig::connect(const Advertisement& memory) {
     const Remote client = add(memory);
-    std::byte first{};
-    finish(read(client, Hook{[&] { return std::span(&first, 1); }})).outcome.value();
-    service().invalidate({&first, 1});
+    const Hook into_scratch{[this] { return std::span<std::byte>(scratch_); }};
+    // On a busy machine, connecting may take longer than a test's short peer_timeout.
+    await_that([&] { return finish(read(client, into_scratch)).outcome.has_value(); });
+    service().invalidate(scratch_);
     return client;
 }
 

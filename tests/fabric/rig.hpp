@@ -125,6 +125,7 @@ public:
     /// For contexts, which they outlive.
     std::array<Fate, 16> fates;
 
+    bool on_verbs() const { return options.endpoint.provider.starts_with("verbs"); }
     Service& service();
     void destroy_service() { service_.reset(); }
 
@@ -149,6 +150,7 @@ public:
     Check round_trip(const Remote& client, std::size_t size = 4 * kib);
 
 private:
+    std::array<std::byte, 1> scratch_{};
     std::vector<std::unique_ptr<Target>> targets_;
     std::unique_ptr<Service> service_;
     ClientId last_id_ = 0;
@@ -168,9 +170,6 @@ protected:
 class OnEachProvider : public testing::TestWithParam<std::string>, public Rig {
 protected:
     OnEachProvider() : Rig(GetParam()) {}
-
-    /// A device serves transfers with no help from the client's process, so stopping that holds nothing up.
-    bool clients_can_stall() const { return !GetParam().starts_with("verbs"); }
 };
 
 #define BELAY_ON_EACH_PROVIDER(suite) \

@@ -14,7 +14,7 @@ using belay::test::filled_with;
 class Stalls : public OnEachProvider {
 protected:
     void SetUp() override {
-        if (!clients_can_stall()) GTEST_SKIP() << "a device serves a stopped client";
+        if (on_verbs()) GTEST_SKIP() << "a device serves a stopped client";
     }
 
     void TearDown() override {

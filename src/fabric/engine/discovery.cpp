@@ -60,6 +60,8 @@ Error no_such_endpoint(const EndpointOptions& options) {
     std::string wanted = fmt::format("provider \"{}\"", options.provider);
     if (!options.interface.empty()) wanted += fmt::format(", interface \"{}\"", options.interface);
     if (!options.bind_address.empty()) wanted += fmt::format(", address \"{}\"", options.bind_address);
+    // The verbs provider tries the port as it is asked.
+    if (options.port != 0) wanted += fmt::format(", port {}, which may be in use", options.port);
     if (!options.fabric.empty()) wanted += fmt::format(", fabric \"{}\"", options.fabric);
     std::set<std::string> offered;
     for (const Domain& domain : list_domains()) offered.insert(domain.provider + " on " + domain.interface);

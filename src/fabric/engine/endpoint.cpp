@@ -89,6 +89,20 @@ Endpoint::Endpoint(const EndpointOptions& options, Role role)
     std::size_t size = name.size();
     ofi::check(fi_getname(&endpoint_->fid, name.data(), &size), "name the endpoint");
     address_ = Address(std::span(name).first(size));
+    check_access_is_enforced();
+}
+
+// The cache of the verbs provider opens all that it registers to remote reads and writes, and keeps it so
+// after it is closed. Only the environment can turn it off. It shows by giving two registrations the same
+// key.
+void Endpoint::check_access_is_enforced() {
+    if (!std::string_view(info_->fabric_attr->prov_name).starts_with("verbs")) return;
+    const std::vector<std::byte> probe(1);
+    const Region local = register_memory(probe, FI_WRITE), remote = register_memory(probe, FI_REMOTE_READ);
+    if (fi_mr_key(local.get()) != fi_mr_key(remote.get())) return;
+    raise(Errc::unsupported,
+          "libfabric's registration cache for verbs ignores access rights; start the program with "
+          "FI_MR_CACHE_MAX_COUNT=0 in its environment");
 }
 
 void Endpoint::open_queue() {

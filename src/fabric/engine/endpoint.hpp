@@ -81,6 +81,7 @@ private:
     };
 
     void open_queue();
+    void check_access_is_enforced();
     void check_peer_address(const Address& peer) const;
     bool has_mode(int bit) const noexcept { return (info_->domain_attr->mr_mode & bit) != 0; }
     std::uint64_t choose_key(std::uint64_t access);
