@@ -45,8 +45,7 @@ Service::Service(Options options) {
     backend_ = fabric_module().start_service(std::move(options));
 }
 
-// In a forked child, the reference that the missing fabric thread holds keeps the parent's endpoint
-// untouched.
+// In a forked child, the missing fabric thread's reference keeps the parent's endpoint untouched.
 Service::~Service() { stop(); }
 
 Address Service::local_address() const noexcept { return backend_->local_address(); }

@@ -10,8 +10,7 @@ namespace {
 
 thread_local constinit const Thread* current_service_thread = nullptr;
 
-// A new thread inherits its maker's mask. Faults stay unblocked, or the program's crash handler would not
-// run.
+// A new thread inherits its maker's mask. Faults stay unblocked, for the program's crash handler.
 class OutsideSignalsBlocked : Pinned {
 public:
     OutsideSignalsBlocked() noexcept {

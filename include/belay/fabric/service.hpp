@@ -76,11 +76,11 @@ public:
     std::future<void> remove_peer(ClientId client);
 
     /// Submits `request` now, and never blocks. Transfers to one client start in order, and may finish in
-    /// any; but none starts while one that was abandoned or has timed out is still posted. Refusals: closed,
-    /// queue_full; invalid_argument for a client that was not added with the advertisement's address, or a
-    /// direction that the context cannot serve. Errors: timed_out, peer_lost, access_denied, out_of_bounds,
-    /// out_of_memory, device_error, what the context threw, and cancelled by stop(). With Effect::unknown,
-    /// any part of the bytes may have moved.
+    /// any; but none starts while one that was abandoned or has timed out is still posted.
+    /// Refusals: closed, queue_full; invalid_argument for a client that was not added with the
+    /// advertisement's address, or a direction that the context cannot serve.
+    /// Errors: timed_out, peer_lost, access_denied, out_of_bounds, out_of_memory, device_error, what the
+    /// context threw, and cancelled by stop(). With Effect::unknown, any of the bytes may have moved.
     template <class Context>
     Transfer<Context> transfer(Request<Context> request) {
         auto job = std::make_shared<detail::JobWith<Context>>(std::move(request));
@@ -88,23 +88,24 @@ public:
         return Transfer<Context>(std::move(job));
     }
 
-    /// Registers memory ahead, outside the cache's bounds, until invalidate() or stop(). Clients get no
-    /// access to it. Read-only memory serves only as a source. Errors: invalid_argument if it is empty;
-    /// out_of_memory, device_error, closed.
+    /// Registers memory ahead, outside the cache's bounds, until invalidate() or stop(). Transfers pause
+    /// meanwhile. Clients get no access to it, and read-only memory serves only as a source.
+    /// Errors: invalid_argument if it is empty; out_of_memory, device_error, closed.
     void register_storage(std::span<std::byte> storage);
     void register_read_only_storage(std::span<const std::byte> storage);
 
     /// Drops every registration that overlaps `memory`, cached or made ahead, and waits for the transfers
     /// that are using one. Call it before freeing memory that has been transferred: a device would go on
-    /// using the old pages. Returns false if `limit` passes first, and may then be called again. Errors:
-    /// invalid_argument if it would have to wait inside a context's source() or destination().
+    /// using the old pages. Returns false if `limit` passes first, and may then be called again.
+    /// Errors: invalid_argument if it would have to wait inside a context's source() or destination().
     bool invalidate(std::span<const std::byte> memory, Duration limit = Duration::max());
-    /// A snapshot.
+    /// What the cache holds now, and how it has done since the start.
     CacheStats cache_stats() const;
 
-    /// Refuses new requests, gives the others `grace` to finish, and closes the endpoint. What is left fails
-    /// with `cancelled`, and has its context. No client can hold this up. It returns once every callback has
-    /// run; from a callback, once the endpoint is closed; and from source() or destination(), at once.
+    /// Refuses new requests, gives the others `grace` to finish, and closes the endpoint, in bounded time
+    /// whatever clients do. What is left fails with `cancelled`, and has its context. It returns once every
+    /// callback has run; from a callback, once the endpoint is closed; and from a context's source() or
+    /// destination(), at once.
     void stop(Duration grace = Duration::zero()) noexcept;
 
 private:

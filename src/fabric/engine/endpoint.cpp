@@ -93,8 +93,7 @@ Endpoint::Endpoint(const EndpointOptions& options, Role role)
 }
 
 // The cache of the verbs provider opens all that it registers to remote reads and writes, and keeps it so
-// after it is closed. Only the environment can turn it off. It shows by giving two registrations the same
-// key.
+// after it is closed. Only the environment can turn it off. It gives two registrations one key.
 void Endpoint::check_access_is_enforced() {
     if (!std::string_view(info_->fabric_attr->prov_name).starts_with("verbs")) return;
     const std::vector<std::byte> probe(1);

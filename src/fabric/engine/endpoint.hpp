@@ -68,8 +68,7 @@ public:
     Result<bool> post(Piece& piece, Direction direction, fi_addr_t peer);
     /// Makes progress, and adds to `results`.
     void poll(std::vector<PieceResult>& results);
-    /// Returns by `deadline`, after a wake(), and when poll() is due. `expecting` says whether traffic may
-    /// come.
+    /// Returns by `deadline`, after a wake(), and when poll() is due. Traffic may come if `expecting`.
     void wait(Instant deadline, bool expecting);
 
     void wake() const noexcept;
