@@ -49,10 +49,13 @@ PlainClient::PlainClient(const EndpointOptions& where) {
     output_ = ::fdopen(output[0], "r");
     errors_ = ::fdopen(errors[0], "r");
     if (status != 0) give_up("cannot run " + program);
+}
 
+const Advertisement& PlainClient::memory() {
+    if (memory_) return *memory_;
     const std::string line = next_line(output_);
     if (line.empty()) give_up("the client did not start: " + next_line(errors_));
-    memory_ = Advertisement::parse(line).value();
+    return memory_.emplace(Advertisement::parse(line).value());
 }
 
 PlainClient::~PlainClient() {

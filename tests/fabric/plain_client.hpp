@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <cstdio>
+#include <optional>
 #include <string>
 
 namespace belay::fabric::test {
@@ -21,7 +22,8 @@ public:
     PlainClient& operator=(const PlainClient&) = delete;
     ~PlainClient();
 
-    const Advertisement& memory() const { return memory_; }
+    /// Waits until it has started.
+    const Advertisement& memory();
 
     /// Both return once the signal has taken effect.
     void kill();
@@ -35,7 +37,7 @@ private:
     pid_t pid_ = -1;
     std::FILE* output_ = nullptr;
     std::FILE* errors_ = nullptr;
-    Advertisement memory_;
+    std::optional<Advertisement> memory_;
 };
 
 }  // namespace belay::fabric::test

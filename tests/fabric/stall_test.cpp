@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <future>
+#include <map>
 
 namespace belay::fabric::test {
 namespace {
@@ -24,7 +25,11 @@ protected:
 
     void stall() {
         healthy = connect(adopted(4 * kib));
-        stalled = connect(process.emplace(options.endpoint).memory());
+        // A client takes a while to load libfabric, so each test starts the next one's.
+        static std::map<std::string, std::unique_ptr<PlainClient>> spares;
+        process = std::exchange(spares[GetParam()], std::make_unique<PlainClient>(options.endpoint));
+        if (!process) process = std::make_unique<PlainClient>(options.endpoint);
+        stalled = connect(process->memory());
         process->stop();
     }
 
@@ -61,7 +66,7 @@ protected:
     }
 
     Gate gate;
-    std::optional<PlainClient> process;
+    std::unique_ptr<PlainClient> process;
     Remote healthy{}, stalled{};
 };
 BELAY_ON_EACH_PROVIDER(Stalls);

@@ -77,8 +77,9 @@ protected:
 BELAY_ON_EACH_PROVIDER(Stress);
 
 TEST_P(Stress, EveryContextIsDestroyedOnceThoughAThirdAreDroppedAndAClientDies) {
-    for (int i = 0; i < 3; ++i) {
-        clients.push_back(add(processes.emplace_back(options.endpoint).memory()));
+    for (int i = 0; i < 3; ++i) processes.emplace_back(options.endpoint);
+    for (PlainClient& process : processes) {
+        clients.push_back(add(process.memory()));
         ASSERT_TRUE(succeeds(write(clients.back(), Blob(contents))));
     }
     {
