@@ -19,6 +19,18 @@ foreach(library ucx ofi)
     endif()
 endforeach()
 
+# A test for each variant, and one for what is the same on all. A process for each case would spend most of its
+# time loading libraries.
+function(belay_add_variant_tests target label)
+    add_test(NAME ${label} COMMAND ${target} --gtest_brief=1 --gtest_filter=-*/*)
+    set_tests_properties(${label} PROPERTIES LABELS ${label} TIMEOUT 600)
+    foreach(variant IN LISTS variants)
+        add_test(NAME ${label}/${variant} COMMAND ${target} --gtest_brief=1 --gtest_filter=*/*)
+        set_tests_properties(${label}/${variant} PROPERTIES
+            LABELS ${label} TIMEOUT 600 COST 10 ENVIRONMENT BELAY_TEST_TRANSPORTS=${variant})
+    endforeach()
+endfunction()
+
 add_subdirectory(support)
 add_subdirectory(unit)
 add_subdirectory(simulation)

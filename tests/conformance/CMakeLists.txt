@@ -16,8 +16,4 @@ add_executable(belay_conformance
     revoke_test.cpp)
 target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_conformance)
-gtest_discover_tests(belay_conformance
-    DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60
-    NO_PRETTY_VALUES
-    PROPERTIES LABELS conformance TIMEOUT 120)
+belay_add_variant_tests(belay_conformance conformance)

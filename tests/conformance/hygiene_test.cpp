@@ -143,14 +143,12 @@ TEST_P(F4, AForkedChildDoesNotDisturbItsParent) {
         client_worker.reset();
         server_worker.reset();
 
-        if (variant.transport == "ucx") {
-            EXPECT_TRUE(throws(
-                [this] {
-                    start();
-                    listener = server_worker->listen(address());
-                    client_worker->run(client_worker->connect(listener.address()));
-                },
-                {Errc::unsupported, "forked"}));
+        if (variant.transport == "ucx" || (variant.on_library() && variant.rdma)) {
+            const auto try_to_connect = [this] {
+                listen();
+                finish(client_worker->connect(listener.address())).value();
+            };
+            EXPECT_TRUE(throws(try_to_connect, {Errc::unsupported, "forked"}));
             return;
         }
         connect();

@@ -14,8 +14,4 @@ add_executable(belay_faults
     traffic.cpp)
 target_link_libraries(belay_faults PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_faults)
-gtest_discover_tests(belay_faults
-    DISCOVERY_MODE PRE_TEST
-    DISCOVERY_TIMEOUT 60
-    NO_PRETTY_VALUES
-    PROPERTIES LABELS faults TIMEOUT 300)
+belay_add_variant_tests(belay_faults faults)

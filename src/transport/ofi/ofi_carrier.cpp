@@ -1,5 +1,6 @@
 #include "transport/ofi/ofi_carrier.hpp"
 
+#include <poll.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
@@ -166,7 +167,16 @@ public:
     Rest prepare_to_rest() noexcept override {
         if (fd_ < 0 || !unposted_.empty()) return Rest::on_timer;
         fid* queue = &queue_->fid;
-        return fi_trywait(domain_->fabric(), &queue, 1) == FI_SUCCESS ? Rest::on_descriptor : Rest::not_yet;
+        if (fi_trywait(domain_->fabric(), &queue, 1) != FI_SUCCESS) return Rest::not_yet;
+        // A software provider serves the peer's accesses one per call, with no completion to show for it.
+        // Those that are waiting make no new edge, and one provider's descriptor is readable even when there
+        // are none.
+        pollfd watched{fd_, POLLIN, 0};
+        for (std::size_t round = 0;
+             has_lent_ && round <= Staging::most_accesses && ::poll(&watched, 1, 0) > 0; ++round) {
+            if (progress()) return Rest::not_yet;
+        }
+        return Rest::on_descriptor;
     }
     int fd() const noexcept override { return fd_; }
 
@@ -185,6 +195,7 @@ public:
             raise(Errc::unsupported, "the provider's keys are longer than 64 bits");
         std::memcpy(window->key.bytes.data(), &key, sizeof key);
         window->key.size = sizeof key;
+        has_lent_ = true;
         return window;
     }
 
@@ -290,6 +301,7 @@ private:
     void* staging_descriptor_ = nullptr;
     fi_addr_t peer_ = FI_ADDR_UNSPEC;
     int fd_ = -1;
+    bool has_lent_ = false;
     CarrierEvents* events_ = nullptr;
 };
 

@@ -102,6 +102,8 @@ Provider Provider::choose(const SocketAddress& local, const OfiOptions& options)
     const KeepSignalHandlers handlers;
     apply(options.settings);
     for (const std::string& name : candidates(local, options.provider)) {
+        // Its cache would open the whole pool to remote writes, under the key of any lease.
+        if (core_of(name) == "verbs") setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
         if (const Handle<fi_info> info = find(name, local, options.domain)) return Provider(*info);
     }
     failure(Errc::unsupported,

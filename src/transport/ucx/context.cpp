@@ -63,6 +63,8 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
                       {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
     // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
     settings["RCACHE_ENABLE"] = "n";
+    // That takes a request of UCX's own, and 1.13 aborts if the peer goes before it is sent.
+    settings["RESOLVE_REMOTE_EP_ID"] = "off";
     if (on_rdma && is_older_than(15)) settings["REG_METHODS"] = "direct";
     // Its queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
     if (on_rdma)
