@@ -9,6 +9,7 @@ add_executable(belay_conformance
     failure_test.cpp
     hygiene_test.cpp
     lease_test.cpp
+    library_test.cpp
     loop_test.cpp
     message_test.cpp
     model_test.cpp
