@@ -1,13 +1,22 @@
 #include "base/signals.hpp"
 
+#include <pthread.h>
+
 namespace belay::detail {
 
 namespace {
 // Or one thread could take the handlers of another's library for the program's own.
-std::recursive_mutex one_at_a_time;
+std::recursive_mutex& one_at_a_time() {
+    static auto* mutex = [] {
+        pthread_atfork(nullptr, nullptr,
+                       [] { new (&one_at_a_time()) std::recursive_mutex; });  // its holder is not forked
+        return new std::recursive_mutex;
+    }();
+    return *mutex;
+}
 }  // namespace
 
-KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(one_at_a_time) {
+KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(one_at_a_time()) {
     for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &actions_[number]);
     sigaltstack(nullptr, &stack_);
 }

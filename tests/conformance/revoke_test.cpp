@@ -159,6 +159,17 @@ TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
     EXPECT_TRUE(still_connected());
 }
 
+TEST_P(L4, SendingStraightAfterAForcedFenceIsSafe) {
+    server_options.revoke_grace = 1ms;
+    connect();
+    Loan loan = share(server_worker->allocate(64));
+    server_worker->run(loan.lease.revoke());
+    Operation<void> send = server.send(server_worker->allocate(64 * kib));
+    const Result<void> result = finish(std::move(send));
+    EXPECT_TRUE(variant.fence_disconnects() ? failed(result, Errc::peer_lost)
+                                            : Check(static_cast<bool>(result)));
+}
+
 // In these the child process borrows, and the client is the owner.
 class L5 : public Conformance {
 protected:

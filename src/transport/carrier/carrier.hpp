@@ -131,7 +131,7 @@ public:
     enum class Rest {
         not_yet,
         on_descriptor,  ///< fd() will be readable when there is more to do.
-        on_timer,       ///< Nothing will tell.
+        on_timer,       ///< It may not be.
     };
     virtual Rest prepare_to_rest() noexcept = 0;
     /// Negative if there is none.
@@ -141,6 +141,8 @@ public:
     virtual std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) = 0;
     /// Null if the key is of no use here.
     virtual std::unique_ptr<RemoteWindow> import(const CarrierKey& key) = 0;
+    /// If not, transfers with it have to take the checked path.
+    virtual bool can_register(const Region& /*region*/) const noexcept { return true; }
     /// Registers local memory if the library needs that, and throws if it cannot.
     virtual void make_usable(Region& region) = 0;
 

@@ -150,6 +150,10 @@ void CarrierLink::on_failure(const Error& error) noexcept {
 
 // The first frame of a turn goes at once; the rest share packets.
 void CarrierLink::send(ConstBytes head, std::span<const Piece> payload) {
+    if (!open_) {  // a fence has closed it, and the next poll will say so
+        has_room_ = false;
+        return;
+    }
     packets_.add(head, payload);
     if (!flush_job_.linked()) {
         flush();
@@ -185,6 +189,7 @@ void CarrierLink::make_usable(const NativeRequest& request) {
 }
 
 Posted CarrierLink::post(const NativeRequest& request) {
+    if (request.local != nullptr && !carrier_->can_register(*request.local)) return {Posted::declined};
     accesses_.add(request);
     flush();
     return {Posted::pending};

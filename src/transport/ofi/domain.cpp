@@ -36,7 +36,18 @@ Domain::Domain(Provider provider)
           [this](fid_fabric** fabric) { return fi_fabric(provider_.info()->fabric_attr, fabric, nullptr); })),
       domain_(open<fid_domain>("open a domain", [this](fid_domain** domain) {
           return fi_domain(fabric(), provider_.info(), domain, nullptr);
-      })) {}
+      })) {
+    if (!provider_.name().starts_with("verbs")) return;
+    // Its cache shows by giving two registrations one key.
+    std::vector<std::byte> probe(1);
+    const Handle<fid_mr> local = register_memory(probe, FI_WRITE, nullptr),
+                         remote = register_memory(probe, FI_REMOTE_READ, nullptr);
+    if (fi_mr_key(local.get()) == fi_mr_key(remote.get())) {
+        raise(Errc::unsupported,
+              "libfabric's registration cache for verbs widens keys and keeps them alive; start the program "
+              "with FI_MR_CACHE_MAX_COUNT=0 in its environment");
+    }
+}
 
 Handle<fid_mr> Domain::register_memory(Bytes memory, std::uint64_t access, fid_ep* endpoint) const {
     const std::size_t key_bits =

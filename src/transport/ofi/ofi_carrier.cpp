@@ -80,7 +80,7 @@ public:
         check(fi_ep_bind(endpoint_.get(), &addresses_->fid, 0), "bind an address vector");
         check(fi_ep_bind(endpoint_.get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
 #if FI_VERSION_GE(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), FI_VERSION(1, 20))
-        // EFA would reach a peer on this host through the shm provider, which cannot be fenced.
+        // For EFA, in case libfabric had read its environment before we could set it.
         const bool permitted = false;
         fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted,
                   sizeof permitted);

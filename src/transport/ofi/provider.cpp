@@ -33,6 +33,15 @@ void apply(const std::map<std::string, std::string>& settings) {
     }
 }
 
+// Whichever provider is wanted now, as it will be too late for the next.
+void apply_defaults_for_devices() {
+    // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
+    if (std::error_code absent; !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent)
+        setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
+    // EFA would reach a peer on this host through the shm provider, which cannot be fenced.
+    if (fabric_only_provider() == "efa") setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 0);
+}
+
 Handle<fi_info> hints_for(const std::string& provider, const std::string& domain,
                           std::uint64_t capabilities) {
     Handle<fi_info> hints(fi_allocinfo());
@@ -101,9 +110,8 @@ std::vector<std::string> candidates(const SocketAddress& local, const std::strin
 Provider Provider::choose(const SocketAddress& local, const OfiOptions& options) {
     const KeepSignalHandlers handlers;
     apply(options.settings);
+    apply_defaults_for_devices();
     for (const std::string& name : candidates(local, options.provider)) {
-        // Its cache would open the whole pool to remote writes, under the key of any lease.
-        if (core_of(name) == "verbs") setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
         if (const Handle<fi_info> info = find(name, local, options.domain)) return Provider(*info);
     }
     failure(Errc::unsupported,

@@ -63,8 +63,6 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
                       {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
     // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
     settings["RCACHE_ENABLE"] = "n";
-    // That takes a request of UCX's own, and 1.13 aborts if the peer goes before it is sent.
-    settings["RESOLVE_REMOTE_EP_ID"] = "off";
     if (on_rdma && is_older_than(15)) settings["REG_METHODS"] = "direct";
     // Its queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
     if (on_rdma)
@@ -173,11 +171,10 @@ Context::Memory Context::map(Bytes memory, unsigned protection) {
 }
 
 ucp_mem_h Context::registration_of(Region& region) {
-    if (rdma_ports_.empty()) return nullptr;
+    if (rdma_ports_.empty() || !can_register(region)) return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
-        const unsigned protection =
-            UCP_MEM_MAP_PROT_LOCAL_READ | (region.writable() ? UCP_MEM_MAP_PROT_LOCAL_WRITE : 0);
+        const unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;
         known = &region.attach(std::make_unique<LocalRegistration>(*this, map(region.bytes(), protection)));
     }
     return static_cast<LocalRegistration*>(known)->memory.get();

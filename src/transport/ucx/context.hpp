@@ -55,6 +55,11 @@ public:
     const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
     bool has_one_sided() const noexcept { return has_one_sided_; }
 
+    /// UCX asks a device for every access, whatever it is told, and the kernel refuses that for read-only
+    /// pages.
+    bool can_register(const Region& region) const noexcept {
+        return rdma_ports_.empty() || region.writable();
+    }
     Memory map(Bytes memory, unsigned protection);
     /// For local use. Null where UCX needs none.
     ucp_mem_h registration_of(Region& region);

@@ -93,8 +93,22 @@ public:
         check(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "receive messages");
 
         // UCX is not told how long an address is, so one that was cut short has to end in zeroes.
-        peer_address_.assign(address.begin(), address.end());
-        peer_address_.resize(address.size() + (4 * kibibyte));
+        Blob padded(address.begin(), address.end());
+        padded.resize(address.size() + (4 * kibibyte));
+        // Both ends make theirs now. If UCX 1.13 has to make one to answer a peer, it aborts when that peer
+        // goes.
+        ucp_ep_params_t parameters{};
+        parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                                UCP_EP_PARAM_FIELD_ERR_HANDLER;
+        parameters.address = reinterpret_cast<const ucp_address_t*>(padded.data());
+        parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+        parameters.err_handler = {
+            [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<UcxCarrier*>(self)->fail(status); },
+            this};
+        if (const ucs_status_t status = ucp_ep_create(worker_.get(), &parameters, &endpoint_);
+            status != UCS_OK) {
+            ucx_failure("reach the peer", status).with(Errc::unsupported).raise();
+        }
     }
 
     void close() noexcept override {
@@ -117,7 +131,6 @@ public:
     }
 
     bool send(std::size_t slot, std::size_t size) noexcept override {
-        if (endpoint_ == nullptr && !make_endpoint()) return false;
         ucp_request_param_t parameters = calling<&CarrierEvents::on_sent>(slot);
         parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         parameters.flags = UCP_AM_SEND_FLAG_EAGER;  // a rendezvous does not survive its sender's death
@@ -139,11 +152,15 @@ public:
     bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
     Rest prepare_to_rest() noexcept override {
         // On some devices, arming ignores completions that are queued already.
-        return ucp_worker_arm(worker_.get()) == UCS_OK && !progress() ? Rest::on_descriptor : Rest::not_yet;
+        if (ucp_worker_arm(worker_.get()) != UCS_OK || progress()) return Rest::not_yet;
+        // Work that waits for UCX's own wire-up goes on from callbacks that no descriptor announces.
+        return outstanding_ > 0 ? Rest::on_timer : Rest::on_descriptor;
     }
     int fd() const noexcept override { return fd_; }
 
-    std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes memory, Access access) override {
+    std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) override {
+        if (!can_register(region))
+            raise(Errc::unsupported, "UCX cannot register read-only memory with a device");
         unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ;
         if (access != Access::write) protection |= UCP_MEM_MAP_PROT_REMOTE_READ;
         if (access != Access::read)
@@ -166,14 +183,14 @@ public:
 
     std::unique_ptr<RemoteWindow> import(const CarrierKey& key) override {
         ucp_rkey_h handle = nullptr;
-        if (endpoint_ == nullptr || !context_->has_one_sided() ||
-            ucp_ep_rkey_unpack(endpoint_, key.bytes.data(), &handle) != UCS_OK)
+        if (!context_->has_one_sided() || ucp_ep_rkey_unpack(endpoint_, key.bytes.data(), &handle) != UCS_OK)
             return nullptr;
         auto imported = std::make_unique<Key>(key.address, traits_.has_atomics, handle);
         keys_.push_back(*imported);
         return imported;
     }
 
+    bool can_register(const Region& region) const noexcept override { return context_->can_register(region); }
     void make_usable(Region& region) override { context_->registration_of(region); }
 
 private:
@@ -184,24 +201,6 @@ private:
     struct DestroyWorker {
         void operator()(ucp_worker_h worker) const noexcept { ucp_worker_destroy(worker); }
     };
-
-    // Only at the first send, so that the server answers a connection instead of racing it with one of its
-    // own.
-    bool make_endpoint() noexcept {
-        ucp_ep_params_t parameters{};
-        parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                UCP_EP_PARAM_FIELD_ERR_HANDLER;
-        const Blob address = std::exchange(peer_address_, {});
-        parameters.address = reinterpret_cast<const ucp_address_t*>(address.data());
-        parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-        parameters.err_handler = {
-            [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<UcxCarrier*>(self)->fail(status); },
-            this};
-        const ucs_status_t status =
-            address.empty() ? UCS_ERR_UNREACHABLE : ucp_ep_create(worker_.get(), &parameters, &endpoint_);
-        if (status != UCS_OK) fail(status);
-        return status == UCS_OK;
-    }
 
     template <void (CarrierEvents::*Event)(std::size_t) noexcept>
     ucp_request_param_t calling(std::size_t index) noexcept {
@@ -275,7 +274,6 @@ private:
     std::shared_ptr<Context> context_;
     std::optional<ThreadUse> thread_use_{std::in_place};
     std::unique_ptr<ucp_worker, DestroyWorker> worker_;
-    Blob peer_address_;
     ucp_ep_h endpoint_ = nullptr;
     int fd_ = -1;
     CarrierEvents* events_ = nullptr;
