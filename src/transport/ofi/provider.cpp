@@ -80,7 +80,9 @@ Handle<fi_info> find(const std::string& provider, const SocketAddress& local, co
             // Asked for "tcp", libfabric may layer it; but a provider that is there as it is named is better.
             const bool layered_anyway =
                 provider != info->fabric_attr->prov_name && !among(provider, {"verbs", "udp"});
-            if (!layered_anyway && info->ep_attr->max_msg_size >= smallest_packet)
+            const bool in_domain =
+                domain.empty() || domain == info->domain_attr->name;  // which some providers do not check
+            if (!layered_anyway && in_domain && info->ep_attr->max_msg_size >= smallest_packet)
                 return Handle<fi_info>(fi_dupinfo(info));
         }
     }
