@@ -4,6 +4,16 @@
 
 namespace belay::fabric::detail {
 
+namespace {
+thread_local constinit int collector_calls = 0;
+}  // namespace
+
+Collecting::Collecting() noexcept { ++collector_calls; }
+
+Collecting::~Collecting() { --collector_calls; }
+
+bool Collecting::here() noexcept { return collector_calls > 0; }
+
 void Courier::start() {
     thread_.start("belay-deliver", [self = shared_from_this()] {
         for (;;) {
@@ -14,15 +24,19 @@ void Courier::start() {
     });
 }
 
-void Courier::send(std::unique_ptr<Errand> errand) {
-    if (errands_.push(errand)) return;
+bool Courier::send(std::unique_ptr<Errand> errand) {
+    if (errands_.push(errand)) return true;
     // A callback that submits again whenever it is refused would overflow the stack.
     const belay::detail::InlineCall call;
-    if (!belay::detail::InlineCall::too_deep()) run({&errand, 1});
+    if (belay::detail::InlineCall::too_deep()) return false;
+    run({&errand, 1});
+    return true;
 }
 
 void Courier::run(std::span<std::unique_ptr<Errand>> errands) noexcept {
     for (const std::unique_ptr<Errand>& errand : errands) {
+        // First, so that a callback has room to submit the next transfer.
+        errand->claimant->drop_claim();
         try {
             errand->run();
         } catch (...) {

@@ -19,8 +19,9 @@ public:
         : on_exception_(std::move(on_exception)) {}
 
     void start();
-    /// Runs `errand` on the thread, or here and now after close().
-    void send(std::unique_ptr<Errand> errand);
+    /// Runs `errand` on the thread, or here and now after close(). False if it is discarded, because such
+    /// calls are nested too deeply.
+    bool send(std::unique_ptr<Errand> errand);
     /// Lets the thread end once it has run what was sent.
     void close() noexcept { errands_.close(); }
     void join() noexcept { thread_.join(); }

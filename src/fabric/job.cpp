@@ -50,6 +50,24 @@ void Job::attach(std::weak_ptr<Backend> backend, std::shared_ptr<Courier> courie
     courier_ = std::move(courier);
 }
 
+void Job::accept(std::shared_ptr<std::atomic<std::size_t>> backlog) noexcept {
+    backlog_ = std::move(backlog);
+    add_claim();
+}
+
+void Job::add_claim() noexcept {
+    if (backlog_ && claims_++ == 0) ++*backlog_;
+}
+
+void Job::drop_claim() noexcept {
+    if (backlog_ && --claims_ == 0) --*backlog_;
+}
+
+bool Job::dispatch(std::unique_ptr<Errand> errand) {
+    errand->claimant = shared_from_this();
+    return courier_->send(std::move(errand));
+}
+
 void Job::refuse(Error error) {
     refused_ = true;
     resolve(std::move(error));
@@ -59,19 +77,22 @@ void Job::resolve(Result<Receipt> outcome) { publish(std::move(outcome), false);
 
 void Job::resolve_without_context(Error error) { publish(std::move(error), true); }
 
-void Job::release() { courier_->send(std::make_unique<ContextDisposal>(shared_from_this())); }
+void Job::release() { dispatch(std::make_unique<ContextDisposal>(shared_from_this())); }
 
 void Job::publish(Result<Receipt> outcome, bool context_withheld) {
     std::unique_lock lock(mutex_);
     outcome_.emplace(std::move(outcome));
     context_withheld_ = context_withheld;
     std::unique_ptr<Errand> errand = std::move(errand_);
-    const bool unclaimed = abandoned_ && !context_withheld;
+    const bool unwanted = abandoned_ && !context_withheld;
+    if (errand) add_claim();
+    // Under the lock, so that whoever sees the outcome finds room for another transfer.
+    if (!context_withheld && !unwanted) drop_claim();
     lock.unlock();
 
     resolved_.notify_all();
-    if (errand) courier_->send(std::move(errand));
-    if (unclaimed) release();
+    if (errand) dispatch(std::move(errand));
+    if (unwanted) release();
 }
 
 bool Job::abandoned() const noexcept {
@@ -97,8 +118,10 @@ bool Job::defer(std::unique_ptr<Errand>& errand) {
     return true;
 }
 
-void Job::notify(std::unique_ptr<Errand> errand) {
-    if (!defer(errand)) courier_->send(std::move(errand));
+bool Job::notify(std::unique_ptr<Errand> errand) {
+    if (defer(errand)) return true;
+    add_claim();
+    return dispatch(std::move(errand));
 }
 
 void Job::abandon() noexcept {

@@ -116,6 +116,21 @@ TEST_F(Delivery, AnExecutorChoosesWhereToResume) {
     EXPECT_EQ(resumed.thread, std::this_thread::get_id());
 }
 
+TEST_F(Delivery, AnExecutorIsUsedEvenIfTheTransferHasResolved) {
+    for (const bool stopped : {false, true}) {
+        Transfer<Blob> transfer = write(client, Blob(100));
+        ASSERT_TRUE(transfer.wait_for(patience));
+        std::function<void()> posted;
+        Resumed resumed;
+        const Foreign coroutine = await_via(
+            std::move(transfer), [&](std::function<void()> call) { posted = std::move(call); }, resumed);
+        service().stop();
+        ASSERT_FALSE(resumed.completion);
+        posted();
+        EXPECT_EQ(resumed.completion.value().outcome.has_value(), !stopped);
+    }
+}
+
 TEST_F(Delivery, ACoroutineDestroyedWithItsResumptionPostedIsLeftAlone) {
     hold_fabric_thread();
     std::function<void()> posted;
@@ -229,6 +244,77 @@ TEST_F(Delivery, ACallbackThatTakesNothingIsOfferedEachOnce) {
     deliver_together(collector, 3);
     EXPECT_EQ(sizes, (std::vector<std::size_t>{3, 2, 1}));
     for (std::size_t i = 0; i < 3; ++i) EXPECT_EQ(fates.at(i).destroyed, 1);
+}
+
+TEST_F(Delivery, ACollectorThatSubmitsAgainToAStoppedServiceIsCutOff) {
+    service().stop();
+    int calls = 0;
+    const Collector<Blob> collector([&](Batch<Blob>& batch) {
+        while (auto done = batch.next()) {
+            if (++calls < 10'000) write(client, std::move(*done->context)).deliver_to(collector);
+        }
+    });
+    for (int round = 1; round <= 2; ++round) {
+        calls = 0;
+        write(client, Blob(1, &fates[0])).deliver_to(collector);
+        EXPECT_GT(calls, 1);
+        EXPECT_LT(calls, 10'000);
+        EXPECT_EQ(fates[0].destroyed, round);
+    }
+}
+
+// The other service knows no client, so it has a refusal to deliver at once.
+TEST_F(Delivery, StoppingWaitsForACollectorThatAnotherServiceIsCalling) {
+    std::atomic<int> seen = 0;
+    const Collector<Blob> collector([&](Batch<Blob>& batch) {
+        gate.pass();
+        while (batch.next()) ++seen;
+    });
+    Rig other(options.endpoint.provider);
+    write(client, Blob(1)).deliver_to(collector);
+    gate.await_arrival();
+    other.write(client, Blob(1)).deliver_to(collector);
+    std::future<int> at_stop = std::async(std::launch::async, [&] { return other.service().stop(), +seen; });
+    EXPECT_EQ(at_stop.wait_for(100ms), std::future_status::timeout);
+    gate.open();
+    EXPECT_EQ(at_stop.get(), 2);
+    service().stop();
+}
+
+TEST_F(Delivery, ACollectorMayStopAnotherServiceThatIsWaitingForIt) {
+    Rig other(options.endpoint.provider);
+    std::atomic<int> seen = 0;
+    const Collector<Blob> collector([&](Batch<Blob>& batch) {
+        if (seen == 0) {
+            other.write(client, Blob(1)).deliver_to(collector);
+            other.destroy_service();
+        }
+        while (batch.next()) ++seen;
+    });
+    write(client, Blob(1)).deliver_to(collector);
+    await_that([&] { return seen == 2; });
+    service().stop();
+}
+
+TEST_F(Delivery, TransfersThatWaitForASlowCallbackFillTheQueue) {
+    destroy_service();
+    options.max_outstanding_per_client = 2;
+    client = add(client.memory);
+    write(client, Blob(1)).then([this](auto) { gate.pass(); });
+    gate.await_arrival();
+
+    // One gets its callback before it resolves, as a rule, and the other after.
+    write(client, Blob(1, &fates[0]), {.checksum = true}).then([](auto) {});
+    Transfer<Blob> resolved = write(client, Blob(1, &fates[0]));
+    ASSERT_TRUE(resolved.wait_for(patience));
+    std::move(resolved).then([](auto) {});
+    await_that([&] { return service().outstanding() == 0; });
+    EXPECT_TRUE(failed(finish(write(client, Blob(1))).outcome, Errc::queue_full));
+
+    gate.open();
+    await_that([&] { return fates[0].destroyed == 2; });
+    std::array transfers{write(client, Blob(1)), write(client, Blob(1))};
+    for (Transfer<Blob>& transfer : transfers) EXPECT_TRUE(succeeds(std::move(transfer)));
 }
 
 TEST_F(Delivery, AnEmptyHandleSaysSo) {

@@ -75,5 +75,22 @@ TEST_F(Modes, MemoryIsLeakedIfTheEndpointWillNotClose) {
     EXPECT_EQ(child.status(), 0);
 }
 
+TEST_F(Modes, InvalidationGivesUpIfTheEndpointWillNotClose) {
+    const belay::test::Process child([&] {
+        std::array<std::byte, 8> posted{}, idle{};
+        Rig rig(StrictProvider::name);
+        const Remote client = rig.connect(adopted(kib));
+        jam();
+        const std::size_t before = posts();
+        const Transfer<Hook> transfer = rig.write(client, Hook{[&] { return std::span<std::byte>(posted); }});
+        await_that([&] { return posts() > before; });
+        rig.service().stop();
+        EXPECT_FALSE(rig.service().invalidate(posted));
+        EXPECT_TRUE(rig.service().invalidate(idle));
+    });
+    await_that([&] { return child.status().has_value(); });
+    EXPECT_EQ(child.status(), 0);
+}
+
 }  // namespace
 }  // namespace belay::fabric::test

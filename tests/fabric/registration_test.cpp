@@ -69,6 +69,15 @@ TEST_F(Registration, WithNoEntriesNothingIsKept) {
     EXPECT_EQ(service().cache_stats().entries, 0U);
 }
 
+TEST_F(Registration, MemoryInsideAContextIsNotKept) {
+    struct Inline {
+        std::array<std::byte, 64> bytes{};
+        std::span<const std::byte> source() const { return bytes; }
+    };
+    EXPECT_TRUE(succeeds(write(connect(belay::test::adopted(kib)), Inline{})));
+    EXPECT_EQ(service().cache_stats().entries, 0U);
+}
+
 TEST_F(Registration, StorageIsNeverEvicted) {
     service().register_storage(page(8, 4));
     service().register_read_only_storage(page(12));

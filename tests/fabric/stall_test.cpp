@@ -122,6 +122,24 @@ TEST_P(Stalls, NothingStartsBehindAnAbandonedWriteWhichGoesNoFurther) {
     EXPECT_TRUE(filled_with(finish(std::move(later)).context->bytes(), 0));
 }
 
+TEST_P(Stalls, AddingAClientAgainDoesNotGetPastAnAbandonedWrite) {
+    options.peer_timeout = 1s;
+    stall();
+    {
+        const Transfer<Blob> dropped = write(stalled, Blob(8, &fates[0]));
+        await_posted(fates[0]);
+    }
+    service().remove_peer(stalled.id);
+    service().add_peer(stalled.id, stalled.memory.address);
+    const Completion<Blob> later = finish(write(stalled, Blob(8, &fates[1])));
+    EXPECT_TRUE(failed(later.outcome, {Errc::peer_lost, Effect::none}));
+    EXPECT_EQ(fates[1].started, 0);
+
+    process->resume();
+    await_that([&] { return fates[0].destroyed == 1; });
+    EXPECT_TRUE(round_trip(stalled));
+}
+
 TEST_P(Stalls, QueuedTransfersEndAtOnceWhenDroppedOrLate) {
     options.max_in_flight_per_client = 1;
     stall();
@@ -221,6 +239,21 @@ TEST_P(Stalls, InvalidationWaitsForATransferThatWasDropped) {
     process->resume();
     EXPECT_TRUE(service().invalidate(std::span(memory).last(1), patience));
     EXPECT_EQ(memory[0], std::byte{'h'});
+}
+
+TEST_P(Stalls, InvalidationDoesNotWaitForOtherBytesOfARegistration) {
+    stall();
+    std::vector<std::byte> storage(8 * kib);
+    const std::span<std::byte> busy = std::span(storage).first(4 * kib);
+    service().register_storage(storage);
+    Transfer<Hook> transfer = read(stalled, Hook{[&] { return ++fates[0].started, busy; }});
+    await_posted(fates[0]);
+    let_the_service_catch_up();
+    EXPECT_TRUE(service().invalidate(std::span(storage).last(4 * kib), 0s));
+    EXPECT_FALSE(service().invalidate(busy.last(1), 0s));
+    process->resume();
+    EXPECT_TRUE(succeeds(std::move(transfer)));
+    EXPECT_EQ(storage[0], std::byte{'h'});
 }
 
 TEST_P(Stalls, StoppingFencesWhatIsPostedAndGivesEveryContextBack) {

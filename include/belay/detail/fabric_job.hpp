@@ -4,7 +4,10 @@
 #include <belay/detail/ref.hpp>
 #include <belay/fabric/request.hpp>
 
+#include <atomic>
 #include <condition_variable>
+#include <cstddef>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,6 +21,7 @@ using belay::detail::raise;
 
 class Backend;
 class Courier;
+class Job;
 
 /// The user's code, to be run on the delivery thread.
 class BELAY_API Errand {
@@ -26,6 +30,18 @@ public:
     virtual void run() = 0;
     /// Called once all the errands that were waiting together have run.
     virtual void flush(Courier& /*courier*/) noexcept {}
+
+    /// The job that has a claim for this errand until it starts.
+    std::shared_ptr<Job> claimant;
+};
+
+/// Marks this thread as inside a Collector's callback. It must not wait for a delivery thread then, which
+/// may be waiting for that callback.
+class BELAY_API Collecting : Pinned {
+public:
+    Collecting() noexcept;
+    ~Collecting();
+    static bool here() noexcept;
 };
 
 /// Passes the exception being handled to Options::on_unhandled_exception.
@@ -49,7 +65,13 @@ public:
 
     virtual bool can_go(Direction direction) const noexcept = 0;
     virtual std::span<const std::byte> memory() = 0;
+    /// Whether any of `memory` is part of this object, and so is freed with it.
+    virtual bool embeds(std::span<const std::byte> memory) const noexcept = 0;
     void attach(std::weak_ptr<Backend> backend, std::shared_ptr<Courier> courier) noexcept;
+    /// Has the job count as one in `backlog` while anything has a claim: the service until it lets go of the
+    /// context, and each errand that waits for the delivery thread.
+    void accept(std::shared_ptr<std::atomic<std::size_t>> backlog) noexcept;
+    void drop_claim() noexcept;
     void refuse(Error error);
     void resolve(Result<Receipt> outcome);
     /// Fails the transfer while the fabric still has the memory. release() follows once it has not.
@@ -63,8 +85,8 @@ public:
     bool wait_for(Duration limit) const;
     /// Keeps `errand` until there is an outcome. False, leaving it alone, if there is one already.
     bool defer(std::unique_ptr<Errand>& errand);
-    /// Has `errand` run once there is an outcome.
-    void notify(std::unique_ptr<Errand> errand);
+    /// Has `errand` run once there is an outcome. False if it was discarded instead; see Courier::send.
+    bool notify(std::unique_ptr<Errand> errand);
     void abandon() noexcept;
     virtual void destroy_context() noexcept = 0;
 
@@ -77,10 +99,15 @@ protected:
 
 private:
     void publish(Result<Receipt> outcome, bool context_withheld);
+    void add_claim() noexcept;
+    /// Passes `errand` to the courier, with one of the claims.
+    bool dispatch(std::unique_ptr<Errand> errand);
 
     const Order order_;
     std::weak_ptr<Backend> backend_;
     std::shared_ptr<Courier> courier_;
+    std::shared_ptr<std::atomic<std::size_t>> backlog_;
+    std::atomic<int> claims_{0};
     bool refused_ = false;
 
     mutable std::mutex mutex_;
@@ -107,6 +134,10 @@ public:
         }
         if constexpr (Destination<Context>) return std::span<std::byte>(context_->destination());
         return {};
+    }
+    bool embeds(std::span<const std::byte> memory) const noexcept override {
+        const std::less<const void*> below;
+        return below(memory.data(), this + 1) && below(this, memory.data() + memory.size());
     }
     void destroy_context() noexcept override { context_.reset(); }
 

@@ -3,12 +3,15 @@
 #include <belay/detail/fabric_job.hpp>
 #include <belay/fabric/request.hpp>
 
+#include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 
 namespace belay::fabric {
@@ -45,9 +48,10 @@ private:
 template <class Context>
 class Collector {
 public:
-    /// Calls to `callback` never overlap. If it throws, or returns early, it is called again with the rest of
-    /// its batch. A call that takes nothing forfeits the oldest completion, so that delivery always ends.
-    /// Errors: invalid_argument if `callback` is empty.
+    /// Calls to `callback` never overlap: one service's delivery waits for another's. If it throws, or
+    /// returns early, it is called again with the rest of its batch. So that delivery always ends, a call
+    /// that takes nothing forfeits the oldest completion, and a callback that keeps submitting to a stopped
+    /// service is cut off as in Transfer::then. Errors: invalid_argument if `callback` is empty.
     explicit Collector(std::function<void(Batch<Context>&)> callback) : state_(std::make_shared<State>()) {
         if (!callback) detail::raise(Errc::invalid_argument, "a Collector needs a callback");
         state_->callback = std::move(callback);
@@ -63,7 +67,13 @@ private:
         std::function<void(Batch<Context>&)> callback;
         std::mutex mutex;
         std::deque<Completion<Context>> arrived;
-        bool delivering = false;
+        std::uint64_t arrivals = 0, consumed = 0;
+        std::condition_variable progress;
+
+        std::thread::id deliverer;  // the thread that is calling back, if any
+        bool left_over = false;     // something has arrived whose own thread cannot wait to deliver it
+        bool fed_back = false;      // the callback itself has added to `arrived`
+        int feedback_rounds = 0;    // batches in a row during which it has
     };
 
     class Delivery final : public detail::Errand {
@@ -73,24 +83,51 @@ private:
 
         void run() override {
             Completion<Context> completion = job_->take_completion();
-            const std::lock_guard lock(state_->mutex);
-            state_->arrived.push_back(std::move(completion));
+            State& state = *state_;
+            const std::lock_guard lock(state.mutex);
+            if (state.deliverer == std::this_thread::get_id()) {
+                // A callback that submits again whenever a stopped service refuses would never end.
+                if (state.feedback_rounds >= max_feedback_rounds) return;
+                state.fed_back = true;
+            }
+            state.arrived.push_back(std::move(completion));
+            number_ = ++state.arrivals;
         }
 
         void flush(detail::Courier& courier) noexcept override {
-            std::unique_lock lock(state_->mutex);
-            if (std::exchange(state_->delivering, true)) return;
-            while (!state_->arrived.empty()) {
-                Batch<Context> batch;
-                batch.left_.swap(state_->arrived);
-                lock.unlock();
-                while (batch.size() > 0) offer(batch, courier);
-                lock.lock();
+            State& state = *state_;
+            const auto is_consumed = [&] { return state.consumed >= number_; };
+            const auto is_idle = [&] { return state.deliverer == std::thread::id(); };
+            std::unique_lock lock(state.mutex);
+            if (!is_idle() && detail::Collecting::here()) {
+                state.left_over = true;
+                return;
             }
-            state_->delivering = false;
+            state.progress.wait(lock, [&] { return is_consumed() || is_idle(); });
+            if (!is_consumed()) deliver(lock, courier);
         }
 
     private:
+        static constexpr int max_feedback_rounds = 64;
+
+        void deliver(std::unique_lock<std::mutex>& lock, detail::Courier& courier) noexcept {
+            State& state = *state_;
+            const detail::Collecting collecting;
+            state.deliverer = std::this_thread::get_id();
+            do {
+                Batch<Context> batch;
+                batch.left_.swap(state.arrived);
+                const std::uint64_t last = state.arrivals;
+                lock.unlock();
+                while (batch.size() > 0) offer(batch, courier);
+                lock.lock();
+                state.consumed = last;
+                state.feedback_rounds = std::exchange(state.fed_back, false) ? state.feedback_rounds + 1 : 0;
+                state.progress.notify_all();
+            } while (std::exchange(state.left_over, false));
+            state.deliverer = {};
+        }
+
         void offer(Batch<Context>& batch, detail::Courier& courier) noexcept {
             const std::size_t before = batch.size();
             try {
@@ -103,6 +140,7 @@ private:
 
         std::shared_ptr<State> state_;
         std::shared_ptr<detail::JobWith<Context>> job_;
+        std::uint64_t number_ = 0;  // among the arrivals, from 1
     };
 
     std::shared_ptr<State> state_;

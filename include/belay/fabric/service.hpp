@@ -26,7 +26,8 @@ struct Options {
     std::size_t max_in_flight = 128;
     /// One client's share of those, which is all that it can hold up by stalling. 0 means a quarter.
     std::size_t max_in_flight_per_client = 0;
-    /// A client's queued and posted transfers, beyond which its requests are refused with `queue_full`.
+    /// A client's transfers that are queued, posted, or waiting for their checksum or for the delivery
+    /// thread. Beyond this, its requests are refused with `queue_full`.
     std::size_t max_outstanding_per_client = 4096;
     /// Longer transfers go in pieces of this size, or of the provider's limit if that is less.
     std::size_t piece_size = std::size_t{4} << 20;
@@ -76,7 +77,7 @@ public:
     std::future<void> remove_peer(ClientId client);
 
     /// Submits `request` now, and never blocks. Transfers to one client start in order, and may finish in
-    /// any; but none starts while one that was abandoned or has timed out is still posted.
+    /// any; but none starts while one that was abandoned or has timed out is still posted to its address.
     /// Refusals: closed, queue_full; invalid_argument for a client that was not added with the
     /// advertisement's address, or a direction that the context cannot serve.
     /// Errors: timed_out, peer_lost, access_denied, out_of_bounds, out_of_memory, device_error, what the
@@ -95,8 +96,9 @@ public:
     void register_read_only_storage(std::span<const std::byte> storage);
 
     /// Drops every registration that overlaps `memory`, cached or made ahead, and waits for the transfers
-    /// that are using one. Call it before freeing memory that has been transferred: a device would go on
-    /// using the old pages. Returns false if `limit` passes first, and may then be called again.
+    /// whose own bytes overlap it. Call it before freeing memory that has been transferred: a device would go
+    /// on using the old pages. Returns false if `limit` passes first, and may then be called again. It also
+    /// returns false if stop() could not close the endpoint on such a transfer: never free the memory then.
     /// Errors: invalid_argument if it would have to wait inside a context's source() or destination().
     bool invalidate(std::span<const std::byte> memory, Duration limit = Duration::max());
     /// What the cache holds now, and how it has done since the start.

@@ -19,7 +19,8 @@ class TaskPromiseBase;
 
 namespace belay::fabric {
 
-/// Has a function called where it belongs, as `asio::post` does. It is itself called on the delivery thread.
+/// Has a function called where it belongs, as `asio::post` does. It is itself called on the delivery thread,
+/// or inline once the service has stopped.
 using Executor = std::function<void(std::function<void()>)>;
 
 namespace detail {
@@ -71,8 +72,9 @@ public:
     /// must not be destroyed by another meanwhile. A belay::Task has to use via().
     detail::TransferAwaiter<Context, false> operator co_await() { return {take(), nullptr}; }
 
-    /// `co_await transfer.via(executor)` resumes through `executor`, which must work until the service has
-    /// stopped. Destroying the coroutine there, at any moment, abandons the transfer.
+    /// `co_await transfer.via(executor)` resumes through `executor`, even if the transfer has resolved
+    /// already. The executor must work until then. Destroying the coroutine there, at any moment, abandons
+    /// the transfer.
     detail::TransferAwaiter<Context, true> via(Executor executor) {
         if (!executor) detail::raise(Errc::invalid_argument, "via() needs an executor");
         return {take(), std::move(executor)};
@@ -85,7 +87,8 @@ public:
     }
 
     /// Calls `callback(Completion<Context>)` exactly once, on the delivery thread. Only if the service has
-    /// stopped does it run inline.
+    /// stopped does it run inline, and there a chain of callbacks that each submit again is cut off: the last
+    /// is not called, and its context is destroyed.
     template <std::invocable<Completion<Context>> Callback>
     void then(Callback callback) && {
         struct Call final : detail::Errand {
@@ -138,16 +141,16 @@ public:
     TransferAwaiter(Transfer<Context> transfer, Executor executor) noexcept
         : transfer_(std::move(transfer)), executor_(std::move(executor)) {}
 
-    bool await_ready() const { return transfer_.ready(); }
+    bool await_ready() const { return !HasExecutor && transfer_.ready(); }
 
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> coroutine) {
         static_assert(HasExecutor || !std::is_convertible_v<Promise*, belay::detail::TaskPromiseBase*>,
                       "a Task must stay on its worker's thread: use co_await transfer.via(worker.ref())");
-        // A copy, because the coroutine may be over before defer() has returned.
+        // A copy, because the coroutine may be over before the job's call has returned.
         const std::shared_ptr<Job> job = transfer_.job_;
         std::unique_ptr<Errand> resumption = make_resumption(job, coroutine, std::move(executor_));
-        return job->defer(resumption);
+        return HasExecutor ? job->notify(std::move(resumption)) : job->defer(resumption);
     }
 
     Completion<Context> await_resume() { return transfer_.wait(); }

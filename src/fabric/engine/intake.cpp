@@ -48,7 +48,7 @@ std::optional<Error> Intake::submit(const std::shared_ptr<Job>& job) {
     std::unique_lock lock(mutex_);
     if (const auto known = peers_.find(order.client); known != peers_.end()) ticket.peer = known->second;
     if (std::optional<Error> error = objection(order, ticket.peer.get())) return error;
-    ++ticket.peer->outstanding;
+    job->accept({ticket.peer, &ticket.peer->backlog});
     ++outstanding_;
     mail_.submitted.splice(mail_.submitted.end(), one);
     announce(lock);
@@ -64,7 +64,7 @@ std::optional<Error> Intake::objection(const Order& order, const Peer* peer) con
         return failure(Errc::invalid_argument, "client {} was added with the address {}, and advertises {}",
                        order.client, peer->address.to_string(), order.advertisement.address.to_string());
     }
-    if (peer->outstanding >= max_outstanding_) {
+    if (peer->backlog >= max_outstanding_) {
         return failure(Errc::queue_full,
                        "client {} has {} transfers outstanding (max_outstanding_per_client)", order.client,
                        max_outstanding_);
@@ -109,11 +109,6 @@ bool Intake::may_sleep() noexcept {
     const std::lock_guard lock(mutex_);
     asleep_ = !news_;
     return asleep_;
-}
-
-void Intake::discharge(Peer& peer) noexcept {
-    --peer.outstanding;
-    --outstanding_;
 }
 
 }  // namespace belay::fabric::detail

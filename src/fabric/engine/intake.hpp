@@ -42,7 +42,7 @@ public:
     /// False if there is news. Otherwise the next will wake the endpoint.
     bool may_sleep() noexcept;
     /// A transfer is no longer queued or posted.
-    void discharge(Peer& peer) noexcept;
+    void discharge() noexcept { --outstanding_; }
 
 private:
     std::optional<Error> objection(const Order& order, const Peer* peer) const;

@@ -103,8 +103,14 @@ void Mover::withdraw(Position ticket) {
         finish(ticket, abandoned_transfer());
     } else if (ticket->phase == Phase::posted) {
         ticket->phase = Phase::dropped;
-        ++lane_of(ticket->peer).dropped;
+        count_abandoned(lane_of(ticket->peer));
     }
+}
+
+void Mover::count_abandoned(const Lane& lane) {
+    Abandoned& abandoned = abandoned_[lane.peer->handle];
+    ++abandoned.pieces;
+    abandoned.heard = std::max(abandoned.heard, lane.heard);
 }
 
 void Mover::poll() {
@@ -120,7 +126,10 @@ void Mover::complete(const PieceResult& result) {
     if (known.empty()) return;  // ofi_rxm reports errors of its own, with no context
     const Position ticket = known.mapped();
     Lane& lane = lane_of(ticket->peer);
-    lane.heard = now_;
+    lane.heard = Clock::now();  // not now_, since the poll may have waited for a registration
+    if (const auto held = abandoned_.find(lane.peer->handle); held != abandoned_.end()) {
+        held->second.heard = lane.heard;
+    }
     if (result.error) {
         lane.resting_until = Clock::now() + rest_after_error;
         return finish(ticket, result.error);
@@ -149,7 +158,11 @@ void Mover::expire() {
 
 Instant Mover::silence_limit(const Lane& lane) const noexcept {
     const bool anybody_waits = lane.has_unposted() || lane.posted.size() > lane.stranded;
-    if (lane.started() == 0 || !anybody_waits) return never;
+    if (!anybody_waits) return never;
+    if (lane.started() == 0) {
+        const auto held = abandoned_.find(lane.peer->handle);
+        return held == abandoned_.end() ? never : after(held->second.heard, peer_timeout_);
+    }
     const bool impatient = lane.lost && lane.posted.empty();
     return after(lane.heard, impatient ? std::min(peer_timeout_, patience_with_lost_client) : peer_timeout_);
 }
@@ -170,7 +183,7 @@ bool Mover::advance(Lane& lane) {
     if (lane.ready.empty()) {
         const bool has_room = in_flight_ < max_in_flight_ && lane.started() < max_per_client_;
         // Abandoned work must not land on top of a later transfer.
-        const bool has_abandoned = lane.dropped + lane.stranded > 0;
+        const bool has_abandoned = abandoned_.contains(lane.peer->handle);
         if (lane.queued.empty() || !has_room || has_abandoned) return false;
         if (!start(lane, lane.queued.begin())) return true;
     }
@@ -197,7 +210,9 @@ bool Mover::start(Lane& lane, Position ticket) {
             }
             const Use use =
                 order.direction == Direction::to_client ? Use::source : Use::source_or_destination;
-            ticket->registration = registrations_.acquire(ticket->memory, use);
+            // Nobody could invalidate memory that is freed with the job.
+            const bool may_cache = !ticket->job->embeds(ticket->memory);
+            ticket->registration = registrations_.acquire(ticket->memory, use, may_cache);
         }
     } catch (...) {
         error = Error(std::current_exception());
@@ -233,6 +248,8 @@ bool Mover::post(Lane& lane, Position ticket) {
         return false;
     }
     lane.rest = {};
+    // The client had nothing to answer until now, however long this thread was held up.
+    if (lane.posted.empty()) lane.heard = Clock::now();
     ticket->phase = Phase::posted;
     ticket->effect = Effect::unknown;
     lane.posted.splice(lane.posted.end(), lane.ready, ticket);
@@ -274,7 +291,7 @@ void Mover::fail(Position ticket, const Error& error) {
     if (ticket->phase == Phase::queued || ticket->phase == Phase::ready) return finish(ticket, error);
     if (ticket->phase == Phase::stranded) return;
     Lane& lane = lane_of(ticket->peer);
-    if (ticket->phase == Phase::dropped) --lane.dropped;
+    if (ticket->phase == Phase::posted) count_abandoned(lane);
     ++lane.stranded;
     ticket->phase = Phase::stranded;
     --in_flight_;  // a stalled client keeps its own share, and gives back the others'
@@ -292,10 +309,12 @@ void Mover::finish(Position ticket, const std::optional<Error>& error) {
     by_job_.erase(done.job.get());
     deadlines_.erase({ticket->deadline, done.job.get()});
     if (phase != Phase::queued && phase != Phase::stranded) --in_flight_;
-    if (phase == Phase::dropped) --lane.dropped;
+    if (phase == Phase::dropped || phase == Phase::stranded) {
+        if (--abandoned_.at(lane.peer->handle).pieces == 0) abandoned_.erase(lane.peer->handle);
+    }
     if (phase == Phase::stranded) --lane.stranded;
     (phase == Phase::queued ? lane.queued : phase == Phase::ready ? lane.ready : lane.posted).erase(ticket);
-    intake_.discharge(*lane.peer);
+    intake_.discharge();
 
     if (!error && done.job->order().options.checksum && checksums_.push(done)) return;
     // First, so that the context's destructor can invalidate its memory without waiting.

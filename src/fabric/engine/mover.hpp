@@ -40,11 +40,11 @@ private:
     struct Lane {
         std::shared_ptr<Peer> peer;
         Tickets queued, ready, posted;
-        std::size_t dropped = 0, stranded = 0;  // among the posted
+        std::size_t stranded = 0;  // among the posted
         bool listed = false;
         std::optional<std::promise<void>> removal;
 
-        /// When a piece last finished, or the first of the current work started.
+        /// When a piece last finished, or the first of the current work was started or posted.
         Instant heard;
         /// Nothing is posted before this.
         Instant resting_until;
@@ -54,6 +54,12 @@ private:
 
         std::size_t started() const noexcept { return ready.size() + posted.size(); }
         bool has_unposted() const noexcept { return !queued.empty() || !ready.empty(); }
+    };
+    /// The dropped and stranded pieces at one address, which several lanes may have.
+    struct Abandoned {
+        std::size_t pieces = 0;
+        /// As Lane::heard, for the lanes that these hold up.
+        Instant heard;
     };
     using Position = Tickets::iterator;
 
@@ -73,6 +79,7 @@ private:
     void fail_all(Lane& lane, const Error& error);
     void fail(Position ticket, const Error& error);
     void finish(Position ticket, const std::optional<Error>& error);
+    void count_abandoned(const Lane& lane);
     void forget(Lane& lane);
     Lane& lane_of(const std::shared_ptr<Peer>& peer);
 
@@ -84,6 +91,7 @@ private:
     const Duration peer_timeout_;
 
     std::unordered_map<const Peer*, Lane> lanes_;
+    std::unordered_map<fi_addr_t, Abandoned> abandoned_;  // only where there are any
     std::list<Lane*> busy_;  // the listed lanes, the one that was served longest ago first
     std::unordered_map<const Job*, Position> by_job_;
     std::unordered_map<const void*, Position> by_piece_;

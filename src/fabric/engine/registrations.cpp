@@ -8,6 +8,11 @@ std::uintptr_t first_address(ConstBytes memory) noexcept {
     return reinterpret_cast<std::uintptr_t>(memory.data());
 }
 
+bool share_bytes(ConstBytes one, ConstBytes other) noexcept {
+    return first_address(one) < first_address(other) + other.size() &&
+           first_address(other) < first_address(one) + one.size();
+}
+
 }  // namespace
 
 template <class Predicate>
@@ -28,7 +33,8 @@ void Registrations::add_storage(ConstBytes storage, Use use) {
     add(storage, use, Kind::storage);
 }
 
-Registrations::Hold Registrations::acquire(ConstBytes memory, Use use) {
+Registrations::Hold Registrations::acquire(ConstBytes memory, Use use, bool may_cache) {
+    Holders holder{memory};  // first, so that nothing can fail once there is an entry
     const std::lock_guard lock(mutex_);
     const std::uintptr_t end = first_address(memory) + memory.size();
     Entry* entry = find_overlapping(memory.first(1), [&](const Entry& candidate) {
@@ -36,15 +42,15 @@ Registrations::Hold Registrations::acquire(ConstBytes memory, Use use) {
     });
     if (entry == nullptr) {
         ++stats_.misses;
-        const bool cacheable = max_entries_ > 0 && memory.size() <= max_bytes_;
+        const bool cacheable = may_cache && max_entries_ > 0 && memory.size() <= max_bytes_;
         entry = &add(memory, use, cacheable ? Kind::cached : Kind::retired);
     } else {
         ++stats_.hits;
         move_to(kept_, *entry);
     }
-    ++entry->holders;
+    entry->holders.splice(entry->holders.begin(), holder);
     trim_to(max_entries_, max_bytes_);
-    return {entry, Release{this}};
+    return {entry, Release{this, entry->holders.begin()}};
 }
 
 Registrations::Entry& Registrations::add(ConstBytes memory, Use use, Kind kind) {
@@ -76,9 +82,11 @@ Region Registrations::register_making_room(ConstBytes memory, Use use) {
     return endpoint_.register_memory(memory, access);
 }
 
-void Registrations::release(Entry& entry) noexcept {
+void Registrations::release(Entry& entry, Holders::iterator holder) noexcept {
     const std::lock_guard lock(mutex_);
-    if (--entry.holders > 0 || entry.kind == Kind::storage) return;
+    entry.holders.erase(holder);
+    if (entry.kind == Kind::retired) released_.notify_all();
+    if (!entry.holders.empty() || entry.kind == Kind::storage) return;
     if (entry.kind == Kind::retired) return retire(entry);
     move_to(evictable_, entry);
     trim_to(max_entries_, max_bytes_);
@@ -87,11 +95,17 @@ void Registrations::release(Entry& entry) noexcept {
 bool Registrations::invalidate(ConstBytes memory, Duration limit) {
     std::unique_lock lock(mutex_);
     const auto is_live = [](const Entry& entry) { return entry.kind != Kind::retired; };
+    const auto holds_memory = [&](const Entry& entry) {
+        return std::ranges::any_of(entry.holders, [&](ConstBytes held) { return share_bytes(held, memory); });
+    };
+    bool is_free = false;
     // Transfers that start during the wait register the memory again, and are waited for too.
-    return wait_at_most(limit, erased_, lock, [&] {
+    wait_at_most(limit, released_, lock, [&] {
         while (Entry* entry = find_overlapping(memory, is_live)) retire(*entry);
-        return find_overlapping(memory, [](const Entry&) { return true; }) == nullptr;
+        is_free = find_overlapping(memory, holds_memory) == nullptr;
+        return is_free || given_up_;
     });
+    return is_free;
 }
 
 void Registrations::close() noexcept {
@@ -101,6 +115,12 @@ void Registrations::close() noexcept {
         entry.region.reset();
         retire(entry);
     }
+}
+
+void Registrations::give_up() noexcept {
+    const std::lock_guard lock(mutex_);
+    given_up_ = true;
+    released_.notify_all();
 }
 
 CacheStats Registrations::stats() const {
@@ -114,10 +134,9 @@ void Registrations::retire(Entry& entry) noexcept {
         --stats_.entries;
         stats_.bytes -= entry.end - entry.begin;
     }
-    if (entry.holders > 0) return;
+    if (!entry.holders.empty()) return;
     index_.erase(entry.in_index);
     entry.list->erase(entry.in_list);
-    erased_.notify_all();
 }
 
 void Registrations::move_to(std::list<Entry>& list, Entry& entry) noexcept {

@@ -16,27 +16,33 @@ namespace belay::fabric::detail {
 /// Memory is registered whether or not the provider asks for FI_MR_LOCAL, so that all behave alike.
 class Registrations : Pinned {
     struct Entry;
+    using Holders = std::list<ConstBytes>;  // the bytes that each one uses
 
 public:
     struct Release {
-        void operator()(Entry* entry) const noexcept { owner->release(*entry); }
+        void operator()(Entry* entry) const noexcept { owner->release(*entry, holder); }
         Registrations* owner;
+        Holders::iterator holder;
     };
-    /// Keeps a registration from being evicted, and invalidate() waiting.
+    /// Keeps a registration from being evicted, and an invalidate() of its own bytes waiting.
     using Hold = std::unique_ptr<Entry, Release>;
 
     Registrations(Endpoint& endpoint, const Options& options) noexcept
         : endpoint_(endpoint), max_entries_(options.cache_entries), max_bytes_(options.cache_bytes) {}
 
     void add_storage(ConstBytes storage, Use use);
-    /// Errors: those of Endpoint::register_memory.
-    Hold acquire(ConstBytes memory, Use use);
+    /// Unless it `may_cache`, a new registration goes with the Hold. Errors: those of
+    /// Endpoint::register_memory.
+    Hold acquire(ConstBytes memory, Use use, bool may_cache);
     static void* descriptor(const Hold& hold) noexcept { return hold->descriptor; }
 
-    /// False if some are still held after `limit`. They are not used again either way.
+    /// False if some of `memory` is still held after `limit`. Its registrations are not used again either
+    /// way.
     bool invalidate(ConstBytes memory, Duration limit);
     /// Deregisters everything, held or not.
     void close() noexcept;
+    /// What is held now will never be released, so invalidate() no longer waits.
+    void give_up() noexcept;
 
     CacheStats stats() const;
 
@@ -50,7 +56,7 @@ private:
         std::uintptr_t begin, end;
         Use use;
         Kind kind;
-        std::size_t holders = 0;
+        Holders holders{};
         Index::iterator in_index{};
         std::list<Entry>* list = nullptr;
         std::list<Entry>::iterator in_list{};
@@ -60,7 +66,7 @@ private:
     Region register_making_room(ConstBytes memory, Use use);
     template <class Predicate>
     Entry* find_overlapping(ConstBytes memory, Predicate matches) const;
-    void release(Entry& entry) noexcept;
+    void release(Entry& entry, Holders::iterator holder) noexcept;
     void retire(Entry& entry) noexcept;
     static void move_to(std::list<Entry>& list, Entry& entry) noexcept;
     void trim_to(std::size_t entries, std::size_t bytes) noexcept;
@@ -69,12 +75,13 @@ private:
     const std::size_t max_entries_, max_bytes_;
 
     mutable std::mutex mutex_;
-    std::condition_variable erased_;
+    std::condition_variable released_;
     std::list<Entry> evictable_;  // least recently used first
     std::list<Entry> kept_;       // storage, and whatever is held
     Index index_;                 // all of both, by their first address
     std::size_t longest_ = 0;     // no entry is longer, which bounds a search of the index
     CacheStats stats_;
+    bool given_up_ = false;
 };
 
 }  // namespace belay::fabric::detail

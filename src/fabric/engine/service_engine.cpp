@@ -56,7 +56,7 @@ public:
         intake_.close(after(Clock::now(), grace));
         if (on_fabric_thread()) return;
         fabric_thread_.join();
-        courier_->join();
+        if (!Collecting::here()) courier_->join();
     }
 
 private:
@@ -85,6 +85,7 @@ private:
         mover_.give_up(fenced);
         checksums_.close();
         checksum_thread_.join();
+        registrations_.give_up();
         courier_->close();
         if (!fenced) leaked_ = shared_from_this();
     }

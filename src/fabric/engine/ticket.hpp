@@ -21,7 +21,8 @@ struct Peer {
     const ClientId id;
     const Address address;
     const fi_addr_t handle;
-    std::atomic<std::size_t> outstanding{0};
+    /// What max_outstanding_per_client bounds; see Job::accept.
+    std::atomic<std::size_t> backlog{0};
 };
 
 struct Removal {
