@@ -39,7 +39,6 @@ public:
         if (sending_ || notification_) halt(error);
     }
 
-    bool recalled() const noexcept { return region_->ended(); }
     /// Whether its lease has ended, or nobody wants it any more.
     bool pointless() const noexcept { return region_->ended() || cancelled(); }
     bool with_device() const noexcept override { return posts_pending_ > 0; }

@@ -148,17 +148,9 @@ void Transfers::halt_all(const Error& error) {
 }
 
 void Transfers::on_link_stopped(const Error* error) noexcept {
-    const Transfer* oldest = posted_.empty() ? nullptr : posted_.front();
-    while (!posted_.empty()) {
-        Transfer& transfer = *posted_.front();
-        while (!posted_.empty() && posted_.front() == &transfer) posted_.pop_front();
-        transfer.on_link_stopped();
-        if (&transfer == oldest && error != nullptr) {
-            transfer.fail(*error);
-        } else if (transfer.recalled()) {
-            transfer.fail(session_.error(Errc::revoked));  // which may be why the link was cut
-        }
-    }
+    Transfer* oldest = posted_.empty() ? nullptr : posted_.front();
+    for (; !posted_.empty(); posted_.pop_front()) posted_.front()->on_link_stopped();
+    if (oldest != nullptr && error != nullptr) oldest->fail(*error);
 }
 
 void Transfers::on_copied(std::size_t size) noexcept {

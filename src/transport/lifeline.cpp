@@ -84,9 +84,29 @@ void Lifeline::stop() noexcept {
     socket_ = {};
 }
 
+void Lifeline::say_last_word(std::uint64_t word) noexcept {
+    decltype(word_) message{std::byte{1}};
+    std::ranges::copy(bytes_of(word), message.begin() + 1);
+    send(socket_.get(), message.data(), message.size(), MSG_NOSIGNAL);
+}
+
+std::optional<std::uint64_t> Lifeline::last_word() noexcept {
+    read();
+    if (word_size_ < word_.size()) return std::nullopt;
+    return load_unaligned<std::uint64_t>(&word_[1]);
+}
+
+ssize_t Lifeline::read() noexcept {
+    std::array<std::byte, 4096> input;
+    const ssize_t size = recv(socket_.get(), input.data(), input.size(), 0);
+    for (const std::byte byte : std::span(input).first(std::max<ssize_t>(size, 0))) {
+        if (word_size_ < word_.size() && (word_size_ > 0 || byte != std::byte{0})) word_[word_size_++] = byte;
+    }
+    return size;
+}
+
 void Lifeline::on_readable() {
-    std::array<char, 256> pings;
-    const ssize_t size = recv(socket_.get(), pings.data(), pings.size(), 0);
+    const ssize_t size = read();
     if (size == 0 || (size < 0 && errno != EAGAIN)) on_lost_(hang_up_error(size == 0 ? 0 : errno));
 }
 

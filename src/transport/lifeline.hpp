@@ -3,7 +3,9 @@
 #include "base/descriptor.hpp"
 #include "runtime/loop.hpp"
 
+#include <array>
 #include <functional>
+#include <optional>
 
 namespace belay::detail {
 
@@ -46,7 +48,12 @@ public:
     /// Hangs up.
     void stop() noexcept;
 
+    /// Leaves the peer a number, just before the link is cut.
+    void say_last_word(std::uint64_t word) noexcept;
+    std::optional<std::uint64_t> last_word() noexcept;
+
 private:
+    ssize_t read() noexcept;
     void on_readable();
 
     Loop& loop_;
@@ -54,6 +61,9 @@ private:
     Watch watch_;
     Heartbeat heartbeat_;
     OnLost on_lost_;
+    // A ping is a zero. A last word is a one, and then its bytes.
+    std::array<std::byte, 1 + sizeof(std::uint64_t)> word_{};
+    std::size_t word_size_ = 0;
 };
 
 }  // namespace belay::detail

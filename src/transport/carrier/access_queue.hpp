@@ -22,6 +22,11 @@ public:
     /// Whether the library has turned an access down, for now.
     bool stuck() const noexcept { return stuck_; }
 
+    /// The address of the window that the oldest unfinished request is for.
+    std::optional<std::uint64_t> oldest_target() noexcept {
+        return retired_ < added_ ? std::optional(entry(retired_).access.target->address) : std::nullopt;
+    }
+
     void on_accessed(std::size_t index) noexcept { entries_[index].done = true; }
     /// Takes the oldest request if it has finished, and gives an atomic's previous value.
     std::optional<std::uint64_t> take_finished() noexcept;

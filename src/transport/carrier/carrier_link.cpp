@@ -41,6 +41,7 @@ public:
             link_->on_failure({Errc::peer_lost,
                                "the peer did not answer a recall within Options::revoke_grace, and only "
                                "closing the connection fences it"});
+            link_->lifeline_->say_last_word(window_->key.address);
             link_->close_endpoint();
         }
         close();
@@ -103,7 +104,7 @@ void CarrierLink::start(LinkEvents& events) {
     events_ = &events;
     lifeline_->start([this](const Error& error) {
         drain();
-        if (events_ != nullptr) events_->on_link_lost(error);
+        report_loss(error);
     });
     loop_.wake(*this);
 }
@@ -209,7 +210,7 @@ std::size_t CarrierLink::poll() {
         greetings_.fail(*failure_);
         drain();
         Poller::unlink();
-        if (events_ != nullptr) events_->on_link_lost(*failure_);
+        report_loss(*failure_);
         return 1;
     }
     if (!open_) return work;
@@ -246,6 +247,17 @@ void CarrierLink::drain() {
         const bool progressed = carrier_->progress();
         quiet = deliver() > 0 || progressed ? 0 : quiet + 1;
     }
+}
+
+// The recall may have been lost with the endpoint, so an owner that cuts the link says which memory it was
+// for.
+void CarrierLink::report_loss(const Error& error) {
+    if (events_ == nullptr) return;
+    const std::optional<std::uint64_t> fenced = lifeline_->last_word();
+    if (!fenced) return events_->on_link_lost(error);
+    events_->on_link_lost(
+        {fenced == accesses_.oldest_target() ? Errc::revoked : Errc::peer_lost,
+         "the peer closed the connection to fence a lease, as this end had not answered its recall"});
 }
 
 bool CarrierLink::arm() {

@@ -44,6 +44,7 @@ private:
 
     std::size_t deliver();
     void drain();
+    void report_loss(const Error& error);
     void flush() noexcept;
     void close_endpoint() noexcept;
 
