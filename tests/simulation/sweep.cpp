@@ -102,11 +102,14 @@ bool interrupt_after(int steps, Way way, std::uint64_t seed, bool native, const 
 }  // namespace
 
 void sweep_subjects(const Begin& begin) {
+    // More than one is for builds too slow to stop after every step.
+    const auto stride = static_cast<int>(number_from_environment("BELAY_TEST_SWEEP_STRIDE", 1));
     std::size_t runs = 0;
     for (const std::uint64_t seed : seeds("BELAY_TEST_SWEEP_SEEDS", 1)) {
         for (const bool native : {true, false}) {
             for (std::size_t way = 0; way < way_names.size(); ++way) {
-                for (int steps = 0; !testing::Test::HasFailure(); ++steps) {
+                for (int steps = static_cast<int>(way) % stride; !testing::Test::HasFailure();
+                     steps += stride) {
                     SCOPED_TRACE(testing::Message()
                                  << "seed " << seed << (native ? ", native, " : ", checked, ")
                                  << way_names[way] << " after " << steps << " steps");
