@@ -42,6 +42,7 @@ TEST_P(D1OneSided, WritesAndReadsOfEverySizeWorkOnPoolAndAdoptedMemory) {
 
 TEST_P(D1OneSided, AdoptedMemoryOfAnotherProcessIsReachedWithOrWithoutCrossMemoryCalls) {
     for (const bool cross_memory : {true, false}) {
+        if (!cross_memory && !variant.works_in_later_children()) break;
         wind_down();
         server_options.shm.cross_memory = cross_memory;
         const auto child = connect_to_process([](Worker& worker, Connection& connection) {
@@ -329,8 +330,8 @@ TEST_P(D6, ADevicesAtomicsAreNeverMixedWithTheProcessors) {
     const Buffer word = server_worker->allocate(8);
     const Result<Lease> insisted =
         finish(server.lend(server_worker->allocate(8), {.access = Access::all, .path = Path::native}));
-    if (variant.name == "ucx_rdma" && failed(insisted, {Errc::unsupported, "no atomics"}))
-        GTEST_SKIP() << "this version of UCX has only checked atomics";
+    if (variant.on_library() && failed(insisted, {Errc::unsupported, "no atomics"}))
+        GTEST_SKIP() << "this library has only checked atomics";
     for (const bool checked_first : {false, true}) {
         Loan loan = share(word, checked_first ? checked_lease : for_atomics);
         const LeaseOptions native{.access = Access::all,

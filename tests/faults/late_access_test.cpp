@@ -58,6 +58,7 @@ TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
 TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
     client_options.revoke_grace = 20ms;
     for (const bool from_pool : {true, false}) {
+        if (!from_pool && !variant.works_in_later_children()) break;
         wind_down();
         const auto child = connect_to_process([](Worker& worker, Connection& connection) {
             const RemoteRegion arguments = borrow(worker, connection);

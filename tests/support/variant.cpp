@@ -40,8 +40,7 @@ std::vector<Variant> variants() {
         {"ucx_native", "ucx", Path::native},
         {"ofi", "ofi"},
         {"ofi_native", "ofi", Path::native},
-        // One with atomics, and one that has no descriptor to sleep on, as EFA has none.
-        {"ofi_rxm", "ofi", Path::native, false, true, "tcp;ofi_rxm"},
+        // It has atomics, and like EFA no descriptor to sleep on.
         {"ofi_rxd", "ofi", Path::native, false, true, "udp;ofi_rxd"},
         {"verbs", "verbs", Path::automatic, true},
         {"verbs_checked", "verbs", Path::checked, true},

@@ -35,9 +35,14 @@ void apply(const std::map<std::string, std::string>& settings) {
 
 // Whichever provider is wanted now, as it will be too late for the next.
 void apply_defaults_for_devices() {
-    // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
-    if (std::error_code absent; !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent)
+    if (std::error_code absent; !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent) {
+        // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
         setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
+        // Without a shared receive queue, closing rxm reposts unread buffers to a queue pair that it has
+        // freed.
+        setenv("FI_OFI_RXM_USE_SRX", "1", 0);
+        setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
+    }
     // EFA would reach a peer on this host through the shm provider, which cannot be fenced.
     if (fabric_only_provider() == "efa") setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 0);
 }

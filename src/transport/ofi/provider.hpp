@@ -22,8 +22,12 @@ public:
     bool in_hardware() const;
     /// Whether it resends lost packets only when it is polled, so that it cannot be left to a descriptor.
     bool needs_polling() const { return name().ends_with("ofi_rxd"); }
-    /// The one of libfabric 1.17 that is called "net" advertises atomics, and has none.
-    bool offers_atomics() const { return (info_->caps & FI_ATOMIC) != 0 && name() != "net"; }
+    /// The one of libfabric 1.17 that is called "net" advertises atomics, and has none. Those of rxm are no
+    /// better
+    /// than checked ones, and it answers one that arrives as it closes through an endpoint that it has freed.
+    bool offers_atomics() const {
+        return (info_->caps & FI_ATOMIC) != 0 && name() != "net" && !name().ends_with("ofi_rxm");
+    }
     /// Before libfabric 1.18, this one crashes if it is closed when a read has arrived in part.
     bool can_close_in_mid_read() const {
         return name() != "tcp;ofi_rxm" || fi_version() >= FI_VERSION(1, 18);
