@@ -144,7 +144,7 @@ void Party::on_buffer(const Buffer& buffer) {
 void Party::end_lease() {
     if (leases_.empty()) return;
     const auto entry = recent(leases_);
-    const std::shared_ptr<Lent> lent = *entry;
+    const std::shared_ptr<Lent>& lent = *entry;
     Block& block = *lent->plot->block;
     const auto reuse_if_fenced = [&block](Fate fate, const void*, const Error*) {
         if (fate != Fate::succeeded) return;
