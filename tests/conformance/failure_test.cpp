@@ -245,7 +245,6 @@ TEST_P(F3, HandlesThatOutliveTheirWorkerAreSafe) {
 }
 
 TEST_P(F3, DroppingOrAbortingAConnectionWithWorkInFlightIsSafe) {
-    BELAY_SKIP_UNLESS_OWNER_SURVIVES();
     for (const bool abort : {false, true}) {
         connect();
         const Loan loan = share(server_worker->allocate(variant.large()));

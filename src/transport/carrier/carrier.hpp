@@ -100,6 +100,8 @@ struct CarrierTraits {
     std::vector<std::string> devices;  ///< Empty unless an RDMA device moves the bytes.
     std::size_t max_access_size = SIZE_MAX;
     bool orders_writes = false;
+    /// Whether it can be polled with accesses waiting from a peer that has gone.
+    bool survives_initiator = true;
     bool has_atomics = false;
     const void* atomic_domain = nullptr;
 };

@@ -112,9 +112,9 @@ void CarrierLink::start(LinkEvents& events) {
 void CarrierLink::stop() noexcept {
     events_ = nullptr;
     flush();  // sends that have succeeded should not be lost to an abort, if that can be helped
+    if (lifeline_) lifeline_->stop();  // first, to warn a peer that does not survive the rest
     close_endpoint();
     Poller::unlink();
-    if (lifeline_) lifeline_->stop();
 }
 
 void CarrierLink::close_endpoint() noexcept {
@@ -242,9 +242,10 @@ std::size_t CarrierLink::deliver() {
 
 // The end of a connection must not overtake what has arrived.
 void CarrierLink::drain() {
+    const bool may_poll = exposed_.empty() || carrier_->traits().survives_initiator;
     for (int round = 0, quiet = 0; round < most_rounds_to_drain && quiet < quiet_rounds_when_drained && open_;
          ++round) {
-        const bool progressed = carrier_->progress();
+        const bool progressed = may_poll && carrier_->progress();
         quiet = deliver() > 0 || progressed ? 0 : quiet + 1;
     }
 }

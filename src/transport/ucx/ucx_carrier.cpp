@@ -18,6 +18,7 @@ CarrierTraits traits_of(const Context& context) {
     CarrierTraits traits{.library = fmt::format("UCX {}", ucp_get_version_string()),
                          .lanes = "TCP",
                          .devices = context.rdma_ports()};
+    traits.survives_initiator = !traits.devices.empty();  // over TCP, it aborts when it cannot answer
     if (traits.devices.empty()) return traits;
     traits.lanes = "RDMA";
     // Over several devices, UCX does not say which performs atomics. Its newer protocols, the default from
