@@ -98,9 +98,13 @@ Trial<void> writing_and_rewriting(Stage& stage, Path first_path, Path second_pat
             insist(has_pattern(destination.contents(), Stage::large, 2)
                    << ": abandoned work landed on a later write");
     };
+    // With the owner stalled, a checked write waits while a native one would not.
     const auto rewrite = [&stage, region] {
+        stage.simulation.stall(*stage.far.worker);
         stage.near.keep(
             stage.near.connection.write(stage.patterned(stage.near, Stage::large, 2).handle(), region));
+        stage.settle();
+        stage.simulation.resume(*stage.far.worker);
     };
     return Trial<void>{stage.near.connection.write(source.handle(), first), verify, {&source}, rewrite};
 }
