@@ -99,8 +99,8 @@ Trial<void> writing_and_rewriting(Stage& stage, Path first_path, Path second_pat
                    << ": abandoned work landed on a later write");
     };
     // With the owner stalled, a checked write waits while a native one would not.
-    const auto rewrite = [&stage, region] {
-        stage.simulation.stall(*stage.far.worker);
+    const auto rewrite = [&stage, region, first_path] {
+        if (first_path == Path::checked) stage.simulation.stall(*stage.far.worker);
         stage.near.keep(
             stage.near.connection.write(stage.patterned(stage.near, Stage::large, 2).handle(), region));
         stage.settle();
