@@ -2,6 +2,7 @@
 
 #include <belay/duration.hpp>
 #include <belay/lease.hpp>
+#include <belay/verbs/options.hpp>
 
 #include <chrono>
 #include <cstddef>
@@ -31,17 +32,6 @@ struct ShmOptions {
 struct TcpOptions {
     /// Long transfers go in pieces of this size, with other traffic in between: 4 KiB to 16 MiB.
     std::size_t chunk_size = std::size_t{512} << 10;
-};
-
-struct VerbsOptions {
-    /// Such as "mlx5_0". If empty, the device that has the handshake's address.
-    std::string device{};
-    /// If false, each lease gets a registration of its own, as on devices without windows.
-    bool memory_windows = true;
-    /// Work requests in flight on each connection: 16 to 4096.
-    std::size_t send_queue_depth = 128;
-    /// Receive slots of each connection, each of which pins 16 KiB: 4 to 1024.
-    std::size_t receive_queue_depth = 32;
 };
 
 struct UcxOptions {

@@ -21,7 +21,7 @@ const std::filesystem::path module_folder = []() noexcept {
 
 }  // namespace
 
-void* load_module(std::string_view name) {
+void* load_module(std::string_view name, std::string_view suffix) {
     const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
         failure(Errc::unsupported, "this installation of Belay has no {} module ({} is missing)", name,
@@ -29,9 +29,10 @@ void* load_module(std::string_view name) {
             .raise();
     }
     require_spare_descriptors(1, fmt::format("cannot load the {} module", name));
+    const std::string symbol = std::string(BELAY_MODULE_ENTRY_NAME).append(suffix);
     const KeepSignalHandlers handlers;
     void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    void* entry = module != nullptr ? dlsym(module, BELAY_MODULE_ENTRY_NAME) : nullptr;
+    void* entry = module != nullptr ? dlsym(module, symbol.c_str()) : nullptr;
     if (entry == nullptr)
         failure(Errc::unsupported, "cannot load the {} module: {}", name, dlerror()).raise();
     return entry;

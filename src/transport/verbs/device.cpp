@@ -2,6 +2,8 @@
 
 #include "base/failure.hpp"
 
+#include <endian.h>
+
 #include <map>
 
 namespace belay::detail::verbs {
@@ -16,7 +18,20 @@ struct OpenDevices {
     Birthmark birth;
 };
 
-std::shared_ptr<Device> open_once(ibv_device* entry) {
+}  // namespace
+
+Error device_failure(std::string_view device, std::string_view action, int number) {
+    return pinning_failure(fmt::format("{} cannot {}", device, action), number);
+}
+
+DeviceList::DeviceList() {
+    // Without them, libibverbs finds no device, and may not look for its drivers ever again.
+    require_spare_descriptors(descriptors_for_listing, "cannot look for RDMA devices");
+    list_.reset(ibv_get_device_list(&count_));
+    if (!list_) count_ = 0;
+}
+
+std::shared_ptr<Device> Device::open(ibv_device* entry) {
     static auto* const open = new OpenDevices;  // never destroyed: a worker may be a static object too
     const std::lock_guard lock(open->mutex);
     if (std::exchange(open->birth, {}).inherited()) open->by_name.clear();
@@ -26,27 +41,16 @@ std::shared_ptr<Device> open_once(ibv_device* entry) {
     return device;
 }
 
-}  // namespace
-
-Error device_failure(std::string_view device, std::string_view action, int number) {
-    return pinning_failure(fmt::format("{} cannot {}", device, action), number);
-}
-
 std::vector<std::shared_ptr<Device>> Device::open_all() {
-    // Without them, libibverbs finds no device, and may not look for its drivers ever again.
-    require_spare_descriptors(descriptors_for_listing, "cannot look for RDMA devices");
-    int count = 0;
-    const std::unique_ptr<ibv_device*, decltype(&ibv_free_device_list)> list(ibv_get_device_list(&count),
-                                                                             ibv_free_device_list);
     std::vector<std::shared_ptr<Device>> devices;
     std::string obstacle = "there is no RDMA device";
-    for (ibv_device* entry : std::span(list.get(), list ? static_cast<std::size_t>(count) : 0)) {
+    for (ibv_device* entry : DeviceList()) {
         if (entry->transport_type != IBV_TRANSPORT_IB) {
             obstacle = fmt::format("{} is neither InfiniBand nor RoCE", ibv_get_device_name(entry));
             continue;
         }
         try {
-            devices.push_back(open_once(entry));
+            devices.push_back(open(entry));
         } catch (const Exception& exception) {
             // A shortage passes, but a list that lacks this device would be kept.
             if (exception.error().code() == Errc::out_of_memory) throw;
@@ -69,6 +73,42 @@ Device::Device(ibv_device* device) : name_(ibv_get_device_name(device)), context
 bool Device::has_windows() const noexcept {
     return (attributes_.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) !=
            0;
+}
+
+// Some devices scatter a read over fewer entries than they gather a write from.
+std::size_t Device::max_scatter_entries() const noexcept {
+    const int for_reads = attributes_.max_sge_rd > 0 ? attributes_.max_sge_rd : attributes_.max_sge;
+    return static_cast<std::size_t>(std::min(attributes_.max_sge, for_reads));
+}
+
+unsigned Device::max_outstanding_reads() const noexcept {
+    return static_cast<unsigned>(std::min(attributes_.max_qp_rd_atom, attributes_.max_qp_init_rd_atom));
+}
+
+ibv_port_attr Device::query_port(unsigned port) const {
+    ibv_port_attr attributes{};
+    if (const int status = ibv_query_port(context(), static_cast<std::uint8_t>(port), &attributes))
+        device_failure(name_, fmt::format("query port {}", port), status).raise();
+    return attributes;
+}
+
+std::vector<ibv_gid_entry> Device::gids() const {
+    std::size_t table_size = 0;
+    for (unsigned port = 1; port <= attributes_.phys_port_cnt; ++port)
+        table_size += static_cast<std::size_t>(query_port(port).gid_tbl_len);
+    std::vector<ibv_gid_entry> gids(table_size);
+    const ssize_t count = ibv_query_gid_table(context(), gids.data(), gids.size(), 0);
+    gids.resize(static_cast<std::size_t>(std::max<ssize_t>(0, count)));
+    return gids;
+}
+
+std::vector<std::uint16_t> Device::partition_keys(unsigned port) const {
+    std::vector<std::uint16_t> keys(query_port(port).pkey_tbl_len);
+    for (int index = 0; std::uint16_t& key : keys) {
+        if (ibv_query_pkey(context(), static_cast<std::uint8_t>(port), index++, &key) == 0)
+            key = be16toh(key);
+    }
+    return keys;
 }
 
 MemoryRegion Device::register_memory(Bytes memory, unsigned access) const {

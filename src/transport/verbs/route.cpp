@@ -19,11 +19,6 @@ using Gid = SocketAddress::Ip;
 
 Gid gid_of(const Route& route) noexcept { return std::bit_cast<Gid>(route.gid.gid); }
 
-std::string to_string(const Gid& gid) {
-    std::array<char, INET6_ADDRSTRLEN> text{};
-    return inet_ntop(AF_INET6, gid.data(), text.data(), text.size());
-}
-
 // An InfiniBand GID is no IP address, but the 20-byte hardware address of an IPoIB interface ends with it.
 std::optional<Gid> ipoib_gid(const SocketAddress& local) {
     std::ifstream file("/sys/class/net/" + interface_with(local) + "/address");
@@ -37,28 +32,27 @@ std::optional<Gid> ipoib_gid(const SocketAddress& local) {
 }
 
 void add_routes(const std::shared_ptr<Device>& device, std::vector<Route>& routes) {
-    std::vector<ibv_port_attr> ports(device->attributes().phys_port_cnt + 1U);
-    std::size_t table_size = 0;
-    for (std::size_t number = 1; number < ports.size(); ++number) {
-        if (ibv_query_port(device->context(), static_cast<std::uint8_t>(number), &ports[number]) != 0) return;
-        table_size += static_cast<std::size_t>(ports[number].gid_tbl_len);
-    }
-    std::vector<ibv_gid_entry> gids(table_size);
-    gids.resize(static_cast<std::size_t>(
-        std::max<ssize_t>(0, ibv_query_gid_table(device->context(), gids.data(), gids.size(), 0))));
-    for (const ibv_gid_entry& gid : gids) {
-        if (ports.at(gid.port_num).state == IBV_PORT_ACTIVE)
-            routes.push_back({device, ports[gid.port_num], gid});
+    try {
+        for (const ibv_gid_entry& gid : device->gids()) {
+            const ibv_port_attr port = device->query_port(gid.port_num);
+            if (port.state == IBV_PORT_ACTIVE) routes.push_back({device, port, gid});
+        }
+    } catch (const Exception&) {  // A device that has failed must not hide the others.
     }
 }
 
 }  // namespace
 
+std::string gid_text(const ibv_gid& gid) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    return inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
+}
+
 std::string Route::describe() const {
     const char* type = gid.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "RoCE v1";
     if (port.link_layer != IBV_LINK_LAYER_ETHERNET) type = "InfiniBand";
     return fmt::format("{} port {}, GID {} ({}, {})", device->name(), gid.port_num, gid.gid_index,
-                       to_string(gid_of(*this)), type);
+                       gid_text(gid.gid), type);
 }
 
 Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,

@@ -5,6 +5,8 @@
 
 namespace belay::detail::verbs {
 
+std::string gid_text(const ibv_gid& gid);
+
 /// Where a connection leaves this host.
 struct Route {
     std::shared_ptr<Device> device;

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <belay/duration.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace belay {
+
+namespace verbs {
+
+/// Something that a device reported by itself, rather than as the result of an operation.
+struct Event {
+    enum class Kind {
+        device_failed,            ///< Ends every connection on the device.
+        completion_queue_failed,  ///< Ends the connections that share it.
+        queue_pair_failed,        ///< Ends its connection.
+        port_down,                ///< Ends the port's connections, unless it is up within peer_timeout.
+        port_up,
+        port_changed,  ///< Its addresses, partitions or subnet manager.
+        other,
+    };
+
+    Kind kind = Kind::other;
+    std::string device{};
+    unsigned port = 0;             ///< Zero unless it is about a port.
+    std::uint32_t queue_pair = 0;  ///< Its number; zero unless it is about one.
+    std::string description{};
+};
+
+}  // namespace verbs
+
+/// Settings of the `verbs` transport and of raw connections. What is unset is chosen to suit the device. What
+/// is set and beyond the device makes a connection `unsupported`, and the message gives the limit.
+struct VerbsOptions {
+    // Where connections leave this host. Unset, it is wherever their local address is.
+
+    std::string device{};            ///< Such as "mlx5_0".
+    std::optional<unsigned> port{};  ///< Counted from 1.
+    std::optional<unsigned> gid_index{};
+
+    // Queues.
+
+    /// Work requests in flight on each connection: 16 to 4096.
+    std::size_t send_queue_depth = 128;
+    /// Receives posted on each connection: 4 to 1024. Each of the transport's pins 16 KiB.
+    std::size_t receive_queue_depth = 32;
+    /// Connections share a completion queue for as long as both queues of each fit. Unset: up to 8191.
+    std::optional<std::size_t> completion_queue_depth{};
+    /// Pieces of local memory in one work request: 1 to 32. Unset: up to 4.
+    std::optional<std::size_t> scatter_entries{};
+    /// Sends and writes of up to this many bytes are copied into their work request. Unset: up to 256.
+    std::optional<std::size_t> inline_size{};
+    /// Reads and atomics in flight in each direction: 1 to 255. The peer may allow fewer. Unset: up to 16.
+    std::optional<unsigned> outstanding_reads{};
+    /// If false, each lease gets a registration of its own, as on devices without windows.
+    bool memory_windows = true;
+
+    // Retransmission. Times are rounded up to the next that a device can keep.
+
+    /// How long a packet may go unacknowledged. Unset: all tries together take about Options::peer_timeout.
+    std::optional<Duration> ack_timeout{};
+    /// How often it is then sent again: 0 to 7.
+    unsigned retry_count = 7;
+    /// How often a send that finds no receive posted is repeated: 0 to 6, or 7 for ever.
+    unsigned rnr_retry_count = 7;
+    /// How long the peer is told to wait before it repeats one: 10 µs to 655.36 ms.
+    Duration rnr_timer = std::chrono::microseconds(640);
+
+    // Packets. Unset, these are as librdmacm finds them for the route, and otherwise as stated.
+
+    /// In bytes: a power of two from 256 to 4096. The peer's may be smaller. Unset: the port's.
+    std::optional<std::size_t> mtu{};
+    std::optional<std::uint16_t> partition_key{};  ///< Unset: the first in the port's table.
+    std::optional<unsigned> service_level{};       ///< 0 to 15. Unset: 0.
+    std::optional<unsigned> traffic_class{};       ///< 0 to 255; on RoCE v2, DSCP times four. Unset: 0.
+    std::optional<std::uint32_t> flow_label{};     ///< 20 bits. Unset: 0.
+    std::optional<unsigned> hop_limit{};           ///< 1 to 255. Unset: 64.
+    /// The sequence number of the first packet sent: 24 bits. Unset: random.
+    std::optional<std::uint32_t> first_sequence{};
+
+    /// Called from the worker's loop for each event of a device that the worker has used.
+    std::function<void(const verbs::Event&)> on_event{};
+};
+
+}  // namespace belay
