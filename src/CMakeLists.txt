@@ -29,6 +29,7 @@ endfunction()
 add_library(belay_objects OBJECT
     base/error.cpp
     base/fork.cpp
+    base/log.cpp
     base/mapping.cpp
     base/module.cpp
     base/random.cpp

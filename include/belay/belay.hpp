@@ -8,6 +8,7 @@
 #include <belay/first_of.hpp>
 #include <belay/lease.hpp>
 #include <belay/listener.hpp>
+#include <belay/log.hpp>
 #include <belay/message.hpp>
 #include <belay/operation.hpp>
 #include <belay/options.hpp>

@@ -140,6 +140,8 @@ public:
 
     const ConnectionInfo& info() const noexcept;
     Counters counters() const noexcept;
+    /// Takes time in proportion to the operations and leases that it counts. All zero for an empty handle.
+    ConnectionStats stats() const noexcept;
 
 private:
     friend struct detail::Internals;

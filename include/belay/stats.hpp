@@ -12,6 +12,24 @@ struct Counters {
     std::uint64_t writes = 0, reads = 0, atomics = 0;  ///< That this end began and that succeeded.
     std::uint64_t bytes_written = 0, bytes_read = 0;
     std::uint64_t credit_stalls = 0;  ///< How often this end had to ask the peer for room.
+
+    // Of sends, one-sided operations and lending. Waits, such as receive() and flush(), are not counted.
+    std::uint64_t failed = 0;     ///< Refused at once or failed later, other than by cancelling.
+    std::uint64_t cancelled = 0;  ///< In any way, timeouts included.
+    std::uint64_t abandoned = 0;  ///< Those of the cancelled that were already in flight.
+
+    std::uint64_t forced_fences =
+        0;  ///< Leases that the peer did not let go of within Options::revoke_grace.
+};
+
+/// A connection at one moment.
+struct ConnectionStats {
+    std::size_t operations_in_flight = 0;  ///< Queued or under way; waits, such as receive(), do not count.
+    std::size_t operations_abandoned = 0;  ///< Cancelled or detached, and still holding memory.
+    std::size_t leases = 0;                ///< Given to the peer, and not yet fenced.
+    std::size_t bytes_held = 0;            ///< Kept from reuse for abandoned work.
+    std::size_t bytes_for_peer = 0;        ///< Counted against Options::peer_memory_limit.
+    Counters totals{};
 };
 
 /// A worker at one moment.

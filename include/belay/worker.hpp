@@ -92,6 +92,7 @@ public:
     bool arm();
     int fd() const noexcept;
 
+    /// Takes time in proportion to the connections, operations and leases that it counts.
     Stats stats() const;
 
 private:

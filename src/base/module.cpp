@@ -1,6 +1,7 @@
 #include "base/module.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "base/signals.hpp"
 
 #include <dlfcn.h>
@@ -19,10 +20,7 @@ const std::filesystem::path module_folder = []() noexcept {
     return std::filesystem::absolute(library.dli_fname, ignored).parent_path() / "belay";
 }();
 
-}  // namespace
-
-void* load_module(std::string_view name, std::string_view suffix) {
-    const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
+void* entry_of(std::string_view name, std::string_view suffix, const std::filesystem::path& path) {
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
         failure(Errc::unsupported, "this installation of Belay has no {} module ({} is missing)", name,
                 path.native())
@@ -36,6 +34,20 @@ void* load_module(std::string_view name, std::string_view suffix) {
     if (entry == nullptr)
         failure(Errc::unsupported, "cannot load the {} module: {}", name, dlerror()).raise();
     return entry;
+}
+
+}  // namespace
+
+void* load_module(std::string_view name, std::string_view suffix) {
+    const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
+    try {
+        void* entry = entry_of(name, suffix, path);
+        log(LogLevel::debug, "loaded the {} module from {}", name, path.native());
+        return entry;
+    } catch (const Exception& exception) {
+        log(LogLevel::debug, "{}", cause_of(exception.error()));
+        throw;
+    }
 }
 
 }  // namespace belay::detail

@@ -126,7 +126,7 @@ Operation<RemoteRegion> Borrower::request(std::size_t size, LeaseOptions options
 }
 
 Operation<void> Borrower::hand_back(Borrowing& region) {
-    if (region.unusable()) return failed<void>(&session_.host(), session_.error(Errc::revoked));
+    if (region.unusable()) return session_.refuse<void>(session_.error(Errc::revoked));
     auto hand_back = make_ref<WorkOperation<void, HandBack>>(session_.host(), session_, region);
     if (region.transfers == 0) errands_.push_back(*hand_back);
     return session_.submit(std::move(hand_back));

@@ -20,7 +20,7 @@ Operation<T> with_session(const Connection& connection, Call call) {
     try {
         return call(*session);
     } catch (const Exception& exception) {
-        return detail::failed<T>(&session->host(), exception.error());
+        return session->refuse<T>(exception.error());
     }
 }
 
@@ -28,7 +28,7 @@ Operation<T> with_session(const Connection& connection, Call call) {
 template <class T, class Call>
 Operation<T> submit(const Connection& connection, Call call) {
     return with_session<T>(connection, [&](Session& session) {
-        if (const Error* error = session.refusal()) return detail::failed<T>(&session.host(), *error);
+        if (const Error* error = session.refusal()) return session.refuse<T>(*error);
         return call(session);
     });
 }
@@ -178,6 +178,11 @@ const ConnectionInfo& Connection::info() const noexcept {
 Counters Connection::counters() const noexcept {
     const Session* session = Session::of(*this);
     return session != nullptr ? session->counters : Counters{};
+}
+
+ConnectionStats Connection::stats() const noexcept {
+    Session* session = Session::of(*this);
+    return session != nullptr ? session->stats() : ConnectionStats{};
 }
 
 }  // namespace belay

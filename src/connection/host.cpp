@@ -1,5 +1,6 @@
 #include "connection/host.hpp"
 
+#include "base/log.hpp"
 #include "connection/session.hpp"
 
 namespace belay::detail {
@@ -10,7 +11,8 @@ void add_to(Counters& total, const Counters& part) noexcept {
     for (const auto counter :
          {&Counters::messages_sent, &Counters::messages_received, &Counters::bytes_sent,
           &Counters::bytes_received, &Counters::writes, &Counters::reads, &Counters::atomics,
-          &Counters::bytes_written, &Counters::bytes_read, &Counters::credit_stalls}) {
+          &Counters::bytes_written, &Counters::bytes_read, &Counters::credit_stalls, &Counters::failed,
+          &Counters::cancelled, &Counters::abandoned, &Counters::forced_fences}) {
         total.*counter += part.*counter;
     }
 }
@@ -55,6 +57,12 @@ void Host::check_drained() noexcept {
 }
 
 void Host::close() noexcept {
+    if (session_count_ > 0) {
+        log(LogLevel::warning,
+            "the worker is going, and aborts the {} of its connections that did not close within "
+            "Options::linger",
+            session_count_);
+    }
     while (!sessions_.empty()) sessions_.front().abort();
     while (!loans_.empty()) loans_.front().leak();
     Loop::close();

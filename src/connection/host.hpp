@@ -35,6 +35,8 @@ public:
     void close() noexcept;
 
     Stats stats();
+    /// Adds one for a session that has been removed.
+    void count_late(std::uint64_t Counters::* counter) noexcept { ++(past_totals_.*counter); }
 
 protected:
     ~Host() override;

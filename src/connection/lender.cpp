@@ -66,6 +66,7 @@ Ref<Loan> Lender::allocate(std::size_t size, LeaseOptions options) {
     const std::size_t cost = std::max(size, bookkeeping);
     PeerAccount& account = session_.account;
     if (!account.has_room(cost)) {
+        session_.on_limit("Options::peer_memory_limit or Options::total_peer_memory_limit");
         account.total().reclaim_credit();
         failure(Errc::out_of_memory,
                 "{} more bytes would exceed its Options::peer_memory_limit ({} of {} in use) or "
@@ -108,6 +109,12 @@ void Lender::notify(wire::LeaseId id, std::uint32_t value) {
 void Lender::on_fenced(Loan& loan) noexcept {
     loans_.erase(loan.id());
     session_.host().remove(loan);
+}
+
+std::size_t Lender::bytes_held() const noexcept {
+    std::size_t total = 0;
+    for (const auto& [id, loan] : loans_) total += loan->bytes_held();
+    return total;
 }
 
 void Lender::on_ended(Loan& loan) noexcept {

@@ -29,6 +29,8 @@ public:
     void notify(wire::LeaseId id, std::uint32_t value);
     void on_ended(Loan& loan) noexcept;
     void on_fenced(Loan& loan) noexcept;
+    std::size_t count() const noexcept { return loans_.size(); }
+    std::size_t bytes_held() const noexcept;
 
     /// Sends one offer, if it can.
     bool step();

@@ -1,6 +1,7 @@
 #include "connection/loan.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "connection/session.hpp"
 
 #include <atomic>
@@ -169,11 +170,20 @@ void Loan::try_fence() noexcept {
     const TimePoint now = granted_ ? session_->host().now() : TimePoint();
     Exposure::Peer peer = Exposure::Peer::let_go;
     if (granted_) peer = now >= overdue_ ? Exposure::Peer::overdue : Exposure::Peer::holds_key;
+    if (peer == Exposure::Peer::overdue && overdue_ != TimePoint::min()) on_grace_over();
     if (exposure_->fence(peer)) return finish();
 
     claim_.abandon();
     retry_interval_ = std::clamp(2 * retry_interval_, first_fence_retry, longest_fence_retry);
     session_->host().start_after(timer_, retry_interval_);
+}
+
+void Loan::on_grace_over() noexcept {
+    if (std::exchange(forced_, true)) return;
+    session_->count(&Counters::forced_fences);
+    log(LogLevel::warning,
+        "forcing a fence: a lease of {} bytes was not let go within Options::revoke_grace (peer {} over {})",
+        pages_.size(), session_->info().peer, session_->info().transport);
 }
 
 void Loan::finish() noexcept {
@@ -197,6 +207,10 @@ void Loan::finish() noexcept {
 }
 
 void Loan::leak() noexcept {
+    log(LogLevel::error,
+        "leaking a lease of {} bytes on purpose: the worker is going, and it cannot be fenced (peer {} over "
+        "{})",
+        pages_.size(), session_->info().peer, session_->info().transport);
     timer_.stop();
     unlink();
     // Kept within reach, so that leak checkers know that it is meant.

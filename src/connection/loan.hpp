@@ -78,6 +78,7 @@ private:
     void expose(Path path);
     void on_timer() noexcept;
     void try_fence() noexcept;
+    void on_grace_over() noexcept;
     void finish() noexcept;
     Error revoked_error() const noexcept;
 
@@ -97,6 +98,7 @@ private:
     bool native_ = false;
     bool granted_ = false;
     bool handed_back_ = false;
+    bool forced_ = false;
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Duration retry_interval_{};

@@ -75,6 +75,7 @@ Operation<void> MessageSender::send(ConstBytes contents, Tag tag) {
 
     const std::size_t limit = session_.host().options().max_queued_bytes;
     if (bytes_copied_ > 0 && !fits(bytes_copied_, contents.size(), limit)) {
+        session_.on_limit("Options::max_queued_bytes");
         session_
             .error(Errc::queue_full,
                    fmt::format("{} copied bytes are waiting to be sent; await some sends, or "
@@ -89,7 +90,7 @@ Operation<void> MessageSender::send(ConstBytes contents, Tag tag) {
 Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     std::size_t size = 0;
     for (const Buffer& part : gather) {
-        if (const Error* error = refusal(part, false)) return failed<void>(&session_.host(), *error);
+        if (const Error* error = refusal(part, false)) return session_.refuse<void>(*error);
         size += part.size();
         if (size > max_size_) return too_large(size);
     }
@@ -140,8 +141,7 @@ void MessageSender::fail_waiting(const Error& error) noexcept {
 }
 
 Operation<void> MessageSender::too_large(std::size_t size) const {
-    return failed<void>(
-        &session_.host(),
+    return session_.refuse<void>(
         session_.error(Errc::too_large,
                        fmt::format("a message of {} bytes is over the limit of {}, the least of either end's "
                                    "Options::max_message_size and the peer's memory limits",

@@ -3,9 +3,11 @@
 #include <belay/detail/list.hpp>
 
 #include "base/bytes.hpp"
+#include "base/log.hpp"
 #include "runtime/loop.hpp"
 
 #include <cstddef>
+#include <utility>
 
 namespace belay::detail {
 
@@ -27,7 +29,15 @@ public:
     std::size_t used() const noexcept { return used_; }
     std::size_t limit() const noexcept { return loop_.options().total_peer_memory_limit; }
     /// Runs `job` once some memory has been given back.
-    void when_freed(Job& job) noexcept { starved_.push_back(job); }
+    void when_freed(Job& job) noexcept {
+        if (!std::exchange(starved_before_, true)) {
+            log(LogLevel::warning,
+                "reached Options::peer_memory_limit or Options::total_peer_memory_limit: a peer waits to "
+                "send, with {} bytes held for all",
+                used_);
+        }
+        starved_.push_back(job);
+    }
     /// Runs `job`, which asks a peer to return credit, at the next reclaim_credit().
     void when_scarce(Job& job) noexcept { reclaimable_.push_back(job); }
     void reclaim_credit() noexcept {
@@ -39,6 +49,7 @@ private:
 
     Loop& loop_;
     std::size_t used_ = 0;
+    bool starved_before_ = false;
     List<Runnable> starved_;
     List<Runnable> reclaimable_;
 };

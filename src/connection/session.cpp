@@ -1,6 +1,9 @@
 #include "connection/session.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
+
+#include <algorithm>
 
 namespace belay::detail {
 
@@ -16,6 +19,7 @@ Connection Session::start(Host& host, std::unique_ptr<Link> link, ConnectionInfo
     session->link_->start(session->dispatcher_);
     session->retain();  // until dispose_job_
     host.add(*session);
+    log(LogLevel::info, "connected to peer {} over {}", session->info_.peer, session->info_.reason);
     auto connection = Internals::make<Connection>(Ref<RefCounted>(new ConnectionHandle(session)));
     if (host.draining()) session->begin_close();
     return connection;
@@ -50,8 +54,29 @@ Error Session::error(Errc code, std::string_view cause) const {
     return failure(code, "{} ({})", cause, cause_of(label_));
 }
 
+ConnectionStats Session::stats() noexcept {
+    return {.operations_in_flight = workload.count_pending(),
+            .operations_abandoned = workload.count_abandoned(),
+            .leases = lender.count(),
+            .bytes_held = workload.bytes_held() + lender.bytes_held(),
+            .bytes_for_peer = account.used(),
+            .totals = counters};
+}
+
+void Session::count(std::uint64_t Counters::* counter) noexcept {
+    ++(counters.*counter);
+    if (!linked()) host_->count_late(counter);
+}
+
+void Session::on_limit(std::string_view option) {
+    if (std::ranges::find(limits_reached_, option) != limits_reached_.end()) return;
+    limits_reached_.push_back(option);
+    log(LogLevel::warning, "reached {} ({})", option, cause_of(label_));
+}
+
 const Error& Session::queue_full_error() {
     if (!queue_full_error_) {
+        on_limit("Options::max_queued_operations");
         queue_full_error_ =
             error(Errc::queue_full, fmt::format("{} operations are unfinished; await some, or "
                                                 "raise Options::max_queued_operations",
@@ -191,6 +216,8 @@ void Session::on_exception() noexcept {
 
 void Session::end(const Error& error, const Error* native_error) noexcept {
     if (std::exchange(ended_, true)) return;
+    const bool ordinary = error.code() == Errc::closed || error.code() == Errc::cancelled;
+    log(ordinary ? LogLevel::info : LogLevel::warning, "connection ended: {}", error.message());
     link_->stop();
     outbox.close();
     pump_job_.unlink();

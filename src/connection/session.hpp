@@ -18,6 +18,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace belay::detail {
 
@@ -45,12 +46,26 @@ public:
     Error error(Errc code) const noexcept { return label_.with(code); }
     Error error(Errc code, std::string_view cause) const;
 
+    // Keeping count, on slow paths.
+
+    ConnectionStats stats() noexcept;
+    /// Adds one, to the worker's total too.
+    void count(std::uint64_t Counters::* counter) noexcept;
+    /// Logs that `option` has held this connection back, the first time.
+    void on_limit(std::string_view option);
+
     // Sending.
 
     /// Why no operation can be submitted now; null if one can.
     const Error* refusal() {
         if (end_error_) return &*end_error_;
         return workload.size() < max_queued_ ? nullptr : &queue_full_error();
+    }
+    /// An operation that fails before it is taken on.
+    template <class T>
+    [[gnu::cold]] Operation<T> refuse(Error error) {
+        count(&Counters::failed);
+        return failed<T>(host_.get(), std::move(error));
     }
     /// Takes on work that is in its lane.
     template <class State>
@@ -130,6 +145,7 @@ private:
     unsigned first_part_ = 0;
     std::size_t max_queued_;
     std::optional<Error> queue_full_error_;
+    std::vector<std::string_view> limits_reached_;
 
     std::optional<Error> end_error_;
     std::optional<Error> close_error_;

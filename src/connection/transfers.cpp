@@ -39,9 +39,9 @@ template <class T>
 Operation<T> Transfers::submit(const TransferPlan& plan, Buffer* local, std::size_t remote_size) {
     Host& host = session_.host();
     if (std::optional<Error> error = check(plan, local, remote_size))
-        return failed<T>(&host, std::move(*error));
+        return session_.refuse<T>(std::move(*error));
     if (const std::optional<Posted> posted = post_at_once(plan, local)) {
-        if (posted->status == Posted::revoked) return failed<T>(&host, session_.error(Errc::revoked));
+        if (posted->status == Posted::revoked) return session_.refuse<T>(session_.error(Errc::revoked));
         if constexpr (std::is_void_v<T>) {
             return succeeded<T>(host);
         } else {

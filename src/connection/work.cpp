@@ -10,6 +10,11 @@ Work::Work(Session& session, OperationState& operation) noexcept
 Work::~Work() = default;
 
 void Work::fail(const Error& error, Effect effect) noexcept {
+    if (!cancelled()) session_->count(&Counters::failed);
+    end_with(error, effect);
+}
+
+void Work::end_with(const Error& error, Effect effect) noexcept {
     const Ref<OperationState> alive(&operation_);
     const Error copy = error.with(effect);  // `error` may belong to what retire() lets go of
     retire();
@@ -17,11 +22,13 @@ void Work::fail(const Error& error, Effect effect) noexcept {
 }
 
 void Work::cancel(Errc why) noexcept {
+    session_->count(&Counters::cancelled);
     if (started_) {
+        session_->count(&Counters::abandoned);
         abandon();
         operation_.fail(session_->error(why).with(Effect::unknown));
     } else {
-        fail(session_->error(why));
+        end_with(session_->error(why), Effect::none);
     }
     session_->pump_soon();
 }
@@ -85,6 +92,14 @@ bool Workload::any_detached() noexcept {
         if (work.detached() && !work.cancelled() && !work.with_device()) return true;
     }
     return false;
+}
+
+std::size_t Workload::count_pending() noexcept {
+    std::size_t count = 0;
+    for (List<Work>* list : {&others_, &data_}) {
+        for (const Work& work : *list) count += work.cancelled() ? 0 : 1;
+    }
+    return count;
 }
 
 std::size_t Workload::count_abandoned() noexcept {

@@ -54,6 +54,7 @@ protected:
 private:
     friend class Workload;
 
+    void end_with(const Error& error, Effect effect) noexcept;
     void retire() noexcept;
 
     Ref<Session> session_;
@@ -108,6 +109,7 @@ public:
 
     /// Whether fail_all() would lose data with nobody to be told.
     bool any_detached() noexcept;
+    std::size_t count_pending() noexcept;
     std::size_t count_abandoned() noexcept;
     std::size_t bytes_held() noexcept;
 

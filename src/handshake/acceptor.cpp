@@ -1,6 +1,7 @@
 #include "handshake/acceptor.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "connection/session.hpp"
 
 #include <map>
@@ -33,6 +34,7 @@ public:
         if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
         name_ = (address_.has_scheme ? address_.transport + "://" : "") + local.to_string();
         engine.listeners.push_back(stop_job_);
+        log(LogLevel::info, "listening on {}", name_);
     }
 
     const std::string& name() const noexcept { return name_; }
@@ -44,6 +46,7 @@ public:
 
     void stop() noexcept {
         if (engine_->inherited()) return retain();
+        if (door_) log(LogLevel::info, "stopped listening on {}", name_);
         stop_job_.unlink();
         retry_timer_.stop();
         door_.reset();
@@ -64,6 +67,8 @@ private:
         for (int count = 0; count < accepts_per_turn; ++count) {
             if (handshakes_.size() >= engine_->options().max_handshakes) {
                 if (count > 0) return;  // only now is it certain that somebody is waiting
+                if (!std::exchange(crowded_before_, true))
+                    log(LogLevel::warning, "reached Options::max_handshakes (listener {})", name_);
                 if (engine_->now() - handshakes_.begin()->second.started < handshake_fair_share)
                     return pause();
                 handshakes_.erase(handshakes_.begin());
@@ -88,10 +93,13 @@ private:
     }
 
     Task<> serve(std::uint64_t id, std::unique_ptr<Stream> stream) {
+        const std::string peer = stream->peer().to_string();
         Operation<void> admission = engine_->spawn(admit(id, std::move(stream)));
+        const Result<void> result =
+            co_await std::move(admission).timeout(engine_->options().handshake_timeout).result();
         // A client that fails is told why, and is no concern of accept().
-        static_cast<void>(
-            co_await std::move(admission).timeout(engine_->options().handshake_timeout).result());
+        if (!result)
+            log(LogLevel::warning, "turned away {} at {}: {}", peer, name_, result.error().message());
         door_->ignore_knocks(false);
         handshakes_.erase(id);
     }
@@ -113,6 +121,7 @@ private:
     Job stop_job_;
     std::map<std::uint64_t, Pending> handshakes_;  // oldest first
     std::uint64_t next_id_ = 0;
+    bool crowded_before_ = false;
     Inbox<Connection> inbox_;
 };
 

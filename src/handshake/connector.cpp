@@ -1,6 +1,7 @@
 #include "handshake/connector.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "connection/session.hpp"
 
 namespace belay::detail {
@@ -39,10 +40,16 @@ private:
                 error = explained(result.error(), host);
                 if (reached_) break;
             }
-            fail(error);
+            give_up(address, error);
         } catch (const Exception& exception) {
-            fail(exception.error().with(Effect::none));
+            give_up(address, exception.error().with(Effect::none));
         }
+    }
+
+    void give_up(const Address& address, const Error& error) {
+        log(LogLevel::warning, "could not connect to {}, port {}: {}", address.host, address.port,
+            error.message());
+        fail(error);
     }
 
     // It succeeds in the very step that makes the connection, so a cancel finds that here or finds none.

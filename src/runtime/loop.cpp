@@ -1,6 +1,7 @@
 #include "runtime/loop.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "base/random.hpp"
 
 #include <sched.h>
@@ -259,6 +260,7 @@ std::size_t Loop::count_operations_on_connections() noexcept {
 
 void Loop::report(const std::exception_ptr& exception) noexcept {
     ++unhandled_exceptions_;
+    log(LogLevel::error, "unhandled exception: {}", Error(exception).message());
     try {
         if (options_.on_unhandled_exception) options_.on_unhandled_exception(exception);
     } catch (...) {

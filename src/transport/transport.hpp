@@ -42,6 +42,8 @@ public:
     virtual void check_listening(const SocketAddress& /*local*/) {}
     /// Adds a function for each open device that registers memory with it, on any thread.
     virtual void collect_registrars(std::vector<std::function<void(Region&)>>& /*registrars*/) {}
+    /// Of the library underneath, as it is loaded, if that can tell.
+    virtual std::string library_version() const { return {}; }
 };
 
 /// What a module exports. Its name has the library's version, as none of these interfaces is stable.

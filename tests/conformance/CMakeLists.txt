@@ -6,6 +6,7 @@ add_executable(belay_conformance
     connect_test.cpp
     credit_test.cpp
     device_test.cpp
+    diagnostics_test.cpp
     failure_test.cpp
     hygiene_test.cpp
     lease_test.cpp

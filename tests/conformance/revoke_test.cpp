@@ -1,5 +1,6 @@
 // Rules L3 to L5: the fence.
 
+#include "support/captured_log.hpp"
 #include "support/fixture.hpp"
 
 #include <sys/mman.h>
@@ -322,10 +323,12 @@ TEST_P(L5, F3MemoryThatAStoppedPeerIsCopyingIntoIsLeakedWithTheWorker) {
     lend_to_child(lease, client_worker->allocate(2 * half).with_owner(std::move(owner)));
     until([&] { return child->stopped(); });
 
+    const CapturedLog log;
     client_worker.reset();
     lease = {};
     client = {};
     EXPECT_FALSE(owner_alive.expired());
+    EXPECT_TRUE(log.has_once({"error: leaking a lease of " + std::to_string(2 * half) + " bytes"}));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@ add_executable(belay_unit
     buffer_test.cpp
     carrier_test.cpp
     interfaces_test.cpp
+    log_test.cpp
     operation_test.cpp
     oracle_test.cpp
     structures_test.cpp

@@ -32,6 +32,10 @@ public:
         }
     }
 
+    std::string library_version() const override {
+        return fmt::format("{}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+    }
+
 private:
     // A device's domain is shared, so that the pool is registered once. In software, all that is in one
     // domain is progressed and woken together, so there each connection has its own.

@@ -31,6 +31,8 @@ public:
         }
     }
 
+    std::string library_version() const override { return ucp_get_version_string(); }
+
 private:
     std::shared_ptr<Context> context_for(const SocketAddress& local) {
         require_spare_descriptors(descriptors_per_connection, "cannot start UCX");
