@@ -97,6 +97,11 @@ add_library(belay_objects OBJECT
     handshake/conversation.cpp
     handshake/handshake.cpp
     handshake/proof.cpp
+    stream/reader.cpp
+    stream/stream.cpp
+    stream/unread_bytes.cpp
+    stream/write.cpp
+    stream/writer.cpp
     worker/options.cpp
     worker/simulation.cpp
     worker/task_group.cpp

@@ -27,3 +27,4 @@ endfunction()
 
 belay_test_document(readme README.md "hello over shm")
 belay_test_document(testing_page docs/testing.md "fenced every time")
+belay_test_document(streams_page docs/streams.md "bytes in order")

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <belay/operation.hpp>
+
+namespace belay::detail {
+
+/// Is told, from the loop, when an operation is ready. Unlike with then(), the caller keeps the operation.
+class Observer : Waiter {
+protected:
+    Observer() = default;
+    ~Observer() { stop_observing(); }
+
+    template <class T>
+    void observe(Operation<T>& operation) {
+        stop_observing();
+        observed_ = Internals::state(operation);
+        observed_->wake(*this);
+    }
+    void stop_observing() noexcept {
+        if (!observed_) return;
+        observed_->forget(*this);
+        unlink();
+        observed_ = {};
+    }
+
+private:
+    virtual void on_observed() = 0;
+
+    void run() final {
+        stop_observing();
+        on_observed();
+    }
+
+    Ref<OperationState> observed_;
+};
+
+}  // namespace belay::detail
