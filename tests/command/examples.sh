@@ -20,4 +20,24 @@ test_stalled_peer_holds_the_buffer_then_refuses_a_late_write() {
   expect_output server 'the memory is intact$'
 }
 
+test_epoll_loop_serves_clients_and_its_own_descriptor() {
+  start_server server "$build/bin/example_epoll_loop" "$endpoint:0"
+  local client
+  for client in first second; do
+    wait_until server has_state "${pid[server]}" S
+    start $client "$build/bin/example_hand_back" client "$address"
+    expect_exit $client 0
+  done
+  wait_until server awk '/^a client wrote 42$/ { ++count } END { exit count != 2 }' "$logs/server.out"
+  kill -INT "${pid[server]}"
+  expect_exit server 0
+  expect_output server '^interrupted$'
+}
+
+test_kv_cache_verifies_every_page_and_gets_all_back() {
+  run_example "$build/bin/example_kv_cache"
+  expect_output server '^[1-9][0-9]+ requests completed and [1-9][0-9]+ aborted$' '^[1-9][0-9]+ pages verified$' \
+    '^96 of 96 pages are free again$'
+}
+
 run_cases
