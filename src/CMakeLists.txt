@@ -105,7 +105,16 @@ add_library(belay_objects OBJECT
     worker/options.cpp
     worker/simulation.cpp
     worker/task_group.cpp
-    worker/worker.cpp)
+    worker/worker.cpp
+    rpc/answer.cpp
+    rpc/call.cpp
+    rpc/callee.cpp
+    rpc/caller.cpp
+    rpc/client.cpp
+    rpc/protocol.cpp
+    rpc/server.cpp
+    rpc/server_group.cpp
+    rpc/service.cpp)
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})

@@ -8,9 +8,7 @@ namespace belay {
 
 namespace {
 
-detail::Loan* loan_of(const Lease& lease) noexcept {
-    return static_cast<detail::Loan*>(detail::Internals::state(lease).get());
-}
+using detail::loan_of;
 
 template <class T>
 Operation<T> with_loan(const Lease& lease, Operation<T> (detail::Loan::*call)()) {

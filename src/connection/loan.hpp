@@ -66,6 +66,8 @@ public:
     Operation<void> revoke();
     Operation<LeaseEnd> ended();
     void on_handle_dropped() noexcept;
+    /// It serves work that nobody waits for, so it is busy from now on.
+    void mark_busy() { claim_.abandon(); }
 
     /// The offer that has yet to carry it to the peer.
     Work* waiting_offer = nullptr;
@@ -109,5 +111,10 @@ private:
     Signal<LeaseEnd> ends_;
     Loan* leaked_before_ = nullptr;
 };
+
+/// Null for an empty handle.
+inline Loan* loan_of(const Lease& lease) noexcept {
+    return static_cast<Loan*>(Internals::state(lease).get());
+}
 
 }  // namespace belay::detail

@@ -1,22 +1,8 @@
 #include "faults/peer.hpp"
 
-#include <charconv>
 #include <csignal>
-#include <cstdlib>
 
 namespace belay::test {
-
-std::size_t setting(const char* name, std::size_t fallback) {
-    const char* value = std::getenv(name);
-    if (value == nullptr || *value == '\0') return fallback;
-    const std::string_view text = value;
-    std::size_t number = 0;
-    const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc() || end != text.end() || number == 0) {
-        give_up(std::string(name) + " must be a positive number");
-    }
-    return number;
-}
 
 Lease Faults::lend_to_child(const Buffer& memory, LeaseOptions options) {
     Lease lease = get(client.lend(memory, options));

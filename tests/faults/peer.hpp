@@ -1,6 +1,7 @@
 #pragma once
 
 #include "support/fixture.hpp"
+#include "support/setting.hpp"
 
 #include <cstddef>
 #include <cstdint>
@@ -9,9 +10,6 @@ namespace belay::test {
 
 /// Fills memory that nobody may touch any more. No pattern has this byte, because it is even.
 inline constexpr std::uint8_t canary = 0xca;
-
-/// The number in an environment variable, or `fallback` if it is not set.
-std::size_t setting(const char* name, std::size_t fallback);
 
 /// For tests in which `client` is connected to a child process.
 class Faults : public Conformance {

@@ -14,6 +14,7 @@ add_executable(belay_simulation
     sweep_lending_test.cpp
     sweep_messages_test.cpp
     sweep_one_sided_test.cpp
+    sweep_rpc_test.cpp
     sweep_worker_test.cpp)
 target_link_libraries(belay_simulation PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_simulation)

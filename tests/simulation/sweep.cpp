@@ -103,7 +103,7 @@ bool interrupt_after(int steps, Way way, std::uint64_t seed, bool native, const 
 
 void sweep_subjects(const Begin& begin) {
     // More than one is for builds too slow to stop after every step.
-    const auto stride = static_cast<int>(number_from_environment("BELAY_TEST_SWEEP_STRIDE", 1));
+    const auto stride = static_cast<int>(setting("BELAY_TEST_SWEEP_STRIDE", 1));
     std::size_t runs = 0;
     for (const std::uint64_t seed : seeds("BELAY_TEST_SWEEP_SEEDS", 1)) {
         for (const bool native : {true, false}) {

@@ -14,6 +14,10 @@ struct Internals {
     static auto& bytes(Handle& handle) noexcept {
         return handle.bytes_;
     }
+    template <class Handle>
+    static auto& buffer(Handle& handle) noexcept {
+        return handle.buffer_;
+    }
     template <class Handle, class... Arguments>
     static Handle make(Arguments&&... arguments) {
         return Handle(std::forward<Arguments>(arguments)...);

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <belay/connection.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace belay::rpc {
+
+/// Memory that a call lends to its handler, which finds it in Request::regions.
+class Attachment {
+public:
+    Attachment(Buffer memory, LeaseOptions options) noexcept : memory(std::move(memory)), options(options) {}
+    /// Just `pages`, which the handler sees as one region. They are read when the call is made.
+    Attachment(Buffer memory, std::span<const Range> pages, LeaseOptions options) noexcept
+        : memory(std::move(memory)), pages(pages), options(options) {}
+
+    Buffer memory;
+    std::optional<std::span<const Range>> pages;
+    LeaseOptions options;
+};
+
+struct CallOptions {
+    /// As Operation::timeout, but the server is told, and cancels the handler even if this end has stalled.
+    Duration timeout = Duration::max();
+    /// At most 255. With g++ 12, name the list first: it destroys one inside a `co_await` twice.
+    std::span<const Attachment> lend{};
+};
+
+struct ClientOptions {
+    /// A request up to this size is copied into a message. The server reads a larger one from where it is.
+    std::size_t inline_limit = std::size_t{32} << 10;
+    /// A larger reply fails its call with `too_large`.
+    std::size_t max_reply_size = std::size_t{1} << 30;
+};
+
+/// Calls the Server at the other end of a connection. It belongs to that connection's worker.
+class BELAY_API Client {
+public:
+    Client() noexcept = default;
+    /// Give a connection one Client, and copy that. The connection is kept for as long as a copy or a call
+    /// is. Errors: invalid_argument for an empty connection.
+    explicit Client(Connection connection, ClientOptions options = {});
+    explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+
+    /// Runs the server's handler for `method`, and gives its reply. Any number of calls may be under way, and
+    /// they finish in any order. All that the call lent is fenced before the server's answer is reported.
+    /// Cancelling: cancels the handler. A Buffer and the attachments stay busy until they are fenced.
+    /// Errors, where Effect::none means that the handler never ran: what the handler returned; task_failed if
+    /// it threw; unsupported for an unknown method; queue_full if the server is overloaded; refused if it is
+    /// shutting down; too_large; those of Connection::lend.
+    Operation<Message> call(std::string_view method, Buffer request, CallOptions options = {});
+    Operation<Message> call(std::string_view method, std::span<const std::byte> request,
+                            CallOptions options = {});
+    Operation<Message> call(std::string_view method, std::string_view request = {},
+                            CallOptions options = {}) {
+        return call(method, std::as_bytes(std::span(request)), options);
+    }
+
+    /// The connection underneath; empty for an empty Client. Closing it fails the calls under way.
+    Connection connection() const noexcept;
+
+private:
+    detail::Ref<detail::RefCounted> state_;
+};
+
+}  // namespace belay::rpc

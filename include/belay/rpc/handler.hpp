@@ -1,0 +1,62 @@
+#pragma once
+
+#include <belay/connection.hpp>
+#include <belay/task.hpp>
+
+#include <concepts>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace belay::rpc {
+
+/// One call, as its handler gets it.
+class Request {
+public:
+    Request(Connection connection, Duration timeout) noexcept
+        : connection(std::move(connection)), timeout(timeout) {}
+
+    /// All of the request, however it travelled.
+    Message body;
+    /// What the caller lent, in its order. The leases end with the call.
+    std::vector<RemoteRegion> regions;
+    /// To the caller: for reading and writing `regions`.
+    Connection connection;
+    /// The caller's CallOptions::timeout, which counts from the call's arrival.
+    Duration timeout;
+};
+
+/// What a handler returns: bytes, which may be none, or an Error for the call to fail with.
+class Reply {
+public:
+    Reply() noexcept = default;
+    /// These two are not copied if they are large: the caller reads them from where they are.
+    Reply(Buffer contents) noexcept : state_(std::move(contents)) {}
+    Reply(Message contents) noexcept : state_(std::move(contents)) {}
+    /// These two are copied.
+    Reply(std::span<const std::byte> contents) : state_(Copy(contents.begin(), contents.end())) {}
+    template <std::convertible_to<std::string_view> Text>
+    Reply(const Text& contents) : Reply(as_bytes(contents)) {}
+    /// The caller gets its code, its effect and the start of its message.
+    Reply(Error error) noexcept : state_(std::move(error)) {}
+
+private:
+    friend struct detail::Internals;
+    using Copy = detail::RecycledVector<std::byte>;
+
+    static std::span<const std::byte> as_bytes(std::string_view text) noexcept {
+        return std::as_bytes(std::span(text));
+    }
+
+    std::variant<Copy, Buffer, Message, Error> state_;
+};
+
+/// Answers one call. The Request and the handler itself, with a lambda's captures, outlive the task.
+/// The task is destroyed if the call is cancelled or times out, or the connection ends.
+using Handler = std::function<Task<Reply>(Request&&)>;
+
+}  // namespace belay::rpc

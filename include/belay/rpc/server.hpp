@@ -1,0 +1,67 @@
+#pragma once
+
+#include <belay/listener.hpp>
+#include <belay/rpc/handler.hpp>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+namespace belay {
+class Worker;
+}  // namespace belay
+
+namespace belay::rpc {
+
+/// A call counts against these from its arrival until its caller has the reply. One that would exceed a limit
+/// fails with `queue_full`, or with `too_large` if it would do so alone, and its handler does not run.
+struct ServerOptions {
+    std::size_t max_calls = 65536;
+    std::size_t max_calls_per_connection = 4096;
+    /// Of requests and replies.
+    std::size_t max_bytes = std::size_t{4} << 30;
+    std::size_t max_bytes_per_connection = std::size_t{1} << 30;
+    /// A reply up to this size is copied into a message. The caller reads a larger one from where it is.
+    std::size_t inline_limit = std::size_t{32} << 10;
+};
+
+struct ServerStats {
+    // At this moment.
+    std::size_t connections = 0, calls = 0, bytes = 0;
+    // Running totals of calls, by how they ended.
+    std::uint64_t answered = 0;
+    std::uint64_t failed = 0;     ///< The handler threw or returned an Error, or the data did not move.
+    std::uint64_t refused = 0;    ///< For an unknown method, a limit or a shutdown.
+    std::uint64_t cancelled = 0;  ///< By the caller, its timeout or the end of the connection.
+};
+
+/// Answers calls, on one worker. ServerGroup runs one on each core.
+class BELAY_API Server {
+public:
+    /// Errors: invalid_argument for a limit of zero.
+    explicit Server(Worker& worker, ServerOptions options = {});
+    Server(const Server&) = delete;
+    Server& operator=(const Server&) = delete;
+    /// Cancels the handlers that are running, whose calls fail with `closed`, and lets go of the connections.
+    ~Server();
+
+    /// Has `handler` answer the calls to `method`, from now on.
+    /// Errors: invalid_argument for an empty handler, a name that is taken, or one not of 1 to 255 bytes.
+    void add(std::string method, Handler handler);
+
+    /// Serves every connection that `listener` accepts, or just `connection`, for as long as the worker runs.
+    /// Errors: invalid_argument for an empty handle or another worker's; closed after shutdown().
+    void serve(Listener listener);
+    void serve(Connection connection);
+
+    /// Stops accepting, refuses new calls, waits for those under way, and closes the connections.
+    /// Cancelling: stops only the wait. To put a limit on it, give it a timeout and then destroy the Server.
+    Operation<void> shutdown();
+
+    ServerStats stats() const noexcept;
+
+private:
+    detail::Ref<detail::RefCounted> state_;
+};
+
+}  // namespace belay::rpc

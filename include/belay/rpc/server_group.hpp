@@ -1,0 +1,53 @@
+#pragma once
+
+#include <belay/options.hpp>
+#include <belay/rpc/server.hpp>
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace belay::rpc {
+
+struct ServerGroupOptions {
+    /// Zero means one for each core that the process may run on.
+    std::size_t threads = 0;
+    /// How long calls under way have to finish, once the group stops.
+    Duration grace = std::chrono::seconds(5);
+    /// For each thread.
+    Options worker{};
+    ServerOptions server{};
+};
+
+/// Threads that each have a Worker and a Server, and share one port. The system spreads new connections over
+/// them, and a connection stays with its thread.
+class BELAY_API ServerGroup {
+public:
+    /// Adds the methods. It runs once on each thread, and never on two at once.
+    using Setup = std::function<void(Worker&, Server&)>;
+
+    /// Returns once every thread is listening.
+    /// Errors: those of Worker::listen; whatever `setup` throws; invalid_argument with Options::simulation.
+    ServerGroup(std::string_view address, const Setup& setup, const ServerGroupOptions& options = {});
+    ServerGroup(const ServerGroup&) = delete;
+    ServerGroup& operator=(const ServerGroup&) = delete;
+    /// Calls stop().
+    ~ServerGroup();
+
+    /// What Worker::connect takes, with the real port.
+    const std::string& address() const noexcept;
+    std::size_t size() const noexcept;
+
+    /// Shuts every server down, and waits for the threads. Returns false if the grace ran out on one of them,
+    /// whose calls were then cancelled. Not to be called from a handler.
+    bool stop() noexcept;
+
+private:
+    class State;
+    std::unique_ptr<State> state_;
+};
+
+}  // namespace belay::rpc

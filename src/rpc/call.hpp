@@ -1,0 +1,45 @@
+#pragma once
+
+#include "rpc/caller.hpp"
+
+namespace belay::detail::rpc {
+
+/// One call, as its caller sees it: it awaits an answer, then fetches the reply if that was lent, and fences
+/// what it lent itself.
+class Call final : public Outcome<Message> {
+public:
+    Call(Caller& caller, bool has_timeout) noexcept
+        : Outcome(&caller.session().host()), caller_(&caller), has_timeout_(has_timeout) {}
+
+    /// Until the call ends. Throws if the memory cannot be lent so.
+    Token lend(Buffer memory, std::span<const Range> pages, LeaseOptions options);
+    void send(CallId id, ConstBytes message);
+
+    void on_answer(Message&& reply);
+    void on_answer(const Error& error);
+    void on_lent_reply(const Token& token);
+    enum class Server { knows, to_be_told };
+    /// Fails now. What it lent is busy until it is fenced.
+    void abandon(const Error& error, Server server = Server::knows) noexcept;
+
+private:
+    void on_cancel(Errc why) noexcept override;
+    void on_detach() noexcept override;
+    bool uses_connection() const noexcept override { return true; }
+
+    bool withdraw() noexcept;
+    Task<> fetch(Token token);
+
+    Task<> fence(Result<Message> answer);
+    void conclude(Task<> rest);
+    void let_go() noexcept;
+
+    Ref<Caller> caller_;  // until the call ends
+    CallId id_ = 0;
+    bool has_timeout_;
+    RecycledVector<Lease> leases_;
+    Operation<void> sending_;
+    Operation<void> concluding_;
+};
+
+}  // namespace belay::detail::rpc

@@ -1,0 +1,128 @@
+#include "rpc/callee.hpp"
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+#include "rpc/answer.hpp"
+
+namespace belay::detail::rpc {
+
+namespace {
+
+std::optional<Error> over_limit(const char* what, std::size_t used, std::size_t more, const char* option,
+                                std::size_t limit) {
+    if (more == 0 || fits(used, more, limit)) [[likely]] {
+        return std::nullopt;
+    }
+    if (more > limit) {
+        return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", more, what,
+                       option, limit);
+    }
+    return failure(Errc::queue_full,
+                   "the server is overloaded, with {} {} against its ServerOptions::{} ({}); try again later",
+                   used, what, option, limit);
+}
+
+}  // namespace
+
+Callee::Running::Running(Callee& callee, CallId id, Operation<void> task)
+    : callee_(callee), id_(id), task_(std::move(task)) {
+    Internals::state(task_)->wake(*this);
+}
+
+Callee::Running::~Running() {
+    if (task_) Internals::state(task_)->forget(*this);
+}
+
+void Callee::Running::run() {
+    Internals::state(task_)->forget(*this);
+    if (const Result<void> over = std::move(task_).take(); !over) {
+        tell(callee_.connection, Kind::failure, id_, encode_failure(over.error()));
+    }
+    callee_.cancel(id_);
+}
+
+void Callee::start() {
+    service_->add(*this);
+    Operation<void> reader = service_->host().spawn(read_calls());
+    if (linked()) reader_ = std::move(reader);
+}
+
+Task<> Callee::read_calls() {
+    const Ref<Callee> alive(this);
+    while (linked()) {
+        const Result<Message> message = co_await connection.receive(to_server).result();
+        if (!message) break;
+        const Kind kind = kind_of(message->tag());
+        const CallId id = id_of(message->tag());
+        if (kind == Kind::cancel) {
+            cancel(id);
+            continue;
+        }
+
+        const std::optional<Envelope> call = unseal(message->bytes());
+        if (kind != Kind::call || !call || (!running_.empty() && running_.contains(id))) {
+            connection.abort();
+            break;
+        }
+        const Service::Method* method = service_->find(call->method);
+        if (const std::optional<Error> error = refusal(*call, method)) {
+            ++service_->totals.refused;
+            // Waiting here holds back a caller that does not read its answers.
+            co_await send_failure(connection, id, *error);
+        } else {
+            begin(*method, *call, *message);
+        }
+    }
+    leave();
+}
+
+std::optional<Error> Callee::refusal(const Envelope& call, const Service::Method* method) const {
+    if (service_->stopping()) return Error(Errc::refused, "the server is shutting down");
+    // Even an empty request needs room, as its reply will.
+    if (method != nullptr) return overload({1, std::max(call.body.size(), std::size_t{1})});
+    return failure(Errc::unsupported, "the server has no method \"{}\"",
+                   printable(std::as_bytes(std::span(call.method))));
+}
+
+std::optional<Error> Callee::overload(Load more) const {
+    const belay::rpc::ServerOptions& limits = service_->options;
+    const Load& total = service_->load;
+    if (auto error = over_limit("bytes", load.bytes, more.bytes, "max_bytes_per_connection",
+                                limits.max_bytes_per_connection)) {
+        return error;
+    }
+    if (auto error = over_limit("bytes", total.bytes, more.bytes, "max_bytes", limits.max_bytes))
+        return error;
+    if (auto error = over_limit("calls", load.calls, more.calls, "max_calls_per_connection",
+                                limits.max_calls_per_connection)) {
+        return error;
+    }
+    return over_limit("calls", total.calls, more.calls, "max_calls", limits.max_calls);
+}
+
+void Callee::begin(const Service::Method& method, const Envelope& call, const Message& message) {
+    const CallId id = id_of(message.tag());
+
+    Operation<void> task = service_->host().spawn(answer(*this, method, call, message));
+    if (task.ready() && std::move(task).take()) return;
+    if (!task) return connection.abort();  // there was no memory even to say so
+    // The handler may have destroyed the server.
+    if (linked()) running_.try_emplace(id, *this, id, std::move(task).timeout(call.timeout));
+}
+
+// The handler's destructors run only once the table is in order again.
+void Callee::cancel(CallId id) noexcept { static_cast<void>(running_.extract(id)); }
+
+void Callee::dismiss(const Error& error) noexcept {
+    tell(connection, Kind::goodbye, 0, encode_failure(error));
+    leave();
+}
+
+void Callee::leave() noexcept {
+    const Ref<Callee> alive(this);
+    service_->remove(*this);
+    reader_ = {};
+    while (!running_.empty()) cancel(running_.begin()->first);
+}
+
+}  // namespace belay::detail::rpc

@@ -1,0 +1,141 @@
+#include "rpc/caller.hpp"
+
+#include "base/failure.hpp"
+#include "rpc/call.hpp"
+
+namespace belay::detail::rpc {
+
+Caller::Caller(Connection connection, belay::rpc::ClientOptions options)
+    : connection(std::move(connection)), options(options) {
+    if (session().open()) reader_ = session().host().spawn(read_answers(this->connection));
+}
+
+Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffer* buffer,
+                                const belay::rpc::CallOptions& terms) {
+    check(method, terms);
+    Host& host = session().host();
+    auto call = make_ref<Call>(*this, terms.timeout != Duration::max());
+    RecycledVector<Token> tokens;
+    for (const belay::rpc::Attachment& attachment : terms.lend) {
+        const Range whole{0, attachment.memory.size()};
+        tokens.push_back(call->lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
+                                    attachment.options));
+    }
+
+    if (buffer != nullptr) bytes = buffer->bytes();
+    const bool body_is_lent = bytes.size() > options.inline_limit;
+    if (body_is_lent) {
+        const Range whole{0, bytes.size()};
+        tokens.push_back(call->lend(buffer != nullptr ? std::move(*buffer) : host.pool().copy(bytes),
+                                    {&whole, 1}, {.access = Access::read}));
+        bytes = {};
+    }
+
+    const Envelope envelope{bytes, method, std::as_bytes(std::span(tokens)), terms.timeout, body_is_lent};
+    const ConstBytes message = seal(envelope, outgoing_);
+    call->send(enroll(*call), message);
+    Operation<Message> operation = submitted(std::move(call));
+    return terms.timeout == Duration::max() ? std::move(operation)
+                                            : std::move(operation).timeout(terms.timeout);
+}
+
+void Caller::check(std::string_view method, const belay::rpc::CallOptions& terms) const {
+    if (end_error_) end_error_->raise();
+    if (const Error* error = session().refusal()) error->raise();
+    if (method.empty() || method.size() > max_method_size) {
+        failure(Errc::invalid_argument, "a method's name has 1 to {} bytes, not {}", max_method_size,
+                method.size())
+            .raise();
+    }
+    if (terms.lend.size() > max_attachments) {
+        failure(Errc::too_large, "a call can lend {} attachments, not {}; one may have any number of pages",
+                max_attachments, terms.lend.size())
+            .raise();
+    }
+    if (terms.timeout <= Duration::zero()) session().error(Errc::timed_out).raise();
+    if (!free_slots_.empty()) return;
+    if (slots_.size() >=
+        std::min(session().host().options().max_queued_operations, std::size_t{1} << index_bits)) {
+        session()
+            .error(Errc::queue_full, fmt::format("{} calls are unanswered; await some, or raise "
+                                                 "Options::max_queued_operations",
+                                                 slots_.size()))
+            .raise();
+    }
+}
+
+CallId Caller::enroll(Call& call) {
+    if (free_slots_.empty()) {
+        slots_.push_back({nullptr, slots_.size()});
+        free_slots_.reserve(slots_.capacity());  // so that forget() cannot fail
+        free_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+    }
+    Slot& slot = slots_[free_slots_.back()];
+    free_slots_.pop_back();
+    slot = {&call, id_of(slot.id + (CallId{1} << index_bits))};
+    return slot.id;
+}
+
+Call* Caller::find(CallId id) const noexcept {
+    const std::size_t index = id % (CallId{1} << index_bits);
+    return index < slots_.size() && slots_[index].id == id ? slots_[index].call : nullptr;
+}
+
+void Caller::forget(CallId id) noexcept {
+    if (find(id) == nullptr) return;
+    const auto index = static_cast<std::uint32_t>(id % (CallId{1} << index_bits));
+    slots_[index].call = nullptr;
+    free_slots_.push_back(index);
+}
+
+// The last call to end may take this object with it, so the loop has a handle of its own.
+Task<> Caller::read_answers(Connection source) {
+    while (true) {
+        Result<Message> answer = co_await source.receive(to_client).result();
+        const Ref<Caller> alive(this);
+        if (!answer) co_return end(answer.error().with(Effect::unknown));
+        if (on_answer(std::move(*answer))) continue;
+        end(session()
+                .error(Errc::protocol_error, "the server sent a malformed answer")
+                .with(Effect::unknown));
+        co_return connection.abort();
+    }
+}
+
+bool Caller::on_answer(Message&& answer) {
+    const CallId id = id_of(answer.tag());
+    const Kind kind = kind_of(answer.tag());
+    Call* call = find(id);
+    if (kind == Kind::reply) {
+        if (call != nullptr) call->on_answer(std::move(answer));
+        return true;
+    }
+    if (kind == Kind::lent_reply) {
+        if (answer.size() != sizeof(Token)) return false;
+        // The server holds the reply until it hears, and the first cancel may have met a full queue.
+        call != nullptr ? call->on_lent_reply(answer.load<Token>()) : tell(connection, Kind::cancel, id);
+        return true;
+    }
+
+    const std::optional<Error> told = decode_failure(answer.bytes());
+    if (!told || (kind != Kind::failure && kind != Kind::goodbye)) return false;
+    const Error error =
+        session().error(static_cast<Errc>(told->code().value()), cause_of(*told)).with(told->effect());
+    if (kind == Kind::goodbye) {
+        end(error);
+    } else if (call != nullptr) {
+        call->on_answer(error);
+    }
+    return true;
+}
+
+void Caller::end(const Error& error) noexcept {
+    // What an abort cancelled is `closed` to later calls, as it is to later operations.
+    if (!end_error_)
+        end_error_ = (error.code() == Errc::cancelled ? error.with(Errc::closed) : error).with(Effect::none);
+    for (const Slot& slot : slots_) {
+        if (slot.call != nullptr) slot.call->abandon(error);
+    }
+}
+
+}  // namespace belay::detail::rpc
