@@ -40,4 +40,11 @@ test_kv_cache_verifies_every_page_and_gets_all_back() {
     '^96 of 96 pages are free again$'
 }
 
+test_blob_server_stores_blobs_and_stops_gracefully() {
+  run_example "$build/bin/example_blob_server"
+  expect_output client '^blob-0 came back whole$' '^blob-100 came back whole$' '^blob-1000000 came back whole$' \
+    '^invalid argument: there is no blob named nonesuch'
+  expect_output server '^stopped$'
+}
+
 run_cases
