@@ -95,7 +95,7 @@ Operation<void> Loop::sleep(Duration duration) {
 std::size_t Loop::poll() {
     check_can_run();
     const Entered entered(*this);
-    armed_ = false;
+    armed_ = watched_ = false;
     std::size_t work = turn();
     work += keep_time();
     return work + (ready_.empty() && flushes_.empty() ? 0 : 1);
@@ -103,7 +103,7 @@ std::size_t Loop::poll() {
 
 bool Loop::arm() {
     check_can_run();
-    armed_ = prepare_to_sleep();
+    armed_ = watched_ = prepare_to_sleep();
     return armed_;
 }
 
@@ -111,8 +111,7 @@ void Loop::run_until_ready(OperationState& operation) {
     check_can_run();
     if (environment_) return environment_->run_until_ready(operation);
     const Entered entered(*this);
-    // A foreign loop that is waiting has to arm again after this.
-    if (armed_) rouse();
+    armed_ = false;
     if (!spend()) {
         turn();
         keep_time();
@@ -130,6 +129,8 @@ void Loop::run_until_ready(OperationState& operation) {
     // The caller may not poll again for a long time.
     run_all(flushes_);
     release_owners();
+    // A foreign loop that is waiting has to arm again, and any earlier signal to it has been consumed.
+    if (watched_) rouse();
 }
 
 std::size_t Loop::turn() {

@@ -174,6 +174,7 @@ private:
     bool descriptors_due_ = true;
     bool descriptors_recently_used_ = false;
     bool descriptors_in_use_ = false;
+    bool watched_ = false;  // from arm() to the next poll()
     bool running_ = false;
     bool closing_ = false;
     std::thread::id owner_;
