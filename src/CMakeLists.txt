@@ -114,7 +114,8 @@ add_library(belay_objects OBJECT
     rpc/protocol.cpp
     rpc/server.cpp
     rpc/server_group.cpp
-    rpc/service.cpp)
+    rpc/service.cpp
+    diagnostics/diagnose.cpp)
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})

@@ -29,7 +29,7 @@ test_json_is_complete_and_consistent() {
     '.in_flight == 8 and .duration_seconds == 0.005 and .path == "checked"' \
     '[.results[] | "\(.operation) \(.size)"] == ["send 1", "send 1536", "read 1", "read 1536", "fetch-add 8"]' \
     "all(.results[]; .transport == \"$transport\")" \
-    'all(.results[].latency_ns; .p50 > 0 and ([.p50, .p90, .p99, .p999, .max] | . == sort))' \
+    'all(.results[].latency_ns; .p50 > 0 and .mean > 0 and .mean <= .max and ([.p50, .p90, .p99, .p999, .max] | . == sort))' \
     'all(.results[]; .bytes_per_second == .operations_per_second * .size and .memcpy_bytes_per_second > 0)' \
     'all(.results[]; .operations > .latency_samples * .operations_per_sample)' \
     'all(.results[]; .allocations_per_operation == (.allocations.own + .allocations.peer) / .operations)'

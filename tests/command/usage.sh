@@ -11,7 +11,7 @@ test_version_is_that_of_the_project() {
 
 test_every_help_has_examples() {
   local subcommand
-  for subcommand in '' send receive perf; do
+  for subcommand in '' send receive perf info; do
     start help "$belay" ${subcommand:+"$subcommand"} --help
     expect_exit help 0
     expect_output help '^Examples:' "^  belay $subcommand"
@@ -19,7 +19,7 @@ test_every_help_has_examples() {
 }
 
 test_bad_arguments_are_named() {
-  expect_refusal 2 'send, receive and perf'
+  expect_refusal 2 'info, send, receive and perf'
   expect_refusal 2 sned sned
   expect_refusal 2 ADDRESS send file
   expect_refusal 2 ADDRESS perf --listen

@@ -5,10 +5,13 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 add_executable(belay_command
     command_line.cpp
+    info.cpp
     main.cpp
     perf.cpp
     receive.cpp
     send.cpp
+    info/json.cpp
+    info/text.cpp
     perf/allocations.cpp
     perf/cpus.cpp
     perf/json_report.cpp

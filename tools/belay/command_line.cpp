@@ -21,10 +21,13 @@ ucx:// or ofi:// in front to insist on one. Port 0 listens on a free port.
 To keep strangers out, give both ends the same secret, in the environment's BELAY_SECRET
 or with --secret-file. Data is not encrypted.
 
+BELAY_LOG=info in the environment tells what the library does, on standard error.
+
 Examples:
   belay receive 0.0.0.0:7471 copy.bin     wait for a file...
   belay send model.bin node2:7471         ...and send it
   belay perf                              measure this machine
+  belay info                              what works here, and why not the rest
 
 Exit codes:
   0 success    2 bad usage     4 cannot connect or listen     6 checksum mismatch
@@ -45,6 +48,12 @@ constexpr auto perf_examples = R"(Examples:
   belay perf -t shm -o write -s 4k,1M --json
   belay perf --listen 0.0.0.0:7471        on one host...
   belay perf node2:7471 -t verbs,tcp      ...and on another)";
+
+constexpr auto info_examples = R"(It makes no connection, and succeeds whatever it finds.
+
+Examples:
+  belay info
+  belay info --json | jq '.transports[] | select(.usable).name')";
 
 /// An option whose words go through `parse`, so that a mistake is explained in our terms.
 template <class T, class Parse>
@@ -132,6 +141,13 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
         ->group("");  // hidden: for the local peer
 }
 
+CLI::App* add_info(CLI::App& belay, InfoCommand& command) {
+    CLI::App* app = belay.add_subcommand("info", "List transports and devices, and why any is unusable");
+    app->footer(info_examples);
+    app->add_flag("--json", command.json, "Print JSON instead of text");
+    return app;
+}
+
 /// Keeps each option to one line, without CLI11's lists of what it needs and excludes.
 class HelpFormatter final : public CLI::Formatter {
 public:
@@ -152,14 +168,16 @@ std::optional<Command> parse_command_line(int argc, char** argv) {
     SendCommand send;
     ReceiveCommand receive;
     PerfCommand perf;
+    InfoCommand info;
     const CLI::App* send_app = add_send(belay, send);
     const CLI::App* receive_app = add_receive(belay, receive);
     add_perf(belay, perf);
+    const CLI::App* info_app = add_info(belay, info);
 
     try {
         belay.parse(argc, argv);
         // Checked here, because CLI11 would say this of a misspelt subcommand too, without naming it.
-        if (belay.get_subcommands().empty()) throw CLI::RequiredError("One of send, receive and perf");
+        if (belay.get_subcommands().empty()) throw CLI::RequiredError("One of info, send, receive and perf");
     } catch (const CLI::Success& answered) {
         belay.exit(answered);
         return std::nullopt;
@@ -168,6 +186,7 @@ std::optional<Command> parse_command_line(int argc, char** argv) {
     }
     if (send_app->parsed()) return send;
     if (receive_app->parsed()) return receive;
+    if (info_app->parsed()) return info;
     return perf;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "info.hpp"
 #include "perf.hpp"
 #include "receive.hpp"
 #include "send.hpp"
@@ -9,7 +10,7 @@
 
 namespace belay::cli {
 
-using Command = std::variant<SendCommand, ReceiveCommand, PerfCommand>;
+using Command = std::variant<SendCommand, ReceiveCommand, PerfCommand, InfoCommand>;
 
 /// Gives nothing if it has already answered, as it does for --help and --version.
 std::optional<Command> parse_command_line(int argc, char** argv);

@@ -16,11 +16,9 @@ using Json = nlohmann::ordered_json;
 double nanoseconds(Seconds time) { return std::round(time.count() * 1e10) / 10; }
 
 Json describe(const Latency& latency) {
-    return {{"p50", nanoseconds(latency.p50)},
-            {"p90", nanoseconds(latency.p90)},
-            {"p99", nanoseconds(latency.p99)},
-            {"p999", nanoseconds(latency.p999)},
-            {"max", nanoseconds(latency.max)}};
+    return {{"mean", nanoseconds(latency.mean)}, {"p50", nanoseconds(latency.p50)},
+            {"p90", nanoseconds(latency.p90)},   {"p99", nanoseconds(latency.p99)},
+            {"p999", nanoseconds(latency.p999)}, {"max", nanoseconds(latency.max)}};
 }
 
 Json describe(const Measurement& row) {

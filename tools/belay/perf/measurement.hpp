@@ -23,7 +23,7 @@ struct Method {
 
 /// Of one operation at a time: from its start to its completion, or half of a send's round trip.
 struct Latency {
-    Seconds p50, p90, p99, p999, max;
+    Seconds mean, p50, p90, p99, p999, max;
     std::size_t samples;
     std::uint64_t operations_per_sample;
 };

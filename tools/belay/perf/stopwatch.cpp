@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 namespace belay::cli {
@@ -55,11 +56,14 @@ void Stopwatch::stop() {
 Latency Stopwatch::latency(int trips) {
     const std::span laps(laps_.data(), laps_recorded_);
     std::ranges::sort(laps);
+    const double trips_per_lap = static_cast<double>(ticks_per_lap_) * trips;
     const auto percentile = [&](double fraction) {
         const auto rank = static_cast<std::size_t>(std::ceil(fraction * static_cast<double>(laps.size())));
-        return Seconds(laps[rank - 1]) / (static_cast<double>(ticks_per_lap_) * trips);
+        return Seconds(laps[rank - 1]) / trips_per_lap;
     };
-    return {.p50 = percentile(0.5),
+    const Seconds total = std::accumulate(laps.begin(), laps.end(), Duration());
+    return {.mean = total / static_cast<double>(laps.size()) / trips_per_lap,
+            .p50 = percentile(0.5),
             .p90 = percentile(0.9),
             .p99 = percentile(0.99),
             .p999 = percentile(0.999),

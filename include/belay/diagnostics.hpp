@@ -1,0 +1,38 @@
+// What this machine can do, and why not the rest. `belay info` prints it.
+#pragma once
+
+#include <belay/options.hpp>
+#include <belay/verbs/devices.hpp>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace belay {
+
+/// Something that is wrong, and what to do about it. Both are for people.
+struct Problem {
+    std::string cause, remedy;
+};
+
+struct TransportInfo {
+    std::string name{};                ///< Its scheme, such as "verbs".
+    std::string library{};             ///< "libibverbs", "UCX" or "libfabric"; empty if it needs none.
+    std::string library_version{};     ///< Of the copy that is loaded; empty if that is unknown.
+    std::optional<Problem> problem{};  ///< Set if it cannot be used at all.
+};
+
+struct Diagnosis {
+    std::vector<TransportInfo> transports{};  ///< All of them, usable or not.
+    std::vector<verbs::DeviceInfo> devices{};
+    std::optional<std::size_t> locked_memory_limit{};  ///< In bytes; none if it is unlimited.
+    std::vector<Problem> warnings{};                   ///< What hampers a transport that is usable.
+};
+
+/// Loads every module, and tries each transport as a worker with `options` would start it. It makes no
+/// connection, and gives UCX and libfabric the loopback address. Any thread may call it; it may take a
+/// second. Errors: those of Worker's constructor. What is wrong with a transport is part of the result.
+BELAY_API Diagnosis diagnose(Options options = {});
+
+}  // namespace belay

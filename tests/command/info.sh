@@ -1,0 +1,99 @@
+#!/usr/bin/env bash
+# `belay info`, on this machine and with parts of the installation taken away; and BELAY_LOG.
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/harness.sh"
+
+# report [VARIABLE=VALUE...]: as the processes text and json.
+report() {
+  start text "$@" "$belay" info
+  start json "$@" "$belay" info --json
+  expect_exit text 0
+  expect_exit json 0
+  [[ ! -s $logs/text.err && ! -s $logs/json.err ]] || fail "it wrote to standard error"
+}
+
+expect_report() {
+  jq --exit-status "def transport(\$name): .transports[] | select(.name == \$name); $1" "$logs/json.out" >/dev/null ||
+    fail "this is not true of the report: $1"
+}
+
+has_module() { [[ -e $build/lib/belay/libbelay_$1.so ]]; }
+
+# Makes a copy of the library, whose folder of modules is lib/belay here, and empty. $preload selects it.
+copy_bare_library() {
+  mkdir -p lib/belay
+  cp -P "$build"/lib/libbelay.so* lib
+  preload=LD_PRELOAD=$PWD/lib/libbelay.so
+}
+
+test_every_transport_is_usable_or_says_why_not() {
+  report
+  expect_output text "^belay ${BELAY_VERSION-[0-9.]+}$" '^  shm +usable$' '^  tcp +usable$' "^  $transport +usable"
+  expect_report '[.transports[].name] == ["shm", "tcp", "verbs", "ucx", "ofi"]'
+  expect_report 'all(.transports[]; .usable != ((.problem.cause | length) > 0 and (.problem.remedy | length) > 0))'
+  expect_report 'transport("verbs").usable == any(.devices[]; .usable)'
+}
+
+test_libraries_have_their_versions() {
+  report
+  local pair module library
+  for pair in verbs:libibverbs ucx:UCX ofi:libfabric; do
+    module=${pair%:*} library=${pair#*:}
+    has_module "$module" || continue
+    expect_output text "^  $module +(un)?usable +$library [0-9]+\.[0-9]+"
+    expect_report "transport(\"$module\") | .library == \"$library\" and (.library_version | test(\"^[0-9]+[.][0-9]\"))"
+  done
+}
+
+test_locked_memory_limit_is_that_of_the_process() {
+  ulimit -S -l 48
+  report
+  expect_output text '^Locked-memory limit: 48 KiB$'
+  expect_report '.locked_memory_limit == 49152'
+  expect_report 'any(.warnings[]; .remedy | contains("ulimit -l")) == (.devices != [])'
+}
+
+test_device_has_its_gid_and_warns_of_the_limit() {
+  [[ $transport == verbs ]] || skip "it needs an RDMA device"
+  # Without the other modules, which are slow to start in an emulator.
+  copy_bare_library
+  cp "$build/lib/belay/libbelay_verbs.so" lib/belay
+  ulimit -S -l 48
+  report "$preload"
+  expect_output text 'fix: .*ulimit -l'
+  expect_output text 'port 1: active' "GID [0-9]+: ::ffff:$host "
+  expect_report "any(.devices[] | select(.usable).ports[].gids[]; .address == \"::ffff:$host\")"
+}
+
+test_missing_modules_are_named_with_what_to_install() {
+  copy_bare_library
+  report "$preload"
+  expect_output text '^  tcp +usable$' '^  ucx +unusable$' 'why: this installation of Belay has no ucx module' 'fix: install'
+  local module
+  for module in verbs ucx ofi; do
+    expect_report "transport(\"$module\") | .usable == false and .library_version == null and
+      (.problem.cause | contains(\"libbelay_$module.so is missing\")) and (.problem.remedy | contains(\"-dev\"))"
+  done
+}
+
+test_module_that_cannot_be_loaded_has_the_reason() {
+  copy_bare_library
+  echo 'not a library' >lib/belay/libbelay_ofi.so
+  report "$preload"
+  expect_report 'transport("ofi").problem.cause | test("cannot load the ofi module: .*too short")'
+}
+
+test_library_that_cannot_start_points_to_its_settings() {
+  has_module ofi || skip "the build has no ofi module"
+  report FI_PROVIDER=pigeon
+  expect_report 'transport("ofi") | .library_version != null and
+    (.problem.cause | contains("no provider")) and (.problem.remedy | contains("fi_info"))'
+}
+
+test_log_goes_to_standard_error() {
+  start perf BELAY_LOG=info "$belay" perf -t "$transport" --host "$host" -o send -s 8 -d 1ms --json
+  expect_exit perf 0 "belay\[[0-9]+\] info: connected to peer $host:[0-9]+ over $transport: "
+  jq --exit-status '.results | length == 1' "$logs/perf.out" >/dev/null || fail "the log got into the results"
+}
+
+run_cases
