@@ -122,7 +122,20 @@ target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::T
 target_compile_definitions(belay_objects PRIVATE
     BELAY_VERSION="${PROJECT_VERSION}"
     BELAY_MODULE_ENTRY_NAME="${module_entry}")
-set_target_properties(belay_objects PROPERTIES POSITION_INDEPENDENT_CODE ON)
+set_target_properties(belay_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+target_compile_options(belay_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # false in unity builds
+
+# Folders that call each other for every operation are compiled as one, so that those calls can be inlined.
+function(belay_compile_together group pattern)
+    get_target_property(sources belay_objects SOURCES)
+    list(FILTER sources INCLUDE REGEX "^(${pattern})/")
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+belay_compile_together(base "base")
+belay_compile_together(core "runtime|memory|connection")
+belay_compile_together(transport "transport")
+belay_compile_together(worker "transport/sim|handshake|worker")
+belay_compile_together(layers "stream|rpc")
 
 add_library(belay SHARED)
 add_library(belay::belay ALIAS belay)

@@ -105,6 +105,12 @@ public:
     /// Called if the peer withdraws the connection.
     std::function<void()> on_withdrawn;
 
+    /// Kept for a layer above that numbers its messages, and so can have just one object on a connection.
+    struct {
+        RefCounted* object = nullptr;
+        std::uint64_t sequence = 0;
+    } layer;
+
 private:
     Session(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, PeerLimits peer);
     ~Session() override;

@@ -165,7 +165,7 @@ Task<> answer(Callee& callee, const Service::Method& method, const Envelope& cal
 
 Task<> send_failure(Connection connection, CallId id, Error error) {
     const RecycledVector<std::byte> failure = encode_failure(error);
-    const Result<void> sent = co_await connection.send(failure, tag_of(Kind::failure, id)).result();
+    const Result<void> sent = co_await send_ending(connection, Kind::failure, id, failure).result();
     if (!sent && Session::of(connection)->open()) connection.abort();
 }
 

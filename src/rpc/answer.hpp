@@ -8,7 +8,7 @@ namespace belay::detail::rpc {
 /// `call` points into `message`, and both last until the task first suspends.
 Task<> answer(Callee& callee, const Service::Method& method, const Envelope& call, const Message& message);
 
-/// Ends a connection on which not even this can be queued, as its caller would wait for ever.
+/// Ends a connection on which not even this can be sent, as its caller would wait for ever.
 Task<> send_failure(Connection connection, CallId id, Error error);
 
 }  // namespace belay::detail::rpc

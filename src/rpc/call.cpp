@@ -7,16 +7,16 @@ namespace belay::detail::rpc {
 
 namespace {
 
-Error too_large_a_reply(const Caller& caller, std::size_t size) {
-    const std::string cause = fmt::format("a reply of {} bytes is over ClientOptions::max_reply_size ({})",
-                                          size, caller.options.max_reply_size);
+Error too_large_a_reply(const Caller& caller, std::size_t size, std::size_t limit) {
+    const std::string cause =
+        fmt::format("a reply of {} bytes is over ClientOptions::max_reply_size ({})", size, limit);
     return caller.session().error(Errc::too_large, cause).with(Effect::unknown);
 }
 
-Task<Result<Message>> read_reply(Caller& caller, Token token) {
+Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit) {
     Result<RemoteRegion> region = co_await caller.connection.open(token).result();
     if (!region) co_return region.error();
-    if (region->size() > caller.options.max_reply_size) co_return too_large_a_reply(caller, region->size());
+    if (region->size() > limit) co_return too_large_a_reply(caller, region->size(), limit);
     co_return co_await pull(caller.connection, std::move(*region));
 }
 
@@ -38,8 +38,8 @@ void Call::send(CallId id, ConstBytes message) {
 }
 
 void Call::on_answer(Message&& reply) {
-    if (reply.size() > caller_->options.max_reply_size)
-        return on_answer(too_large_a_reply(*caller_, reply.size()));
+    if (reply.size() > max_reply_size_)
+        return on_answer(too_large_a_reply(*caller_, reply.size(), max_reply_size_));
     caller_->forget(id_);
     if (!leases_.empty()) return conclude(fence(std::move(reply)));
     succeed(std::move(reply));
@@ -65,12 +65,17 @@ void Call::conclude(Task<> rest) {
 Task<> Call::fetch(Token token) {
     const Ref<Call> alive(this);
     const Ref<Caller> caller = caller_;
-    Result<Message> reply = co_await read_reply(*caller, token);
+    Result<Message> reply = co_await read_reply(*caller, token, max_reply_size_);
     if (!reply) {
         tell(caller->connection, Kind::cancel, id_);
-        // The server's timer started after ours, but may be heard of first.
-        const bool late = has_timeout_ && reply.error().code() == Errc::revoked;
-        reply = (late ? caller->session().error(Errc::timed_out) : reply.error()).with(Effect::unknown);
+        // A server withdraws a reply when its own timer for the call runs out, or when it is destroyed.
+        if (reply.error().code() == Errc::revoked) {
+            const Session& session = caller->session();
+            reply = session.host().now() >= deadline_
+                        ? session.error(Errc::timed_out)
+                        : session.error(Errc::closed, "the server withdrew its reply");
+        }
+        reply = reply.error().with(Effect::unknown);
     }
     co_await fence(std::move(reply));
 }

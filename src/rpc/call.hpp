@@ -8,8 +8,11 @@ namespace belay::detail::rpc {
 /// what it lent itself.
 class Call final : public Outcome<Message> {
 public:
-    Call(Caller& caller, bool has_timeout) noexcept
-        : Outcome(&caller.session().host()), caller_(&caller), has_timeout_(has_timeout) {}
+    Call(Caller& caller, std::size_t max_reply_size, TimePoint deadline) noexcept
+        : Outcome(&caller.session().host()),
+          caller_(&caller),
+          max_reply_size_(max_reply_size),
+          deadline_(deadline) {}
 
     /// Until the call ends. Throws if the memory cannot be lent so.
     Token lend(Buffer memory, std::span<const Range> pages, LeaseOptions options);
@@ -36,7 +39,8 @@ private:
 
     Ref<Caller> caller_;  // until the call ends
     CallId id_ = 0;
-    bool has_timeout_;
+    std::size_t max_reply_size_;
+    TimePoint deadline_;
     RecycledVector<Lease> leases_;
     Operation<void> sending_;
     Operation<void> concluding_;

@@ -35,10 +35,14 @@ Callee::Running::~Running() {
 
 void Callee::Running::run() {
     Internals::state(task_)->forget(*this);
-    if (const Result<void> over = std::move(task_).take(); !over) {
-        tell(callee_.connection, Kind::failure, id_, encode_failure(over.error()));
+    const Ref<Callee> callee(&callee_);
+    const CallId id = id_;
+    const Result<void> over = std::move(task_).take();
+    callee->cancel(id);
+    // Not to a caller that reads nothing: the call no longer counts, so these could pile up.
+    if (!over && Session::of(callee->connection)->refusal() == nullptr) {
+        tell(callee->connection, Kind::failure, id, encode_failure(over.error()));
     }
-    callee_.cancel(id_);
 }
 
 void Callee::start() {
@@ -114,6 +118,14 @@ void Callee::begin(const Service::Method& method, const Envelope& call, const Me
 void Callee::cancel(CallId id) noexcept { static_cast<void>(running_.extract(id)); }
 
 void Callee::dismiss(const Error& error) noexcept {
+    // A goodbye with no effect waits for every call, so any that is still here has ended just now, perhaps by
+    // its timeout.
+    RecycledVector<CallId> admitted;
+    for (const auto& [id, call] : running_) {
+        if (error.effect() == Effect::none) admitted.push_back(id);
+    }
+    for (const CallId id : admitted)
+        tell(connection, Kind::failure, id, encode_failure(Error(Errc::timed_out, Effect::unknown)));
     tell(connection, Kind::goodbye, 0, encode_failure(error));
     leave();
 }

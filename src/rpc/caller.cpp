@@ -5,16 +5,22 @@
 
 namespace belay::detail::rpc {
 
-Caller::Caller(Connection connection, belay::rpc::ClientOptions options)
-    : connection(std::move(connection)), options(options) {
-    if (session().open()) reader_ = session().host().spawn(read_answers(this->connection));
+Ref<Caller> Caller::of(Connection connection) {
+    Session& session = *Session::of(connection);
+    session.host().check_thread();
+    if (session.layer.object != nullptr) return Ref(static_cast<Caller*>(session.layer.object));
+    Ref<Caller> caller(new Caller(std::move(connection)));
+    session.layer.object = caller.get();
+    if (session.open()) caller->reader_ = session.host().spawn(caller->read_answers(caller->connection));
+    return caller;
 }
 
 Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffer* buffer,
+                                const belay::rpc::ClientOptions& limits,
                                 const belay::rpc::CallOptions& terms) {
     check(method, terms);
     Host& host = session().host();
-    auto call = make_ref<Call>(*this, terms.timeout != Duration::max());
+    auto call = make_ref<Call>(*this, limits.max_reply_size, host.deadline_after(terms.timeout));
     RecycledVector<Token> tokens;
     for (const belay::rpc::Attachment& attachment : terms.lend) {
         const Range whole{0, attachment.memory.size()};
@@ -23,7 +29,7 @@ Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffe
     }
 
     if (buffer != nullptr) bytes = buffer->bytes();
-    const bool body_is_lent = bytes.size() > options.inline_limit;
+    const bool body_is_lent = bytes.size() > limits.inline_limit;
     if (body_is_lent) {
         const Range whole{0, bytes.size()};
         tokens.push_back(call->lend(buffer != nullptr ? std::move(*buffer) : host.pool().copy(bytes),
@@ -66,14 +72,14 @@ void Caller::check(std::string_view method, const belay::rpc::CallOptions& terms
 
 CallId Caller::enroll(Call& call) {
     if (free_slots_.empty()) {
-        slots_.push_back({nullptr, slots_.size()});
+        slots_.emplace_back();
         free_slots_.reserve(slots_.capacity());  // so that forget() cannot fail
         free_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
     }
-    Slot& slot = slots_[free_slots_.back()];
+    const std::uint32_t index = free_slots_.back();
     free_slots_.pop_back();
-    slot = {&call, id_of(slot.id + (CallId{1} << index_bits))};
-    return slot.id;
+    slots_[index] = {&call, id_of((++session().layer.sequence << index_bits) | index)};
+    return slots_[index].id;
 }
 
 Call* Caller::find(CallId id) const noexcept {
@@ -112,8 +118,7 @@ bool Caller::on_answer(Message&& answer) {
     }
     if (kind == Kind::lent_reply) {
         if (answer.size() != sizeof(Token)) return false;
-        // The server holds the reply until it hears, and the first cancel may have met a full queue.
-        call != nullptr ? call->on_lent_reply(answer.load<Token>()) : tell(connection, Kind::cancel, id);
+        if (call != nullptr) call->on_lent_reply(answer.load<Token>());
         return true;
     }
 

@@ -11,14 +11,16 @@ namespace belay::detail::rpc {
 
 class Call;
 
-/// What is behind every copy of a Client: it sends calls, and takes each answer to the one that awaits it.
+/// What is behind every Client of a connection: it sends calls, and takes each answer to the one that awaits
+/// it.
 class Caller final : public RefCounted {
 public:
-    Caller(Connection connection, belay::rpc::ClientOptions options);
+    /// The connection's own, which is made if there is none.
+    static Ref<Caller> of(Connection connection);
 
     /// The request is `buffer`, or else `bytes`. Throws if the call cannot be made.
     Operation<Message> call(std::string_view method, ConstBytes bytes, Buffer* buffer,
-                            const belay::rpc::CallOptions& options);
+                            const belay::rpc::ClientOptions& limits, const belay::rpc::CallOptions& terms);
 
     // For Call.
     Session& session() const noexcept { return *Session::of(connection); }
@@ -26,18 +28,19 @@ public:
     void forget(CallId id) noexcept;
 
     Connection connection;
-    const belay::rpc::ClientOptions options;
 
 private:
-    // An id is a slot's index, and above that how often the slot has been used: so a late answer finds
-    // nobody.
+    // An id is a slot's index, and above that the call's number: so a late answer finds nobody.
     static constexpr unsigned index_bits = 20;
     struct Slot {
         Call* call;
         CallId id;
     };
 
-    void check(std::string_view method, const belay::rpc::CallOptions& options) const;
+    explicit Caller(Connection connection) noexcept : connection(std::move(connection)) {}
+    ~Caller() override { session().layer.object = nullptr; }
+
+    void check(std::string_view method, const belay::rpc::CallOptions& terms) const;
     CallId enroll(Call& call);
     Call* find(CallId id) const noexcept;
 

@@ -10,7 +10,7 @@ namespace {
 using detail::rpc::Caller;
 
 Operation<Message> make_call(detail::RefCounted* state, std::string_view method, detail::ConstBytes bytes,
-                             Buffer* buffer, const CallOptions& options) {
+                             Buffer* buffer, const ClientOptions& limits, const CallOptions& options) {
     if (state == nullptr) {
         return detail::failed<Message>(nullptr, Error(Errc::invalid_argument, "the Client is empty"));
     }
@@ -18,7 +18,7 @@ Operation<Message> make_call(detail::RefCounted* state, std::string_view method,
     detail::Host& host = caller->session().host();
     host.check_thread();
     try {
-        return caller->call(method, bytes, buffer, options);
+        return caller->call(method, bytes, buffer, limits, options);
     } catch (const Exception& exception) {
         return detail::failed<Message>(&host, exception.error());
     }
@@ -26,18 +26,18 @@ Operation<Message> make_call(detail::RefCounted* state, std::string_view method,
 
 }  // namespace
 
-Client::Client(Connection connection, ClientOptions options) {
+Client::Client(Connection connection, ClientOptions options) : options_(options) {
     if (!connection) detail::raise(Errc::invalid_argument, "the Connection is empty");
-    state_ = detail::make_ref<Caller>(std::move(connection), options);
+    state_ = Caller::of(std::move(connection));
 }
 
 Operation<Message> Client::call(std::string_view method, Buffer request, CallOptions options) {
-    return make_call(state_.get(), method, {}, &request, options);
+    return make_call(state_.get(), method, {}, &request, options_, options);
 }
 
 Operation<Message> Client::call(std::string_view method, std::span<const std::byte> request,
                                 CallOptions options) {
-    return make_call(state_.get(), method, request, nullptr, options);
+    return make_call(state_.get(), method, request, nullptr, options_, options);
 }
 
 Connection Client::connection() const noexcept {

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/session.hpp"
 
 #include <algorithm>
 
@@ -60,6 +61,7 @@ std::optional<Envelope> unseal(ConstBytes message) noexcept {
                                  : Duration::max();
     const ConstBytes tokens = take_last(tokens_size);
     const ConstBytes method = take_last(trailer.method_size);
+    if (body_is_lent && !message.empty()) return std::nullopt;
     return Envelope{message,
                     {reinterpret_cast<const char*>(method.data()), method.size()},
                     tokens,
@@ -88,8 +90,18 @@ std::optional<Error> decode_failure(ConstBytes message) {
                  printable(message.subspan(sizeof head)), head.effect == 0 ? Effect::none : Effect::unknown);
 }
 
-void tell(Connection& connection, Kind kind, CallId id, ConstBytes contents) noexcept {
-    Operation<void> sent = connection.send(contents, tag_of(kind, id));
+Operation<void> send_ending(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
+    Session& session = *Session::of(connection);
+    if (!session.open()) return failed<void>(&session.host(), session.end_error());
+    try {
+        return session.sender.send(contents, tag_of(kind, id));
+    } catch (const Exception& exception) {
+        return failed<void>(&session.host(), exception.error());
+    }
+}
+
+void tell(const Connection& connection, Kind kind, CallId id, ConstBytes contents) noexcept {
+    Operation<void> sent = send_ending(connection, kind, id, contents);
     if (!sent.ready()) std::move(sent).detach();
 }
 

@@ -60,7 +60,9 @@ RecycledVector<std::byte> encode_failure(const Error& error);
 /// None if `message` is malformed.
 std::optional<Error> decode_failure(ConstBytes message);
 
-/// Sends what nobody waits for. If that fails, so has the connection, or else it is only advice.
-void tell(Connection& connection, Kind kind, CallId id, ConstBytes contents = {}) noexcept;
+/// Sends what ends a call. A full queue does not turn it down, or the other end would wait for ever.
+Operation<void> send_ending(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
+/// The same, with nobody waiting. If it fails, so has the connection.
+void tell(const Connection& connection, Kind kind, CallId id, ConstBytes contents = {}) noexcept;
 
 }  // namespace belay::detail::rpc

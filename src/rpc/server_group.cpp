@@ -1,6 +1,8 @@
 #include <belay/rpc/server_group.hpp>
 #include <belay/worker.hpp>
 
+#include "base/fork.hpp"
+
 #include <sched.h>
 
 #include <atomic>
@@ -46,6 +48,7 @@ public:
 
     std::string address;
     std::vector<std::jthread> threads;
+    detail::Birthmark birth;
 
 private:
     void run(const Setup& setup, const ServerGroupOptions& options, std::promise<std::string>& listening,
@@ -87,12 +90,15 @@ ServerGroup::ServerGroup(std::string_view address, const Setup& setup, const Ser
     for (std::size_t index = 0; index < count; ++index) state_->add_thread(setup, options);
 }
 
-ServerGroup::~ServerGroup() = default;
+ServerGroup::~ServerGroup() {
+    // A forked child has none of the threads.
+    if (state_->birth.inherited()) static_cast<void>(state_.release());
+}
 
 const std::string& ServerGroup::address() const noexcept { return state_->address; }
 
 std::size_t ServerGroup::size() const noexcept { return state_->threads.size(); }
 
-bool ServerGroup::stop() noexcept { return state_->stop(); }
+bool ServerGroup::stop() noexcept { return state_->birth.inherited() || state_->stop(); }
 
 }  // namespace belay::rpc

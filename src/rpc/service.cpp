@@ -89,6 +89,7 @@ std::vector<Ref<Callee>> Service::callees() {
 
 Operation<void> Service::shutdown() {
     host_->check_thread();
+    const Ref<Service> alive(this);
     if (!std::exchange(stopping_, true)) {
         acceptors_.clear();
         winding_down_ = host_->spawn(wind_down());
@@ -97,6 +98,7 @@ Operation<void> Service::shutdown() {
 }
 
 Task<> Service::wind_down() {
+    const Ref<Service> alive(this);
     while (load.calls > 0) co_await idle_.wait(*host_);
     // Every call that ran has had its answer, so the caller can be sure of those that have had none.
     const Error goodbye(Errc::refused, "the server has shut down");
@@ -104,7 +106,7 @@ Task<> Service::wind_down() {
     for (const Ref<Callee>& callee : callees()) {
         Connection connection = callee->connection;
         callee->dismiss(goodbye);
-        closes.push_back(connection.close());
+        closes.push_back(connection.close().timeout(host_->options().linger));
     }
     for (Operation<void>& close : closes) static_cast<void>(co_await close.result());
     stopped_ = true;

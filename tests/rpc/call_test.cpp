@@ -108,6 +108,19 @@ TEST_F(Call, LateReplyDoesNotGoToTheNextCall) {
     EXPECT_EQ(text_of(std::move(next)), "new");
 }
 
+TEST_F(Call, LateReplyDoesNotGoToTheNextClient) {
+    serve_calls();
+    const Connection connection = caller.connection();
+    Operation<Message> abandoned = std::exchange(caller, {}).call("echo", "old");
+    abandoned.cancel();
+    until([&] { return connection.counters().messages_received == 1; });
+    rpc::Client one(connection), other(connection);
+    Operation<Message> held_one = one.call("hold", "one");
+    EXPECT_EQ(text_of(other.call("echo", "other")), "other");
+    held.at(0).proceed.set();
+    EXPECT_EQ(text_of(std::move(held_one)), "one");
+}
+
 TEST_F(Call, CancelledWhileQueuedNeverReachesItsHandler) {
     use_small_window();
     serve_calls();

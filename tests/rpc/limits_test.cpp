@@ -76,6 +76,16 @@ TEST_F(Limits, UnansweredCallsAreBounded) {
     EXPECT_TRUE(still_answers());
 }
 
+TEST_F(Limits, AttachmentsThatOverfillTheServersQueueFailOnlyTheirCall) {
+    server_options.max_queued_operations = 8;
+    serve_calls();
+    const std::vector many(20, rpc::Attachment(client_worker->allocate(kib), {}));
+    std::array calls{caller.call("hold", "", {.lend = many}), caller.call("hold", "", {.lend = many})};
+    for (Operation<Message>& call : calls)
+        EXPECT_TRUE(fails(std::move(call), {Errc::queue_full, Effect::none}));
+    EXPECT_TRUE(still_answers());
+}
+
 TEST_F(Limits, MalformedCallEndsThatConnectionAlone) {
     serve_calls();
     const std::string hold("hold\4\0\0\0", 8);
@@ -83,6 +93,7 @@ TEST_F(Limits, MalformedCallEndsThatConnectionAlone) {
         {{"", call_tag}},
         {{std::string("echo\5\0\0\0", 8), call_tag}},
         {{std::string("echo\4\xff\1\1", 8), call_tag}},
+        {{"body and a lent one" + std::string(sizeof(Token), 't') + std::string("\4\0\1\0", 4), call_tag}},
         {{hold, call_tag | (0x7FULL << 48)}},
         {{hold, call_tag}, {hold, call_tag}}};
     for (const auto& script : scripts) {

@@ -37,6 +37,17 @@ TEST_F(Server, CallThatCrossesAShutdownIsKnownNotToHaveRun) {
     EXPECT_TRUE(held.empty());
 }
 
+TEST_F(Server, CallThatTimesOutAsItShutsDownIsNotSaidToHaveDoneNothing) {
+    serve_calls();
+    Operation<Message> call = caller.call("hold", "", {.timeout = 20ms});
+    stall(client_worker);
+    until([&] { return !held.empty() && held[0].request == nullptr; });
+    Operation<void> stopped = service->shutdown();
+    resume();
+    EXPECT_TRUE(fails(std::move(call), {Errc::timed_out, Effect::unknown}));
+    get(std::move(stopped));
+}
+
 TEST_F(Server, DestroyingItCancelsHandlersAndTellsTheirCallers) {
     serve_calls();
     Operation<Message> call = caller.call("hold");
@@ -129,6 +140,17 @@ TEST_F(ServerGroup, StopWaitsForCallsUntilTheGraceRunsOut) {
         until([&] { return graceful >= 0; });
         EXPECT_EQ(graceful == 1, in_time);
     }
+}
+
+TEST_F(ServerGroup, ForkedChildMayDropIt) {
+    std::optional<rpc::ServerGroup> group(
+        std::in_place, address(), [](Worker&, rpc::Server& server) { server.add("who", name_thread); });
+    const Process child([&] { group.reset(); });
+    start();
+    EXPECT_EQ(exit_status(child), 0);
+    where = group->address();
+    get(new_caller().call("who"));
+    wind_down();
 }
 
 TEST_F(ServerGroup, FailureToStartIsThrownToItsMaker) {

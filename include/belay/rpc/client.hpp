@@ -41,15 +41,15 @@ struct ClientOptions {
 class BELAY_API Client {
 public:
     Client() noexcept = default;
-    /// Give a connection one Client, and copy that. The connection is kept for as long as a copy or a call
-    /// is. Errors: invalid_argument for an empty connection.
+    /// The connection is kept for as long as a Client or a call is. It may have any number of Clients.
+    /// Errors: invalid_argument for an empty connection.
     explicit Client(Connection connection, ClientOptions options = {});
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// Runs the server's handler for `method`, and gives its reply. Any number of calls may be under way, and
     /// they finish in any order. All that the call lent is fenced before the server's answer is reported.
     /// Cancelling: cancels the handler. A Buffer and the attachments stay busy until they are fenced.
-    /// Errors, where Effect::none means that the handler never ran: what the handler returned; task_failed if
+    /// Errors: what the handler returned; task_failed if
     /// it threw; unsupported for an unknown method; queue_full if the server is overloaded; refused if it is
     /// shutting down; too_large; those of Connection::lend.
     Operation<Message> call(std::string_view method, Buffer request, CallOptions options = {});
@@ -65,6 +65,7 @@ public:
 
 private:
     detail::Ref<detail::RefCounted> state_;
+    ClientOptions options_;
 };
 
 }  // namespace belay::rpc

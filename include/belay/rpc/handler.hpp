@@ -41,7 +41,8 @@ public:
     Reply(std::span<const std::byte> contents) : state_(Copy(contents.begin(), contents.end())) {}
     template <std::convertible_to<std::string_view> Text>
     Reply(const Text& contents) : Reply(as_bytes(contents)) {}
-    /// The caller gets its code, its effect and the start of its message.
+    /// The caller gets its code, its effect and the start of its message. An Error has Effect::none, which
+    /// says that the call is safe to repeat, unless it is given another.
     Reply(Error error) noexcept : state_(std::move(error)) {}
 
 private:

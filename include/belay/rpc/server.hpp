@@ -18,7 +18,7 @@ namespace belay::rpc {
 struct ServerOptions {
     std::size_t max_calls = 65536;
     std::size_t max_calls_per_connection = 4096;
-    /// Of requests and replies.
+    /// Of requests and replies. A reply is never turned down: one that goes over holds back later calls.
     std::size_t max_bytes = std::size_t{4} << 30;
     std::size_t max_bytes_per_connection = std::size_t{1} << 30;
     /// A reply up to this size is copied into a message. The caller reads a larger one from where it is.
@@ -54,7 +54,8 @@ public:
     void serve(Listener listener);
     void serve(Connection connection);
 
-    /// Stops accepting, refuses new calls, waits for those under way, and closes the connections.
+    /// Stops accepting, refuses new calls, waits for those under way, and gives the connections
+    /// Options::linger to close. A handler may start it, but would wait for itself if it awaited it.
     /// Cancelling: stops only the wait. To put a limit on it, give it a timeout and then destroy the Server.
     Operation<void> shutdown();
 
