@@ -1,8 +1,8 @@
 // Calls to named methods, with bytes in and bytes out. See "RPC" in the manual.
 #pragma once
 
+#include <belay/belay.hpp>
 #include <belay/rpc/client.hpp>
 #include <belay/rpc/handler.hpp>
 #include <belay/rpc/server.hpp>
 #include <belay/rpc/server_group.hpp>
-#include <belay/worker.hpp>
