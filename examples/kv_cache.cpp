@@ -12,7 +12,7 @@
 #include <random>
 #include <stdexcept>
 
-constexpr std::uint32_t requests = 200, most_pages = 12, pool_pages = 96;
+constexpr std::uint32_t requests = 100, most_pages = 12, pool_pages = 96;
 
 struct Request {
     belay::Token pages;
