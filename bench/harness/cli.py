@@ -1,0 +1,166 @@
+"""The command line, and the order of a run."""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from . import machine, plot, report
+from .machine import ProgramFailed
+from .model import Result, Row
+from .probes import Setup, Ucx
+from .rounds import play_round
+from .rows import Peers, all_rows
+
+EXAMPLES = """examples:
+  ./dev bench                             everything
+  ./dev bench shm.latency --rounds 31     one row
+  ./dev bench tcp '*.kv'                  the rows of tcp, and the KV cache on both
+  ./dev bench --ucx-perftest /opt/ucx/bin/ucx_perftest"""
+
+
+def _note(text: str) -> None:
+    print(f"bench: {text}", file=sys.stderr)
+
+
+def _positive(convert: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < convert(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+        return convert(text)
+
+    return number
+
+
+def _program(text: str) -> Path:
+    if found := shutil.which(text):
+        return Path(found).resolve()
+    raise argparse.ArgumentTypeError(f"{text} is not a program")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description="Measures Belay against UCX, libfabric and the machine's limits. `taskset` chooses the CPUs.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help="a row's name, its first parts, or a pattern [all]")
+    add("--list", action="store_true", help="name the rows, and measure nothing")
+    add("--rounds", type=_positive(int), metavar="COUNT", help="of each row [11; 3 for the plot's]")
+    add("--seconds", type=_positive(float), default=0.04, help="of each measurement [0.04]")
+    add(
+        "--scale",
+        type=_positive(float),
+        default=1,
+        help="multiplies the counts of pages, leases and so on [1]",
+    )
+    add(
+        "--ucx-perftest",
+        type=_program,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="one more, besides those on $PATH",
+    )
+    add(
+        "--fi-pingpong",
+        type=_program,
+        default=shutil.which("fi_pingpong"),
+        metavar="PATH",
+        help="instead of the one on $PATH",
+    )
+    add(
+        "--build", type=Path, default=Path("build"), metavar="DIRECTORY", help="where Belay was built [build]"
+    )
+    add(
+        "--output",
+        type=Path,
+        metavar="DIRECTORY",
+        help="for the table, the JSON and the plot [BUILD/bench-results]",
+    )
+    return parser
+
+
+def _find_peers(options: argparse.Namespace, cpus: Sequence[int]) -> Peers:
+    on_path = [shutil.which("ucx_perftest", path=folder) for folder in os.get_exec_path()]
+    programs = sorted({Path(each).resolve() for each in on_path if each} | set(options.ucx_perftest))
+    for name, found in (("ucx_perftest", programs), ("fi_pingpong", options.fi_pingpong)):
+        if not found:
+            _note(f"there is no {name} to compare with")
+    return Peers([Ucx.at(program, cpus) for program in programs], options.fi_pingpong)
+
+
+def _matches(row: Row, pattern: str) -> bool:
+    return fnmatchcase(row.name, pattern) or fnmatchcase(row.name, f"{pattern}.*")
+
+
+def _measure(rows: Sequence[Row], rounds: int, setup: Setup) -> list[Result]:
+    results = [Result(row) for row in rows]
+    for number in range(1, rounds + 1) if results else ():
+        if sys.stderr.isatty():
+            print(f"round {number} of {rounds}, for {len(rows)} rows", end="\r", file=sys.stderr)
+        play_round(number, results, setup)
+    return results
+
+
+def _run(rows: Sequence[Row], options: argparse.Namespace, setup: Setup) -> bool:
+    """Whether Belay and the probes of the limits all ran. A missed target is no failure, nor is a peer's."""
+    output: Path = options.output or options.build / "bench-results"
+    output.mkdir(parents=True, exist_ok=True)
+    info = json.loads(machine.run([str(setup.programs / "belay"), "info", "--json"], setup.cpus))
+    for transport in info["transports"]:
+        if not transport["usable"] and any(row.transport == transport["name"] for row in rows):
+            _note(f"leaving out {transport['name']}: {transport['problem']['cause']}")
+            rows = [row for row in rows if row.transport != transport["name"]]
+
+    compared = _measure([row for row in rows if row.size is None], options.rounds or 11, setup)
+    plotted = _measure([row for row in rows if row.size is not None], options.rounds or 3, setup)
+    results = compared + plotted
+    table = report.table(compared or plotted)
+    print(table)
+    for failure in dict.fromkeys(text for result in results for text in result.failures.values()):
+        _note(failure)
+
+    document = {
+        "machine": machine.describe(),
+        "cpus": setup.cpus,
+        "belay": info,
+        "seconds": setup.seconds,
+        "rows": [report.as_json(result) for result in results],
+    }
+    (output / "table.md").write_text(table + "\n", encoding="utf-8")
+    (output / "results.json").write_text(json.dumps(document, indent=1) + "\n")
+    if plotted:
+        (output / "by-size.svg").write_text(plot.svg(plotted), encoding="utf-8")
+    _note(f"the results are in {output}")
+    return all(entrant in result.row.rivals for result in results for entrant in result.failures)
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args()
+    cpus = machine.choose_cpus()
+    rows = all_rows(_find_peers(options, cpus), options.scale)
+    for pattern in options.rows:
+        if not any(_matches(row, pattern) for row in rows):
+            parser.error(f"no row matches '{pattern}'; --list names them")
+    rows = [row for row in rows if any(_matches(row, pattern) for pattern in options.rows or ["*"])]
+    if options.list:
+        print("\n".join(f"{row.name:<28}{row.title}" for row in rows))
+        return 0
+    if cpus[0] == cpus[1]:
+        parser.error("it needs two CPUs, and may use only one")
+    try:
+        return 0 if _run(rows, options, Setup(options.build / "bin", cpus, options.seconds)) else 1
+    except (ProgramFailed, OSError) as failure:
+        _note(str(failure))
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,176 @@
+"""The programs that measure. One run of a probe gives named figures, in seconds, bytes and counts."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import machine
+from .machine import HOST, ProgramFailed
+
+Figures = dict[str, float]
+
+
+@dataclass
+class Setup:
+    """What every probe of a run shares."""
+
+    programs: Path
+    cpus: tuple[int, int]
+    seconds: float
+    # For tools that take a count rather than a time: the seconds per iteration that each last showed.
+    paces: dict["Probe", float] = field(default_factory=dict)
+
+
+class Probe(ABC):
+    """Equal probes are run once a round, however many rows use them."""
+
+    @abstractmethod
+    def run(self, setup: Setup) -> Figures:
+        """Raises ProgramFailed."""
+
+
+@dataclass(frozen=True)
+class BelayPerf(Probe):
+    transport: str
+    operation: str
+    size: int
+    in_flight: int = 64
+    polling: str = "adaptive"
+    one_core: bool = False
+
+    def run(self, setup: Setup) -> Figures:
+        command = [str(setup.programs / "belay"), "perf", "--json", f"--duration={setup.seconds:f}"]
+        command += [f"--transport={self.transport}", f"--operation={self.operation}", f"--size={self.size}"]
+        command += [f"--in-flight={self.in_flight}", f"--polling={self.polling}"]
+        (result,) = json.loads(machine.run(command, setup.cpus[:1] if self.one_core else setup.cpus))[
+            "results"
+        ]
+        return {
+            "latency": result["latency_ns"]["p50"] / 1e9,
+            "mean-latency": result["latency_ns"]["mean"] / 1e9,
+            "rate": result["operations_per_second"],
+            "bandwidth": result["bytes_per_second"],
+        }
+
+
+@dataclass(frozen=True)
+class OwnProbe(Probe):
+    """One of the programs in probes/."""
+
+    program: str
+    arguments: tuple[str | int, ...]
+
+    def run(self, setup: Setup) -> Figures:
+        command = [str(setup.programs / self.program), *map(str, self.arguments), f"{setup.seconds:f}"]
+        lines = machine.run(command, setup.cpus).splitlines()
+        return {name: float(value) for name, value in map(str.split, lines)}
+
+
+class CountingProbe(Probe):
+    """A tool that is told how many iterations to do. Short runs find how many fill the time."""
+
+    FEWEST_ITERATIONS = 8
+
+    @abstractmethod
+    def iterate(self, count: int, cpus: Sequence[int]) -> tuple[Figures, float]:
+        """Its figures, and the seconds that an iteration took."""
+
+    def run(self, setup: Setup) -> Figures:
+        while True:
+            pace = setup.paces.get(self, setup.seconds)
+            count = max(self.FEWEST_ITERATIONS, round(setup.seconds / pace))
+            figures, setup.paces[self] = self.iterate(count, setup.cpus)
+            # Each further try has at least three times the count, so this ends.
+            if count * setup.paces[self] >= setup.seconds / 3:
+                return figures
+
+
+def _columns(output: str, first_heading: str, separator: str | None) -> dict[str, str]:
+    """The last line of a tool's table, by heading."""
+    lines = output.strip().splitlines()
+    headings = [line for line in lines[:-1] if line.startswith(first_heading)]
+    if not headings:
+        raise ProgramFailed(f"there is no table of results in {output!r}")
+    return dict(zip(headings[0].split(separator), lines[-1].split(separator)))
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """An installation of ucx_perftest."""
+
+    program: Path
+    version: str
+
+    @staticmethod
+    def at(program: Path, cpus: Sequence[int]) -> "Ucx":
+        try:
+            version = re.search(
+                r"\d+\.\d+\.\d+", machine.run([str(program.with_name("ucx_info")), "-v"], cpus)
+            )
+        except ProgramFailed:
+            version = None
+        return Ucx(program, version[0] if version else str(program))
+
+
+@dataclass(frozen=True)
+class UcxPerftest(CountingProbe):
+    ucx: Ucx
+    lanes: str
+    test: str
+    size: int
+
+    def iterate(self, count: int, cpus: Sequence[int]) -> tuple[Figures, float]:
+        port = machine.free_port()
+        server = [str(self.ucx.program), "-p", str(port)]
+        client = [
+            *server,
+            HOST,
+            "-t",
+            self.test,
+            "-s",
+            str(self.size),
+            "-n",
+            str(count),
+            "-w",
+            str(count // 4),
+        ]
+        client += ["-f", "-v", *([] if self.test.endswith("_lat") else ["-O", "64"])]
+        output = machine.run_pair(
+            server, client, port, cpus, {"UCX_NET_DEVICES": "lo", "UCX_TLS": self.lanes}
+        )
+        result = _columns(output, "iterations", ",")
+        rate = max(float(result["overall_mr"]), 1)
+        trips = 2 if self.test.endswith("_lat") else 1
+        latency = float(result["50.0_percentile_lat"]) / 1e6
+        return {"latency": latency, "rate": rate, "bandwidth": rate * self.size}, trips / rate
+
+
+@dataclass(frozen=True)
+class FiPingpong(CountingProbe):
+    program: Path
+    provider: str
+    size: int
+
+    def iterate(self, count: int, cpus: Sequence[int]) -> tuple[Figures, float]:
+        port = machine.free_port()
+        common = [
+            str(self.program),
+            "-p",
+            self.provider,
+            "-e",
+            "rdm",
+            "-d",
+            "lo",
+            "-S",
+            str(self.size),
+            "-I",
+            str(count),
+        ]
+        output = machine.run_pair(
+            [*common, "-B", str(port)], [*common, "-P", str(port), HOST], port, cpus, {}
+        )
+        latency = float(_columns(output, "bytes", None)["usec/xfer"]) / 1e6
+        return {"mean-latency": latency, "bandwidth": self.size / latency}, 2 * latency
