@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/buffer.hpp>
+#include <belay/detail/copy.hpp>
 
 #include <array>
 #include <cstddef>
@@ -24,8 +25,12 @@ struct TagFilter {
 /// A received message. A small one needs no Buffer unless one is asked for. It may be used on any thread.
 class BELAY_API Message {
 public:
-    Message() noexcept = default;
-    Message(Message&& other) noexcept { *this = std::move(other); }
+    Message() noexcept : small_{} {}
+    Message(Message&& other) noexcept
+        : buffer_(std::move(other.buffer_)),
+          tag_(other.tag_),
+          small_size_(std::exchange(other.small_size_, not_small)),
+          small_(other.small_) {}
     Message& operator=(Message&& other) noexcept {
         buffer_ = std::move(other.buffer_);
         tag_ = other.tag_;
@@ -70,7 +75,7 @@ private:
 
     Message(std::span<const std::byte> contents, Tag tag) noexcept
         : tag_(tag.value), small_size_(contents.size()) {
-        if (small_size_ > 0) std::memcpy(small_.data(), contents.data(), contents.size());
+        detail::copy_bytes(small_.data(), contents.data(), contents.size());
     }
     Message(Buffer contents, Tag tag) noexcept : buffer_(std::move(contents)), tag_(tag.value) {}
 
@@ -81,7 +86,7 @@ private:
     Buffer buffer_;
     std::uint64_t tag_ = 0;
     std::size_t small_size_ = not_small;
-    std::array<std::byte, small_capacity> small_{};
+    std::array<std::byte, small_capacity> small_;  // zeroing it would take a fifth of the time of a receive
 };
 
 }  // namespace belay

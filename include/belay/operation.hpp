@@ -32,10 +32,10 @@ public:
 
     /// Gives the value, or throws Exception. Destroying the awaiting coroutine cancels the work.
     detail::OperationAwaiter<T, false> operator co_await() {
-        return detail::OperationAwaiter<T, false>(checked());
+        return detail::OperationAwaiter<T, false>(for_awaiter());
     }
     /// `co_await operation.result()` returns the failure instead of throwing it.
-    detail::OperationAwaiter<T, true> result() { return detail::OperationAwaiter<T, true>(checked()); }
+    detail::OperationAwaiter<T, true> result() { return detail::OperationAwaiter<T, true>(for_awaiter()); }
 
     /// Cancels with `timed_out` once `limit` has passed.
     Operation timeout(Duration limit) && {
@@ -85,6 +85,19 @@ private:
         return state_;
     }
 
+    // A shared slot cannot remember that it was taken, so this handle gives it up: for good if the await will
+    // not suspend, and otherwise for one of its own.
+    detail::Ref<detail::Outcome<T>> for_awaiter() {
+        checked();
+        if constexpr (std::is_void_v<T>) {
+            if (state_->shared()) {
+                if (state_->scheduler()->has_budget()) return std::move(state_);
+                state_ = detail::own_success(*state_->scheduler());
+            }
+        }
+        return state_;
+    }
+
     template <class Callback>
     void finally(Callback callback) {
         detail::Continuation<T, Callback>::start(checked(), std::move(callback));
@@ -105,9 +118,13 @@ Operation<typename State::Value> submitted(Ref<State> state) noexcept {
 
 template <class T, class... Arguments>
 Operation<T> succeeded(Scheduler& scheduler, Arguments&&... arguments) {
-    auto state = make_ref<Outcome<T>>(&scheduler);
-    state->succeed(std::forward<Arguments>(arguments)...);
-    return Operation<T>(std::move(state));
+    if constexpr (std::is_void_v<T>) {
+        return Operation<T>(Ref(scheduler.success()));
+    } else {
+        auto state = make_ref<Outcome<T>>(&scheduler);
+        state->succeed(std::forward<Arguments>(arguments)...);
+        return Operation<T>(std::move(state));
+    }
 }
 
 template <class T>

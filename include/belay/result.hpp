@@ -39,7 +39,10 @@ public:
     Result()
         requires std::is_default_constructible_v<Stored>
         : value_(std::in_place) {}
-    Result(Stored value) : value_(std::move(value)) {}
+    Result(Stored&& value) : value_(std::move(value)) {}
+    Result(const Stored& value)
+        requires std::is_copy_constructible_v<Stored>
+        : value_(value) {}
     Result(Error error) noexcept
         requires(!std::is_same_v<T, Error>)
         : error_(std::move(error)) {}

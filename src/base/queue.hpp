@@ -2,7 +2,9 @@
 
 #include <belay/detail/recycler.hpp>
 
+#include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 namespace belay::detail {
@@ -12,51 +14,84 @@ namespace belay::detail {
 template <class T>
 class Queue {
 public:
-    using Iterator = typename RecycledVector<T>::iterator;
+    using Iterator = T*;
 
-    Queue() { items_.reserve(usual_capacity); }
+    Queue() { move_to(usual_capacity); }
+    Queue(const Queue&) = delete;
+    Queue& operator=(const Queue&) = delete;
+    ~Queue() {
+        std::destroy(first_, last_);
+        Allocator().deallocate(start_, capacity());
+    }
 
-    bool empty() const noexcept { return items_.empty(); }
-    std::size_t size() const noexcept { return items_.size() - first_; }
-    T& front() noexcept { return items_[first_]; }
-    T& back() noexcept { return items_.back(); }
-    Iterator begin() noexcept { return items_.begin() + static_cast<std::ptrdiff_t>(first_); }
-    Iterator end() noexcept { return items_.end(); }
+    bool empty() const noexcept { return first_ == last_; }
+    std::size_t size() const noexcept { return static_cast<std::size_t>(last_ - first_); }
+    T& front() noexcept { return *first_; }
+    T& back() noexcept { return last_[-1]; }
+    Iterator begin() noexcept { return first_; }
+    Iterator end() noexcept { return last_; }
 
     void push_back(T&& item) {
-        if (items_.size() == items_.capacity() && 2 * first_ >= items_.size()) {
-            items_.erase(items_.begin(), begin());
-            first_ = 0;
-        }
-        items_.push_back(std::move(item));
+        push_result([&item] { return std::move(item); });
+    }
+    /// Adds what `make` returns, without moving it.
+    template <class Make>
+    void push_result(Make make) {
+        if (last_ == limit_) move_to(2 * size() <= capacity() ? capacity() : 2 * capacity());
+        new (static_cast<void*>(last_)) T(make());
+        ++last_;
     }
     void pop_front() noexcept {
-        [[maybe_unused]] const T popped = std::move(items_[first_++]);
-        if (first_ == items_.size()) clear();
+        // Its destructor runs last, as that may use the queue.
+        [[maybe_unused]] const T popped = std::move(*first_);
+        std::destroy_at(first_++);
+        if (empty()) rewind();
     }
 
     void insert(Iterator position, T&& item) {
-        if (position != begin() || first_ == 0)
-            return static_cast<void>(items_.insert(position, std::move(item)));
-        items_[--first_] = std::move(item);
+        if (position == first_ && first_ != start_)
+            return static_cast<void>(std::construct_at(--first_, std::move(item)));
+        const auto index = position - first_;
+        push_back(std::move(item));
+        std::rotate(first_ + index, last_ - 1, last_);
     }
+    /// In time that grows with its distance from the front, as finding it did.
     void erase(Iterator position) {
-        if (position == begin()) return pop_front();
-        items_.erase(position);
+        std::rotate(first_, position, position + 1);
+        pop_front();
     }
 
     void clear() noexcept {
-        first_ = 0;
-        items_.clear();
-        if (items_.capacity() > most_capacity_kept) items_ = RecycledVector<T>();
+        while (!empty()) pop_front();
     }
 
 private:
+    using Allocator = RecyclingAllocator<T>;
     static constexpr std::size_t usual_capacity = 8;
     static constexpr std::size_t most_capacity_kept = 256;  // of what a burst needed
 
-    RecycledVector<T> items_;
-    std::size_t first_ = 0;
+    std::size_t capacity() const noexcept { return static_cast<std::size_t>(limit_ - start_); }
+
+    void rewind() noexcept {
+        first_ = last_ = start_;
+        if (capacity() > most_capacity_kept) move_to(usual_capacity);
+    }
+
+    // With the same capacity, the items are in the back half and move to the front.
+    [[gnu::noinline]] void move_to(std::size_t new_capacity) {
+        T* const start = new_capacity == capacity() ? start_ : Allocator().allocate(new_capacity);
+        T* const last = std::uninitialized_move(first_, last_, start);
+        std::destroy(first_, last_);
+        if (start != start_ && start_ != nullptr) Allocator().deallocate(start_, capacity());
+        start_ = first_ = start;
+        last_ = last;
+        limit_ = start + new_capacity;
+    }
+
+    T* start_ = nullptr;
+    T* first_ = nullptr;
+    T* last_ = nullptr;
+    T* limit_ = nullptr;
 };
 
 }  // namespace belay::detail

@@ -4,88 +4,61 @@
 #include "base/bytes.hpp"
 #include "base/poison.hpp"
 
-#include <array>
-#include <bit>
-#include <new>
-
 namespace belay::detail {
+
+thread_local constinit BlockShelves block_shelves{};
 
 namespace {
 
-// Blocks come in powers of two, and each size keeps a bounded number of bytes.
-constexpr std::size_t smallest_block = 32;
-constexpr std::size_t largest_block = mebibyte;
 constexpr std::size_t kept_per_size = 4 * mebibyte;
+constexpr std::size_t too_large_to_keep = BlockShelves().size() - 1;
 
-struct FreeBlock {
-    FreeBlock* next;
-};
+#ifdef BELAY_ADDRESS_SANITIZER
+// Inline code may have been compiled without the sanitizer, so its shelves stay shut and blocks pass here.
+thread_local constinit BlockShelves poisoned_shelves{};
+BlockShelves& shelves_in_use() noexcept { return poisoned_shelves; }
+#else
+BlockShelves& shelves_in_use() noexcept { return block_shelves; }
+#endif
 
-struct Shelf {
-    FreeBlock* top;
-    std::size_t room;
-};
+thread_local constinit bool shelves_opened = false;
 
-using Shelves = std::array<Shelf, std::bit_width(largest_block)>;
-[[gnu::tls_model("initial-exec")]] thread_local constinit Shelves* shelves = nullptr;
-thread_local constinit bool thread_ended = false;
-
-unsigned order_of(std::size_t size) noexcept {
-    return static_cast<unsigned>(std::bit_width((size - (size != 0 ? 1 : 0)) | (smallest_block - 1)));
-}
-
-class ThreadCache : Pinned {
+/// Keeps the shelves open until the thread ends.
+class Shelving : Pinned {
 public:
-    ThreadCache() noexcept {
-        for (std::size_t order = 0; order < shelves_.size(); ++order) {
-            shelves_[order] = {nullptr, kept_per_size >> order};
-        }
-        shelves = &shelves_;
-    }
-    ~ThreadCache() {
-        shelves = nullptr;
-        thread_ended = true;
-        for (Shelf& shelf : shelves_) {
-            while (FreeBlock* block = shelf.top) {
-                shelf.top = block->next;
-                ::operator delete(block);
-            }
+    Shelving() noexcept {
+        for (std::size_t order = 0; order < too_large_to_keep; ++order) {
+            shelves_in_use()[order].room = kept_per_size >> order;
         }
     }
-
-private:
-    Shelves shelves_{};
+    ~Shelving() {
+        for (BlockShelf& shelf : shelves_in_use()) {
+            while (shelf.top != nullptr) ::operator delete(shelf.take());
+            shelf.room = 0;
+        }
+    }
 };
-
-[[gnu::noinline]] void* take_from_heap(std::size_t size) {
-    if (size > largest_block) return ::operator new(size);
-    if (!thread_ended) {
-        thread_local ThreadCache cache;
-    }
-    return ::operator new(std::size_t{1} << order_of(size));
-}
 
 }  // namespace
 
-void* take_block(std::size_t size) {
-    if (size > largest_block || shelves == nullptr) return take_from_heap(size);
-    Shelf& shelf = (*shelves)[order_of(size)];
-    FreeBlock* block = shelf.top;
-    if (block == nullptr) return take_from_heap(size);
-    shelf.top = block->next;
-    ++shelf.room;
-    unpoison(block, size);
-    return block;
+void* take_unshelved_block(std::size_t size) {
+    const std::size_t order = shelf_for(size);
+    if (order == too_large_to_keep) return ::operator new(size);
+    if (!std::exchange(shelves_opened, true)) {
+        thread_local Shelving shelving;
+    }
+    BlockShelf& shelf = shelves_in_use()[order];
+    if (shelf.top == nullptr) return ::operator new(std::size_t{1} << order);
+    unpoison(shelf.top, size);
+    return shelf.take();
 }
 
-void give_block(void* block, std::size_t size) noexcept {
-    if (size > largest_block || shelves == nullptr) return ::operator delete(block);
-    const unsigned order = order_of(size);
-    Shelf& shelf = (*shelves)[order];
+void give_unshelved_block(void* block, std::size_t size) noexcept {
+    const std::size_t order = shelf_for(size);
+    BlockShelf& shelf = shelves_in_use()[order];
     if (shelf.room == 0) return ::operator delete(block);
-    --shelf.room;
-    shelf.top = new (block) FreeBlock{shelf.top};
-    poison(shelf.top + 1, (std::size_t{1} << order) - sizeof(FreeBlock));
+    shelf.give(block);
+    poison(shelf.top + 1, (std::size_t{1} << order) - sizeof(BlockShelf::Block));
 }
 
 void RefCounted::destroy() noexcept { delete this; }

@@ -1,4 +1,5 @@
 // The public face of a Session: checks of the handles, and failures turned into operations.
+// What runs for every small message is flattened into one function, short of what is marked as rare.
 #include <belay/connection.hpp>
 
 #include "connection/session.hpp"
@@ -10,12 +11,15 @@ using detail::Verb;
 
 namespace {
 
+template <class T>
+BELAY_RARE Operation<T> refuse_empty() {
+    return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Connection is empty"));
+}
+
 template <class T, class Call>
 Operation<T> with_session(const Connection& connection, Call call) {
     Session* session = Session::of(connection);
-    if (session == nullptr) {
-        return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Connection is empty"));
-    }
+    if (session == nullptr) return refuse_empty<T>();
     session->host().check_thread();
     try {
         return call(*session);
@@ -55,17 +59,17 @@ Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
     return submit<void>(*this, [&](Session& session) { return session.sender.send(parts, tag); });
 }
 
-Operation<void> Connection::send(std::span<const std::byte> message, Tag tag) {
+[[gnu::flatten]] Operation<void> Connection::send(std::span<const std::byte> message, Tag tag) {
     return submit<void>(*this, [&](Session& session) { return session.sender.send(message, tag); });
 }
 
-Operation<Message> Connection::receive() {
+[[gnu::flatten]] Operation<Message> Connection::receive() {
     return with_session<Message>(*this, [](Session& session) { return session.receiver.inbox.take(); });
 }
 
-Operation<Message> Connection::receive(TagFilter filter) {
+[[gnu::flatten]] Operation<Message> Connection::receive(TagFilter filter) {
     return with_session<Message>(*this,
-                                 [&](Session& session) { return session.receiver.inbox.take(&filter); });
+                                 [&](Session& session) { return session.receiver.inbox.take(filter); });
 }
 
 std::optional<Message> Connection::try_receive() {

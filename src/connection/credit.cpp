@@ -72,6 +72,12 @@ void ReceiveWindow::close() noexcept {
     settle_charge();
 }
 
+void ReceiveWindow::review() noexcept {
+    if (reserved() <= target_ / 2 || reserved() > target_ || wanted_ > granted_ || oversized())
+        return rebalance();
+    leeway_ = reserved() - (target_ / 2);
+}
+
 void ReceiveWindow::rebalance() noexcept {
     settle_charge();
     if (closed_) return;
@@ -113,12 +119,14 @@ bool ReceiveWindow::grant(std::uint64_t up_to) {
 }
 
 void ReceiveWindow::reclaim() noexcept {
+    leeway_ = 0;
     target_ = free_;
     if (granted_ - received_ <= free_) return;
     outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::reclaim, .lane = lane_}));
 }
 
 void ReceiveWindow::settle_charge() noexcept {
+    leeway_ = 0;
     const std::size_t due = reserved() > free_ ? reserved() - free_ : 0;
     const std::size_t before = std::exchange(charged_, due);
     if (due > before) {

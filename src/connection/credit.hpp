@@ -69,8 +69,8 @@ public:
     }
     void on_taken(std::size_t cost) noexcept override {
         unread_ -= cost;
-        if (reserved() <= target_ / 2 || reserved() > target_ || wanted_ > granted_ || oversized())
-            rebalance();
+        if (cost >= leeway_) return review();
+        leeway_ -= cost;
     }
     void on_put_back(std::size_t cost) noexcept override;
 
@@ -81,6 +81,7 @@ public:
 private:
     std::size_t reserved() const noexcept { return granted_ - received_ + unread_; }
     bool oversized() const noexcept { return charged_ + free_ > target_; }
+    BELAY_RARE void review() noexcept;
     void rebalance() noexcept;
     bool grant(std::uint64_t up_to);
     void reclaim() noexcept;
@@ -100,6 +101,7 @@ private:
     std::uint64_t wanted_ = 0;
     std::size_t unread_ = 0;
     std::size_t charged_ = 0;
+    std::size_t leeway_ = 0;  // how much can be taken before there can be anything to review
     bool peer_closing_ = false;
     bool closed_ = false;
 };

@@ -16,12 +16,18 @@ void Dispatcher::guarded(Handler handler) noexcept {
     }
 }
 
-void Dispatcher::on_frame(ConstBytes head, ConstBytes payload) {
-    guarded([&] {
-        if (wire::parse<Kind>(head) == Kind::message && session_.hears(Kind::message) &&
-            session_.receiver.on_small_message(wire::parse<wire::Message>(head), payload)) {
-            return;
+[[gnu::flatten]] void Dispatcher::on_frame(ConstBytes head, ConstBytes payload) {
+    if (head.size() == sizeof(wire::WholeMessage) && payload.size() <= Message::small_capacity) {
+        const auto message = wire::parse<wire::WholeMessage>(head);
+        if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message)) {
+            return guarded([&] { session_.receiver.on_small_message(payload, Tag{message.tag}); });
         }
+    }
+    on_other_frame(head, payload);
+}
+
+void Dispatcher::on_other_frame(ConstBytes head, ConstBytes payload) noexcept {
+    guarded([&] {
         begin_frame(head, payload.size());
         while (!payload.empty() && placement_.base != nullptr) {
             const Range run = placement_.cursor->next(payload.size());
@@ -66,6 +72,10 @@ void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {
         case Kind::message:
             placement_ = session_.receiver.on_message(wire::parse<wire::Message>(head), payload_size);
             break;
+        case Kind::whole_message:
+            placement_ = session_.receiver.on_message(
+                {.tag = wire::parse<wire::WholeMessage>(head).tag, .size = payload_size}, payload_size);
+            break;
         case Kind::message_part: placement_ = session_.receiver.on_part(payload_size); break;
         case Kind::write: placement_ = session_.responder.on_write(head, payload_size); break;
         case Kind::read_data: placement_ = session_.requester.on_read_data(payload_size); break;
@@ -76,6 +86,7 @@ void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {
 void Dispatcher::end_frame() {
     switch (kind_) {
         case Kind::message:
+        case Kind::whole_message:
         case Kind::message_part: return session_.receiver.on_payload_placed();
         case Kind::write: session_.responder.on_write_placed(); break;
         case Kind::read_data: session_.requester.on_read_data_placed(); break;

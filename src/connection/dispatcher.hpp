@@ -27,6 +27,7 @@ private:
     template <class Handler>
     void guarded(Handler handler) noexcept;
 
+    [[gnu::noinline]] void on_other_frame(ConstBytes head, ConstBytes payload) noexcept;
     void begin_frame(ConstBytes head, std::size_t payload_size);
     void on_control(ConstBytes head);
     void on_credit(const wire::Credit& frame);

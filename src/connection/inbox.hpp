@@ -13,34 +13,47 @@ namespace belay::detail {
 
 /// Things that have arrived, and the operations that wait for them. Whatever an operation was given but its
 /// caller never took comes back here, to its place in the order.
-template <class T>
+template <class T, std::derived_from<Meter> MeterType = Meter>
 class Inbox : Pinned {
 public:
     /// Operations keep `owner`, of which this is a part, alive. `meter` may be null.
-    Inbox(Scheduler& scheduler, RefCounted& owner, Meter* meter)
+    Inbox(Scheduler& scheduler, RefCounted& owner, MeterType* meter)
         : scheduler_(scheduler), owner_(owner), meter_(meter) {}
 
     void push(T&& item, std::size_t cost = 0, std::uint64_t tag = 0) {
-        deliver(std::move(item), {next_sequence_++, cost, tag});
+        push_result([&item] { return std::move(item); }, cost, tag);
+    }
+    /// The same for what `make` returns, which is made where it is to stay.
+    template <class Make>
+    void push_result(Make make, std::size_t cost, std::uint64_t tag) {
+        const Label label{next_sequence_++, cost, tag};
+        if (discarding_) return credit(label);
+        if (Request* request = request_for(tag)) return hand(*request, make, label);
+        entries_.push_result([&] { return Entry{make(), label}; });
     }
 
-    Operation<T> take(const TagFilter* filter = nullptr) {
+    Operation<T> take() {
         auto request = make_ref<Request>(*this);
-        auto entry = entries_.begin();
-        if (filter != nullptr) {
-            request->filter = *filter;
-            entry = std::ranges::find_if(entries_,
-                                         [&](const Entry& next) { return matches(*filter, next.label.tag); });
-        }
-        if (entry != entries_.end()) {
-            hand(*request, std::move(entry->item), entry->label);
-            entries_.erase(entry);
-        } else if (end_) {
-            request->fail(*end_);
+        if (entries_.empty()) {
+            wait_in(plain_, *request);
         } else {
-            (filter != nullptr ? filtered_ : plain_).push_back(*request);
+            hand(*request, entries_.front());
+            entries_.pop_front();
         }
-        return submitted(std::move(request));
+        return Operation<T>(std::move(request));
+    }
+    Operation<T> take(TagFilter filter) {
+        auto request = make_ref<Request>(*this);
+        request->filter = filter;
+        Entry* entry = entries_.begin();
+        while (entry != entries_.end() && !matches(filter, entry->label.tag)) ++entry;
+        if (entry == entries_.end()) {
+            wait_in(filtered_, *request);
+        } else {
+            hand(*request, *entry);
+            entries_.erase(entry);
+        }
+        return Operation<T>(std::move(request));
     }
 
     std::optional<T> try_take() {
@@ -96,14 +109,12 @@ private:
             : Outcome<T>(&inbox.scheduler_), inbox_(inbox), owner_(&inbox.owner_) {}
 
         TagFilter filter;
-        Label label{};
+        Label label;
 
     private:
-        ~Request() override {
-            T* item = this->untaken();
-            if (item == nullptr) return;
-            if (inbox_.meter_ != nullptr) inbox_.meter_->on_put_back(label.cost);
-            inbox_.deliver(std::move(*item), label);
+        void destroy() noexcept override {
+            if (T* item = this->untaken()) inbox_.put_back(std::move(*item), label);
+            delete this;
         }
         void on_cancel(Errc why) noexcept override {
             ListNode<Request>::unlink();
@@ -119,26 +130,39 @@ private:
         return ((tag ^ filter.value) & filter.mask) == 0;
     }
 
-    void deliver(T&& item, const Label& label) {
-        if (discarding_) return credit(label);
-        for (Request& request : filtered_) {
-            if (matches(request.filter, label.tag)) return hand(request, std::move(item), label);
-        }
-        if (!plain_.empty()) return hand(plain_.front(), std::move(item), label);
-        if (entries_.empty() || entries_.back().label.sequence < label.sequence) {
-            entries_.push_back({std::move(item), label});
-        } else {
-            const auto sequence = [](const Entry& entry) { return entry.label.sequence; };
-            entries_.insert(std::ranges::upper_bound(entries_, label.sequence, {}, sequence),
-                            {std::move(item), label});
-        }
+    void wait_in(List<Request>& requests, Request& request) noexcept {
+        if (end_) return request.fail(*end_);
+        requests.push_back(request);
+        request.mark_pending();
     }
 
-    void hand(Request& request, T&& item, const Label& label) {
-        request.ListNode<Request>::unlink();
+    // Takes it off its list.
+    Request* request_for(std::uint64_t tag) noexcept {
+        for (Request& request : filtered_) {
+            if (!matches(request.filter, tag)) continue;
+            request.ListNode<Request>::unlink();
+            return &request;
+        }
+        return plain_.empty() ? nullptr : &plain_.pop_front();
+    }
+
+    template <class Make>
+    void hand(Request& request, Make make, const Label& label) {
         request.label = label;
-        request.succeed(std::move(item));
+        request.succeed_with(make);
         credit(label);
+    }
+    void hand(Request& request, Entry& entry) {
+        hand(request, [&entry] { return std::move(entry.item); }, entry.label);
+    }
+
+    BELAY_RARE void put_back(T&& item, const Label& label) {
+        if (meter_ != nullptr) meter_->on_put_back(label.cost);
+        if (discarding_) return credit(label);
+        Entry entry{std::move(item), label};
+        if (Request* request = request_for(label.tag)) return hand(*request, entry);
+        const auto sequence = [](const Entry& next) { return next.label.sequence; };
+        entries_.insert(std::ranges::upper_bound(entries_, label.sequence, {}, sequence), std::move(entry));
     }
 
     void credit(const Label& label) noexcept {
@@ -147,7 +171,7 @@ private:
 
     Scheduler& scheduler_;
     RefCounted& owner_;
-    Meter* meter_;
+    MeterType* meter_;
     Queue<Entry> entries_;
     List<Request> filtered_;
     List<Request> plain_;

@@ -15,18 +15,12 @@ MessageReceiver::MessageReceiver(Session& session)
              wire::message_cost(largest_message(session.host().options())), session.host(), session.outbox,
              session.account),
       inbox(session.host(), session, &window),
+      counters_(session.counters),
       session_(session),
       max_size_(largest_message(session.host().options())) {}
 
-bool MessageReceiver::on_small_message(const wire::Message& head, ConstBytes payload) {
-    if (head.size != payload.size() || head.size > Message::small_capacity) return false;
-    admit(head);
-    deliver(Internals::make<Message>(payload, Tag{head.tag}));
-    return true;
-}
-
 Placement MessageReceiver::on_message(const wire::Message& head, std::size_t payload_size) {
-    admit(head);
+    admit(head.size);
     assembling_ = true;
     whole_ = {0, head.size};
     cursor_ = Scatter({&whole_, head.size > 0 ? 1U : 0U});
@@ -50,7 +44,8 @@ void MessageReceiver::on_payload_placed() {
     assembling_ = false;
     if (!contents_) return window.on_taken(wire::message_cost(whole_.size));
     announce_release(this);
-    deliver(Internals::make<Message>(std::move(contents_), tag_));
+    deliver([this] { return Internals::make<Message>(std::move(contents_), tag_); }, whole_.size, tag_);
+    contents_ = {};  // if it was discarded
 }
 
 void MessageReceiver::finish(const Error& error) noexcept {
@@ -58,20 +53,6 @@ void MessageReceiver::finish(const Error& error) noexcept {
     if (std::exchange(assembling_, false)) window.on_taken(wire::message_cost(whole_.size));
     if (std::exchange(contents_, {})) announce_release(this);
     inbox.finish(error);
-}
-
-void MessageReceiver::admit(const wire::Message& head) {
-    wire::require(!assembling_, "a message began inside another");
-    wire::require(head.size <= max_size_, "a message is larger than was agreed");
-    window.on_arrival(wire::message_cost(head.size));
-}
-
-void MessageReceiver::deliver(Message&& message) {
-    const std::size_t size = message.size();
-    const std::uint64_t tag = message.tag();
-    ++session_.counters.messages_received;
-    session_.counters.bytes_received += size;
-    inbox.push(std::move(message), wire::message_cost(size), tag);
 }
 
 }  // namespace belay::detail

@@ -18,8 +18,11 @@ class MessageReceiver : Pinned {
 public:
     explicit MessageReceiver(Session& session);
 
-    /// The short way, for a frame that is all of a small message. False if it is not.
-    bool on_small_message(const wire::Message& head, ConstBytes payload);
+    /// The short way, for a whole message that needs no Buffer.
+    void on_small_message(ConstBytes contents, Tag tag) {
+        admit(contents.size());
+        deliver([=] { return Internals::make<Message>(contents, tag); }, contents.size(), tag);
+    }
 
     Placement on_message(const wire::Message& head, std::size_t payload_size);
     Placement on_part(std::size_t payload_size);
@@ -29,12 +32,22 @@ public:
     void finish(const Error& error) noexcept;
 
     ReceiveWindow window;
-    Inbox<Message> inbox;
+    Inbox<Message, ReceiveWindow> inbox;
 
 private:
-    void admit(const wire::Message& head);
-    void deliver(Message&& message);
+    void admit(std::size_t size) {
+        wire::require(!assembling_, "a message began inside another");
+        wire::require(size <= max_size_, "a message is larger than was agreed");
+        window.on_arrival(wire::message_cost(size));
+    }
+    template <class Make>
+    void deliver(Make make, std::size_t size, Tag tag) {
+        ++counters_.messages_received;
+        counters_.bytes_received += size;
+        inbox.push_result(make, wire::message_cost(size), tag.value);
+    }
 
+    Counters& counters_;
     Session& session_;
     std::size_t max_size_;
 

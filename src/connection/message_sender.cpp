@@ -67,12 +67,15 @@ private:
 MessageSender::MessageSender(Session& session, std::size_t credit, std::size_t max_size) noexcept
     : window(wire::Lane::messages, credit, session.outbox, session.counters),
       session_(session),
-      max_size_(max_size) {}
+      max_size_(max_size),
+      max_size_at_once_(std::min(max_size, session.link().limits().max_copied_payload)) {}
 
 Operation<void> MessageSender::send(ConstBytes contents, Tag tag) {
-    if (contents.size() > max_size_) return too_large(contents.size());
-    if (send_at_once(contents, tag)) return succeeded<void>(session_.host());
+    return send_at_once(contents, tag) ? succeeded<void>(session_.host()) : send_copy(contents, tag);
+}
 
+Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag) {
+    if (contents.size() > max_size_) return too_large(contents.size());
     const std::size_t limit = session_.host().options().max_queued_bytes;
     if (bytes_copied_ > 0 && !fits(bytes_copied_, contents.size(), limit)) {
         session_.on_limit("Options::max_queued_bytes");
@@ -100,12 +103,9 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
 }
 
 bool MessageSender::send_at_once(ConstBytes contents, Tag tag) {
-    if (!queue_.empty() || !session_.outbox.ready()) return false;
-    if (contents.size() > session_.link().limits().max_copied_payload) return false;
+    if (!queue_.empty() || !session_.outbox.ready() || contents.size() > max_size_at_once_) return false;
     if (!window.try_take(wire::message_cost(contents.size()))) return false;
-    const Piece payload{const_cast<std::byte*>(contents.data()), contents.size()};
-    session_.outbox.send(bytes_of(wire::Message{.tag = tag.value, .size = contents.size()}),
-                         {&payload, contents.empty() ? 0U : 1U});
+    session_.outbox.send_copied(bytes_of(wire::WholeMessage{.tag = tag.value}), contents);
     count(contents.size());
     return true;
 }

@@ -28,12 +28,14 @@ private:
     class Send;
 
     bool send_at_once(ConstBytes contents, Tag tag);
+    [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag);
     Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, bool copied);
     Operation<void> too_large(std::size_t size) const;
     void count(std::size_t size) noexcept;
 
     Session& session_;
     std::size_t max_size_;
+    std::size_t max_size_at_once_;
     std::size_t bytes_copied_ = 0;
     Lane<Send> queue_;
 };

@@ -23,6 +23,12 @@ public:
         link_->send(head, payload);
     }
 
+    /// The same for a payload that the link will not borrow.
+    void send_copied(ConstBytes head, ConstBytes payload) {
+        last_source_ = nullptr;
+        link_->send_copied(head, payload);
+    }
+
     void send_control(ConstBytes head) {
         if (link_ == nullptr || birth_.inherited()) return;
         if (ready()) return send(head);

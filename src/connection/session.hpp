@@ -63,7 +63,7 @@ public:
     }
     /// An operation that fails before it is taken on.
     template <class T>
-    [[gnu::cold]] Operation<T> refuse(Error error) {
+    BELAY_RARE Operation<T> refuse(Error error) {
         count(&Counters::failed);
         return failed<T>(host_.get(), std::move(error));
     }
@@ -100,7 +100,7 @@ public:
     void on_close_ack();
     void on_link_lost(const Error& error) noexcept;
     /// Ends the connection with the exception that is being handled.
-    void on_exception() noexcept;
+    BELAY_RARE void on_exception() noexcept;
 
     /// Called if the peer withdraws the connection.
     std::function<void()> on_withdrawn;
@@ -117,7 +117,7 @@ private:
 
     static constexpr unsigned part_count = 5;
 
-    const Error& queue_full_error();
+    BELAY_RARE const Error& queue_full_error();
     bool step(unsigned part);
     void advance_close();
     void discard_input() noexcept;

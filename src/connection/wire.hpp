@@ -37,6 +37,7 @@ enum class Kind : std::uint32_t {
     release,
     close,
     close_ack,
+    whole_message,
 };
 
 using LeaseId = std::uint64_t;
@@ -57,6 +58,13 @@ struct Message {
     Kind kind = Kind::message;
     std::uint32_t unused = 0;
     std::uint64_t tag = 0, size = 0;
+};
+
+/// A message in one frame.
+struct WholeMessage {
+    Kind kind = Kind::whole_message;
+    std::uint32_t unused = 0;
+    std::uint64_t tag = 0;
 };
 
 struct MessagePart {

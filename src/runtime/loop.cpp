@@ -42,6 +42,7 @@ public:
     }
     ~Entered() {
         loop_->running_ = false;
+        ++loop_->turns_;
         running_mailbox = outer_;
     }
 
@@ -121,7 +122,7 @@ void Loop::run_until_ready(OperationState& operation) {
         std::size_t work = turn();
         if (inherited()) raise(Errc::invalid_argument, belongs_to_parent);
         const bool spinning = work == 0 && options_.polling != Polling::blocking && !descriptors_due_;
-        if (spinning && ++idle_turns_ % idle_turns_per_clock_read != 0) continue;
+        if (spinning && turns_ % idle_turns_per_clock_read != 0) continue;
         work += keep_time();
         idle_since = work != 0 ? now_ : std::min(idle_since, now_);
         if (work == 0 && !operation.ready()) idle(now_ - idle_since);
@@ -136,6 +137,7 @@ void Loop::run_until_ready(OperationState& operation) {
 std::size_t Loop::turn() {
     std::size_t work = 0;
     budget_ = turn_budget;
+    ++turns_;
     if (descriptors_due_) {
         work += reactor_.dispatch(false);
         next_descriptor_check_ = now_ + descriptor_interval;
@@ -147,7 +149,9 @@ std::size_t Loop::turn() {
         if (done != 0) poller.recently_used_ = true;
         work += done;
     }
+    // What a waiter hands on to another, as a reader of replies does, need not wait for the next turn.
     if (!ready_.empty()) work += run_all(ready_);
+    if (!ready_.empty() && has_budget()) work += run_all(ready_);
     if (!flushes_.empty()) run_all(flushes_);
     release_owners();
     return work;
@@ -296,6 +300,7 @@ void Loop::close() noexcept {
     budget_ = final_budget;
     while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);
     run_all(ready_);
+    if (success_ != nullptr) std::exchange(success_, nullptr)->release();
     options_.on_unhandled_exception = nullptr;
     reactor_.close();
 }

@@ -6,6 +6,7 @@
 #include <belay/promise.hpp>
 
 #include "base/fork.hpp"
+#include "base/rare.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
 #include "runtime/reactor.hpp"
@@ -87,6 +88,8 @@ public:
         if (!job.linked()) flushes_.push_back(job);
         if (armed_) rouse();
     }
+    /// Changes with every turn, and on leaving the loop. Sends under one number are a burst.
+    std::uint64_t turns() const noexcept { return turns_; }
     /// Data is moving over sockets, so every turn should ask about descriptors for a while.
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
 
@@ -152,7 +155,7 @@ private:
     bool prepare_to_sleep();
     void idle(Duration idle_for);
     void open(Mailbox::Letters letters) noexcept;
-    void release_discarded() noexcept;
+    BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
 
     std::unique_ptr<Environment> environment_;
@@ -170,7 +173,7 @@ private:
     TimePoint now_;
     TimePoint next_descriptor_check_;
     TimePoint next_parking_;
-    unsigned idle_turns_ = 0;
+    std::uint64_t turns_ = 0;
     bool descriptors_due_ = true;
     bool descriptors_recently_used_ = false;
     bool descriptors_in_use_ = false;

@@ -55,12 +55,27 @@ InlineCall::~InlineCall() { --inline_calls; }
 
 bool InlineCall::too_deep() noexcept { return inline_calls > 64; }
 
-OperationState::~OperationState() { delete triggers_; }
+Ref<Outcome<void>> own_success(Scheduler& scheduler) {
+    auto state = make_ref<Outcome<void>>(&scheduler);
+    state->succeed();
+    return state;
+}
 
-void OperationState::wake(Waiter& waiter) {
+Outcome<void>* Scheduler::new_success() {
+    auto* state = new Outcome<void>(this);
+    state->succeed();
+    if (!alive_) return state;
+    state->status_ = OperationState::Status::shared;
+    state->retain();
+    return success_ = state;
+}
+
+void OperationState::drop_triggers() noexcept { delete std::exchange(triggers_, nullptr); }
+
+void OperationState::wake_at_once(Waiter& waiter) {
     if (awaited()) raise(Errc::invalid_argument, "something else is already awaiting this Operation");
-    waiter_ = &waiter;
-    if (ready()) announce();
+    if (!shared()) waiter_ = &waiter;
+    schedule(waiter);
 }
 
 void OperationState::cancel(Errc why) noexcept {
@@ -92,13 +107,5 @@ void OperationState::fail(Error error) noexcept {
 }
 
 void OperationState::mark_pending() noexcept { static_cast<Loop&>(*scheduler_).enlist(*this); }
-
-void OperationState::announce() noexcept {
-    unlink();
-    delete std::exchange(triggers_, nullptr);
-    if (waiter_ == nullptr) return;
-    if (waiter_->woken_by == nullptr) waiter_->woken_by = this;
-    scheduler_->schedule(*waiter_);
-}
 
 }  // namespace belay::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <belay/buffer.hpp>
+#include <belay/detail/copy.hpp>
 
 #include "transport/link.hpp"
 
@@ -24,10 +25,10 @@ inline std::size_t size_of(std::span<const Piece> payload) noexcept {
 /// Copies a head and then its payload, and returns where they end.
 inline std::byte* copy_frame(std::byte* destination, ConstBytes head,
                              std::span<const Piece> payload) noexcept {
-    std::memcpy(destination, head.data(), head.size());
+    copy_bytes(destination, head.data(), head.size());
     destination += head.size();
     for (const Piece& piece : payload) {
-        std::memcpy(destination, piece.data, piece.size);
+        copy_bytes(destination, piece.data, piece.size);
         destination += piece.size;
     }
     return destination;

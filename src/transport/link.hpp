@@ -83,6 +83,11 @@ public:
     bool has_room() const noexcept { return has_room_; }
     /// Sends at once on an idle link, and otherwise by the end of the loop's turn.
     virtual void send(ConstBytes head, std::span<const Piece> payload) = 0;
+    /// The same for one piece of at most LinkLimits::max_copied_payload, for a link that has a shorter way.
+    virtual void send_copied(ConstBytes head, ConstBytes payload) {
+        const Piece piece{const_cast<std::byte*>(payload.data()), payload.size()};
+        send(head, {&piece, payload.empty() ? 0U : 1U});
+    }
     /// Whether the last payload is still to be read from where it was. There is no room until it has been.
     virtual bool borrowing() const noexcept { return false; }
     /// Copies what is left of it.

@@ -7,6 +7,7 @@
 #include <belay/result.hpp>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <stop_token>
 
@@ -14,6 +15,8 @@ namespace belay::detail {
 
 class OperationState;
 class Triggers;
+template <class T>
+class Outcome;
 
 /// Something that the loop will run from its own stack. Destroying it takes it off the queue.
 class BELAY_API Runnable : public ListNode<Runnable> {
@@ -44,15 +47,23 @@ public:
     bool alive() const noexcept { return alive_; }
     /// Whether a coroutine may go on without suspending, or others are due a turn.
     bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0; }
+    bool has_budget() const noexcept { return budget_ > 0; }
+
+    /// One slot that all share which succeed at once and have no value.
+    Outcome<void>* success() { return success_ != nullptr ? success_ : new_success(); }
 
 protected:
     /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.
     virtual void rouse() noexcept = 0;
 
     List<Runnable> ready_;
+    Outcome<void>* success_ = nullptr;  // retained until the worker is destroyed
     std::int64_t budget_ = 0;
     bool alive_ = true;
     bool armed_ = false;
+
+private:
+    [[gnu::noinline]] Outcome<void>* new_success();
 };
 
 /// The slot behind an Operation. Work that is in flight holds a reference, and so outlives its handle.
@@ -64,22 +75,28 @@ public:
     bool ready() const noexcept { return status_ != Status::pending; }
     bool taken() const noexcept { return status_ == Status::taken; }
     bool awaited() const noexcept { return waiter_ != nullptr; }
+    Scheduler* scheduler() const noexcept { return scheduler_.get(); }
     bool has_worker() const noexcept { return scheduler_ && scheduler_->alive(); }
     bool belongs_to(const Scheduler& scheduler) const noexcept { return scheduler_.get() == &scheduler; }
+    /// Whether this is Scheduler::success(), which is never marked as taken.
+    bool shared() const noexcept { return status_ == Status::shared; }
     bool may_skip_suspending() noexcept { return ready() && (!scheduler_ || scheduler_->spend()); }
 
     /// Schedules `waiter` once this is ready. Throws if another one is waiting.
-    void wake(Waiter& waiter);
+    void wake(Waiter& waiter) {
+        if (ready() || awaited()) return wake_at_once(waiter);
+        waiter_ = &waiter;
+    }
     void forget(const Waiter& waiter) noexcept {
         if (waiter_ == &waiter) waiter_ = nullptr;
     }
 
-    void cancel(Errc why) noexcept;
+    [[gnu::noinline]] void cancel(Errc why) noexcept;
     void cancel_after(Duration delay);
     void cancel_on(const std::stop_token& token);
 
     /// Does nothing once this is ready.
-    void fail(Error error) noexcept;
+    [[gnu::noinline]] void fail(Error error) noexcept;
     /// Tells the loop, which cancels whatever is still pending when its worker is destroyed.
     void mark_pending() noexcept;
     /// Nobody will look at the result, but the work goes on.
@@ -88,7 +105,9 @@ public:
     virtual bool uses_connection() const noexcept { return false; }
 
 protected:
-    ~OperationState() override;
+    ~OperationState() override {
+        if (triggers_ != nullptr) drop_triggers();
+    }
 
     /// Stops the work as far as it can be stopped, and makes the operation ready.
     virtual void on_cancel(Errc why) noexcept { fail(Error(why)); }
@@ -98,14 +117,23 @@ protected:
         if (linked()) announce();
     }
     void mark_taken();
-    Scheduler* scheduler() const noexcept { return scheduler_.get(); }
-
     Error error_;
 
 private:
-    enum class Status : std::uint8_t { pending, ready, taken };
+    friend class Scheduler;
+    enum class Status : std::uint8_t { pending, ready, taken, shared };
 
-    void announce() noexcept;
+    void wake_at_once(Waiter& waiter);
+    void announce() noexcept {
+        unlink();
+        if (triggers_ != nullptr) drop_triggers();
+        if (waiter_ != nullptr) schedule(*waiter_);
+    }
+    void schedule(Waiter& waiter) noexcept {
+        if (waiter.woken_by == nullptr) waiter.woken_by = this;
+        scheduler_->schedule(waiter);
+    }
+    [[gnu::noinline]] void drop_triggers() noexcept;
 
     Ref<Scheduler> scheduler_;
     Waiter* waiter_ = nullptr;
@@ -118,26 +146,32 @@ template <class T>
 class BELAY_API Outcome : public OperationState {
 public:
     using Value = T;
-    using OperationState::OperationState;
+    explicit Outcome(Scheduler* scheduler) noexcept : OperationState(scheduler) {}
 
     /// Does nothing once this is ready.
     template <class... Arguments>
     void succeed(Arguments&&... arguments) {
+        succeed_with([&] { return Stored<T>(std::forward<Arguments>(arguments)...); });
+    }
+    /// The same with what `make` returns, without moving it.
+    template <class Make>
+    void succeed_with(Make make) {
         if (ready()) return;
-        value_.emplace(std::forward<Arguments>(arguments)...);
+        new (static_cast<void*>(std::addressof(value_))) Stored<T>(make());
+        has_value_ = true;
         finish();
     }
 
     T take_value() {
         mark_taken();
-        if (!value_.has_value()) error_.raise();
-        if constexpr (!std::is_void_v<T>) return std::move(*value_);
+        if (!has_value_) error_.raise();
+        if constexpr (!std::is_void_v<T>) return std::move(value_);
     }
 
     Result<T> take_result() {
         mark_taken();
-        if (!value_.has_value()) return {std::nullopt, std::move(error_)};
-        return std::move(*value_);
+        if (!has_value_) return {std::nullopt, std::move(error_)};
+        return std::move(value_);
     }
 
     void discard_value() {
@@ -145,16 +179,27 @@ public:
     }
 
 protected:
+    ~Outcome() override {
+        if (has_value_) std::destroy_at(std::addressof(value_));
+    }
+
     /// The value, if the operation succeeded and nobody took it.
-    Stored<T>* untaken() noexcept { return value_.has_value() && !taken() ? &*value_ : nullptr; }
+    Stored<T>* untaken() noexcept { return has_value_ && !taken() ? std::addressof(value_) : nullptr; }
 
 private:
-    std::optional<Stored<T>> value_;
+    // Not a std::optional, which can neither take a value without a move nor be made without being zeroed.
+    bool has_value_ = false;
+    union {
+        Stored<T> value_;
+    };
 };
 
 inline void OperationState::mark_taken() {
     if (taken()) raise(Errc::invalid_argument, "the result of this Operation was already taken");
-    status_ = Status::taken;
+    if (!shared()) status_ = Status::taken;
 }
+
+/// A slot that has succeeded, and is not shared.
+BELAY_API Ref<Outcome<void>> own_success(Scheduler& scheduler);
 
 }  // namespace belay::detail

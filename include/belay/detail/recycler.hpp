@@ -2,16 +2,55 @@
 
 #include <belay/detail/export.hpp>
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace belay::detail {
 
+/// Free blocks of one size, and how many more are worth keeping.
+struct BlockShelf {
+    struct Block {
+        Block* next;
+    };
+
+    void* take() noexcept {
+        ++room;
+        return std::exchange(top, top->next);
+    }
+    void give(void* block) noexcept {
+        --room;
+        top = new (block) Block{top};
+    }
+
+    Block* top;
+    std::size_t room;
+};
+
+/// Blocks come in powers of two. The last shelf stands for all that are too large to keep, and has no room.
+using BlockShelves = std::array<BlockShelf, 22>;
+constexpr std::size_t shelf_for(std::size_t size) noexcept {
+    const auto order = static_cast<std::size_t>(std::bit_width((size - (size != 0 ? 1 : 0)) | 31U));
+    return order < BlockShelves().size() ? order : BlockShelves().size() - 1;
+}
+
+[[gnu::tls_model("initial-exec")]] BELAY_API extern thread_local constinit BlockShelves block_shelves;
+BELAY_API void* take_unshelved_block(std::size_t size);
+BELAY_API void give_unshelved_block(void* block, std::size_t size) noexcept;
+
 /// Blocks from a per-thread cache, so that a steady stream of operations never reaches the heap.
 /// A block may be given back on any thread.
-BELAY_API void* take_block(std::size_t size);
-BELAY_API void give_block(void* block, std::size_t size) noexcept;
+inline void* take_block(std::size_t size) {
+    BlockShelf& shelf = block_shelves[shelf_for(size)];
+    return shelf.top != nullptr ? shelf.take() : take_unshelved_block(size);
+}
+inline void give_block(void* block, std::size_t size) noexcept {
+    BlockShelf& shelf = block_shelves[shelf_for(size)];
+    shelf.room != 0 ? shelf.give(block) : give_unshelved_block(block, size);
+}
 
 /// A base that puts objects, or coroutine frames, in recycled blocks.
 class BELAY_API Recycled {

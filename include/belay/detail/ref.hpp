@@ -35,10 +35,10 @@ public:
 
 protected:
     virtual ~RefCounted() = default;
+    /// Deletes it. A class that is made for every operation can do so without a second indirect call.
+    virtual void destroy() noexcept;
 
 private:
-    void destroy() noexcept;
-
     std::size_t references_ = 0;
 };
 

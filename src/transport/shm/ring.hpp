@@ -2,14 +2,14 @@
 //
 // A record is a word, a head and a payload, padded to whole cache lines. The reader polls the word itself,
 // so a small message costs one cache-line transfer and no more. The word carries the ring's lap, which
-// tells a new record from what the last lap left there.
+// tells a new record from what the last lap left there. In a burst, records are padded to half lines instead,
+// so that two small messages share a transfer.
 #pragma once
 
 #include "base/bytes.hpp"
 #include "transport/framing.hpp"
 
 #include <atomic>
-#include <bit>
 #include <cstdint>
 
 namespace belay::detail::shm {
@@ -18,49 +18,50 @@ class Ring {
 public:
     /// The size of `memory` is a power of two. `consumed` is the reader's position, as it last published it.
     Ring(Bytes memory, std::atomic<std::uint64_t>& consumed) noexcept
-        : data_(memory.data()),
-          size_(memory.size()),
-          lap_shift_(std::countr_zero(size_)),
-          consumed_(consumed) {}
+        : data_(memory.data()), size_(memory.size()), consumed_(consumed) {}
 
+    std::size_t size() const noexcept { return size_; }
     std::size_t max_payload() const noexcept { return size_ / 8; }
 
 protected:
-    /// A record with no head fills the rest of the lap.
-    struct Word {
-        std::uint16_t stamp;
-        std::uint16_t head_size;
-        std::uint32_t payload_size;
-    };
+    /// From the lowest byte up: the lap's stamp, `whole_line` or zero, the head's size in two bytes, and the
+    /// payload's in four. A record with no head ends the lap.
+    using Word = std::uint64_t;
+    static constexpr Word whole_line = (cache_line / 2) << 8;
 
-    static std::size_t record_size(std::size_t head_size, std::size_t payload_size) noexcept {
-        return round_up(sizeof(Word) + head_size + payload_size, cache_line);
+    static std::uint8_t stamp_of(Word word) noexcept { return static_cast<std::uint8_t>(word); }
+    Word make_word(std::size_t head_size, std::size_t payload_size, Word padding) const noexcept {
+        return stamp_ | padding | (head_size << 16) | (payload_size << 32);
     }
-    // Never zero.
-    std::uint16_t stamp(std::uint64_t position) const noexcept {
-        return static_cast<std::uint16_t>((position >> lap_shift_) | 0x8000U);
-    }
-    std::size_t left_in_lap() const noexcept { return size_ - (position_ & (size_ - 1)); }
-    std::byte* at(std::uint64_t position) const noexcept { return data_ + (position & (size_ - 1)); }
 
-    Word load(std::uint64_t position, std::memory_order order) const noexcept {
-        return std::bit_cast<Word>(word(position).load(order));
+    /// Every record leaves room after it for the one that ends the lap.
+    bool fits_in_lap(std::size_t size) const noexcept {
+        return offset_ + sizeof(Word) + size + cache_line <= size_;
     }
-    void store(std::uint64_t position, Word value) const noexcept {
-        word(position).store(std::bit_cast<std::uint64_t>(value), std::memory_order_release);
+    std::size_t offset_after(std::size_t size, Word word) const noexcept {
+        const std::size_t mask = ((word & whole_line) >> 8) | ((cache_line / 2) - 1);
+        return (offset_ + sizeof(Word) + size + mask) & ~mask;
     }
+    void start_lap() noexcept {
+        lap_start_ += size_;
+        offset_ = 0;
+        stamp_ = static_cast<std::uint8_t>((stamp_ + 1U) | first_stamp);
+    }
+
+    std::uint64_t position() const noexcept { return lap_start_ + offset_; }
+    static std::atomic_ref<Word> word_at(std::byte* record) noexcept {
+        return std::atomic_ref(*reinterpret_cast<Word*>(record));
+    }
+
+    static constexpr std::uint8_t first_stamp = 0x80;  // so that none is zero
 
     std::byte* data_;
     std::size_t size_;
-    int lap_shift_;
     std::atomic<std::uint64_t>& consumed_;
-    std::uint64_t position_ = 0;
     std::uint64_t consumed_seen_ = 0;
-
-private:
-    std::atomic_ref<std::uint64_t> word(std::uint64_t position) const noexcept {
-        return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(at(position)));
-    }
+    std::uint64_t lap_start_ = 0;
+    std::size_t offset_ = 0;
+    std::uint8_t stamp_ = first_stamp;
 };
 
 class RingWriter : public Ring {
@@ -69,30 +70,49 @@ public:
 
     /// For the largest record, even if the lap has no room for it.
     bool has_room() noexcept {
-        if (position_ - consumed_seen_ <= most_in_use_) return true;
+        if (position() - consumed_seen_ <= most_in_use_) return true;
         consumed_seen_ = consumed_.load(std::memory_order_acquire);
-        return position_ - consumed_seen_ <= most_in_use_;
+        return position() - consumed_seen_ <= most_in_use_;
     }
 
-    void write(ConstBytes head, std::span<const Piece> payload) noexcept {
-        const std::size_t payload_size = size_of(payload);
-        const std::size_t size = record_size(head.size(), payload_size);
-        if (size > left_in_lap()) {
-            store(position_, {stamp(position_), 0, 0});
-            position_ += left_in_lap();
+    /// `fill` is given where the head and the payload go.
+    template <class Fill>
+    void write(std::size_t head_size, std::size_t payload_size, bool in_burst, Fill fill) noexcept {
+        if (!fits_in_lap(head_size + payload_size)) [[unlikely]] {
+            word_at(data_ + offset_).store(make_word(0, 0, 0), std::memory_order_release);
+            start_lap();
         }
-        // Where the reader will look next, an old payload may happen to resemble a record.
-        const std::uint64_t next = position_ + size;
-        if (load(next, std::memory_order_relaxed).stamp == stamp(next)) store(next, {});
+        const Word word = make_word(head_size, payload_size, in_burst ? 0 : whole_line);
+        std::byte* const record = data_ + offset_;
+        offset_ = offset_after(head_size + payload_size, word);
 
-        copy_frame(at(position_) + sizeof(Word), head, payload);
-        store(position_, {stamp(position_), static_cast<std::uint16_t>(head.size()),
-                          static_cast<std::uint32_t>(payload_size)});
-        position_ = next;
+        // Where the reader will look next, an old payload may happen to resemble a record.
+        std::byte* const next = data_ + offset_;
+        if (stamp_of(word_at(next).load(std::memory_order_relaxed)) == stamp_of(word)) [[unlikely]] {
+            word_at(next).store(0, std::memory_order_relaxed);
+        }
+        if (in_burst) claim(data_ + ((offset_ + claimed_ahead) & (size_ - 1)));
+
+        fill(record + sizeof word);
+        word_at(record).store(word, std::memory_order_release);
     }
+
+    /// Starts to take the next record's cache line from the reader, ahead of a write.
+    void claim_next() const noexcept { claim(data_ + offset_); }
 
 private:
-    std::size_t most_in_use_ = size_ - (2 * record_size(max_head_size, max_payload())) - cache_line;
+    static constexpr std::size_t claimed_ahead = 4 * cache_line;
+
+    static void claim(const std::byte* line) noexcept {
+#ifdef __x86_64__
+        asm("prefetchw %0" : : "m"(*line));  // which the builtin gives only with -mprfchw
+#else
+        __builtin_prefetch(line, 1);
+#endif
+    }
+
+    // It leaves what the largest record may waste at the end of a lap, that record, and the word after it.
+    std::size_t most_in_use_ = size_ - (2 * (max_head_size + max_payload() + (2 * cache_line))) - cache_line;
 };
 
 class RingReader : public Ring {
@@ -101,35 +121,35 @@ public:
 
     enum class Next { nothing, frame, malformed };
 
-    bool has_record() const noexcept {
-        return load(position_, std::memory_order_acquire).stamp == stamp(position_);
-    }
+    bool has_record() const noexcept { return stamp_of(load()) == stamp_; }
 
     /// The frame stays in place until the next publish().
     Next read(ConstBytes& head, ConstBytes& payload) noexcept {
-        Word word = load(position_, std::memory_order_acquire);
-        if (word.stamp == stamp(position_) && word.head_size == 0) {
-            position_ += left_in_lap();
-            word = load(position_, std::memory_order_acquire);
+        Word word = load();
+        if (stamp_of(word) != stamp_) return Next::nothing;
+        if (static_cast<std::uint16_t>(word >> 16) == 0) [[unlikely]] {
+            start_lap();
+            word = load();
+            if (stamp_of(word) != stamp_) return Next::nothing;
         }
-        if (word.stamp != stamp(position_)) return Next::nothing;
-        const std::size_t size = record_size(word.head_size, word.payload_size);
-        if (word.head_size > max_head_size || size > left_in_lap()) return Next::malformed;
-        head = {at(position_) + sizeof word, word.head_size};
-        payload = {head.data() + head.size(), word.payload_size};
-        position_ += size;
+        const std::size_t head_size = static_cast<std::uint16_t>(word >> 16), payload_size = word >> 32;
+        if (head_size > max_head_size || !fits_in_lap(head_size + payload_size)) return Next::malformed;
+        head = {data_ + offset_ + sizeof word, head_size};
+        payload = {head.data() + head_size, payload_size};
+        offset_ = offset_after(head_size + payload_size, word);
         return Next::frame;
     }
 
     /// Gives the writer back what has been read, if that is worth a cache-line transfer.
     bool publish() noexcept {
-        if (position_ - consumed_seen_ < size_ / 8) return false;
-        consumed_seen_ = position_;
-        consumed_.store(position_, std::memory_order_release);
+        if (position() - consumed_seen_ < size_ / 8) return false;
+        consumed_seen_ = position();
+        consumed_.store(consumed_seen_, std::memory_order_release);
         return true;
     }
 
-    std::size_t size() const noexcept { return size_; }
+private:
+    Word load() const noexcept { return word_at(data_ + offset_).load(std::memory_order_acquire); }
 };
 
 }  // namespace belay::detail::shm

@@ -1,5 +1,6 @@
 #include "transport/shm/shm_link.hpp"
 
+#include "base/rare.hpp"
 #include "transport/lifeline.hpp"
 #include "transport/shm/direct_access.hpp"
 #include "transport/shm/ring.hpp"
@@ -23,9 +24,7 @@ public:
           importer_(*channel_, *exporter_),
           lifeline_(loop, std::move(lifeline), Duration::max()),
           bell_watch_([this](std::uint32_t events) { on_bell(events); }),
-          flush_job_([this] {
-              if (std::exchange(unannounced_, false)) wake_peer(End::until_frames);
-          }) {
+          flush_job_([this] { wake_peer(End::until_frames); }) {
         limits_ = {.max_payload = writer_.max_payload(),
                    .max_copied_payload = writer_.max_payload(),
                    .max_request_bytes = mebibyte,
@@ -49,17 +48,14 @@ public:
         channel_->hang_up();
     }
 
-    // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.
     void send(ConstBytes head, std::span<const Piece> payload) override {
-        writer_.write(head, payload);
-        if (!flush_job_.linked() || theirs_.sleep.load(std::memory_order_relaxed) != End::awake) {
-            wake_peer(End::until_frames);
-            loop_.before_sleep(flush_job_);
-        } else {
-            unannounced_ = true;
-        }
-        has_room_ = writer_.has_room();
-        loop_.wake(*this);
+        write(head.size(), size_of(payload), [=](std::byte* frame) { copy_frame(frame, head, payload); });
+    }
+    [[gnu::flatten]] void send_copied(ConstBytes head, ConstBytes payload) override {
+        write(head.size(), payload.size(), [=](std::byte* frame) {
+            copy_bytes(frame, head.data(), head.size());
+            copy_bytes(frame + head.size(), payload.data(), payload.size());
+        });
     }
 
     Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access /*access*/) override {
@@ -71,7 +67,27 @@ public:
     Posted post(const NativeRequest& request) override { return importer_.post(request); }
 
 private:
-    std::size_t poll() override {
+    // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.
+    template <class Fill>
+    void write(std::size_t head_size, std::size_t payload_size, Fill fill) noexcept {
+        const bool in_burst = std::exchange(last_send_turn_, loop_.turns()) == loop_.turns();
+        writer_.write(head_size, payload_size, in_burst, fill);
+        has_room_ = writer_.has_room();
+        if (in_burst && theirs_.sleep.load(std::memory_order_relaxed) == End::awake) {
+            if (flush_job_.linked()) return;
+            loop_.before_sleep(flush_job_);
+        } else {
+            wake_peer(End::until_frames);
+        }
+        loop_.wake(*this);
+    }
+
+    std::size_t poll() override { return reader_.has_record() || asleep_ || !has_room_ ? serve() : 0; }
+
+    [[gnu::noinline, gnu::flatten]] std::size_t serve() {
+        // If we spoke last, this is likely to be answered, and fetching the line for that can overlap with
+        // our work.
+        if (std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_) writer_.claim_next();
         if (std::exchange(asleep_, false)) mine_.sleep.store(End::awake, std::memory_order_relaxed);
         std::size_t work = deliver(frames_per_turn);
         if (!has_room_ && !stopped_ && writer_.has_room()) {
@@ -88,7 +104,7 @@ private:
             const RingReader::Next next = reader_.read(head, payload);
             if (next == RingReader::Next::nothing) break;
             if (next == RingReader::Next::malformed) {
-                events_->on_link_lost(malformed_frame());
+                report_malformed();
                 break;
             }
             events_->on_frame(head, payload);
@@ -96,6 +112,8 @@ private:
         }
         return count;
     }
+
+    BELAY_RARE void report_malformed() { events_->on_link_lost(malformed_frame()); }
 
     // With wake_peer(), this is Dekker's protocol: either the sleeper sees the work, or its peer the sleeper.
     bool arm() override {
@@ -108,7 +126,10 @@ private:
 
     void wake_peer(End::Sleep reason) noexcept {
         std::atomic_thread_fence(std::memory_order_seq_cst);
-        if (theirs_.sleep.load(std::memory_order_relaxed) < reason) return;
+        if (theirs_.sleep.load(std::memory_order_relaxed) >= reason) ring_bell();
+    }
+
+    [[gnu::noinline]] void ring_bell() noexcept {
         // If the socket is full, what fills it wakes the peer.
         if (theirs_.sleep.exchange(End::awake) != End::awake) channel_->send({Note::bell});
     }
@@ -120,7 +141,7 @@ private:
     }
 
     void on_peer_gone(const Error& error) {
-        deliver(reader_.size() / cache_line);
+        deliver(reader_.size() / (cache_line / 2));
         if (!stopped_) events_->on_link_lost(error);
     }
 
@@ -131,7 +152,8 @@ private:
     RingWriter writer_;
     RingReader reader_;
     LinkEvents* events_ = nullptr;
-    bool unannounced_ = false;
+    std::uint64_t last_send_turn_ = 0;
+    std::uint64_t last_serve_turn_ = 0;
     bool asleep_ = false;
     bool stopped_ = false;
 

@@ -14,6 +14,13 @@ namespace {
 // A send this long after the last one is not part of a burst, and has nothing to wait for.
 constexpr Duration burst_gap = std::chrono::microseconds(100);
 
+// Within one host there is no network to be fair on, and an algorithm that paces, as BBR does, only costs
+// time.
+void forgo_pacing(const Descriptor& socket) noexcept {
+    constexpr std::string_view plainest = "reno";
+    setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plainest.data(), plainest.size());
+}
+
 class TcpLink final : public Link {
 public:
     TcpLink(Loop& loop, Descriptor socket, Duration peer_timeout)
@@ -28,6 +35,8 @@ public:
         limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
         // What the kernel has queued cannot be overtaken by a recall or a small message.
         set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(limits_.max_payload));
+        if (SocketAddress::local_of(socket_).ip() == SocketAddress::peer_of(socket_).ip())
+            forgo_pacing(socket_);
     }
 
     void start(LinkEvents& events) override {

@@ -134,6 +134,8 @@ void Peer::start_message(const Command& command) {
     const std::size_t first = command.b == 0 ? size : std::min(size, size_from(command.b));
     message_left_ = size - first;
     count_sent(wire::Lane::messages, wire::message_cost(size));
+    if (first == size && command.c % 8U < 4)
+        return say(blob_of(wire::WholeMessage{.tag = command.c % 4U}), size);
     say(blob_of(wire::Message{.tag = command.c % 4U, .size = size}), first);
 }
 

@@ -18,9 +18,9 @@ public:
     using RingReader::RingReader;
 
     void forge(const RingStep& step) {
-        const std::uint64_t position =
-            step.kind % RingStep::count == RingStep::forge ? position_ : position_ + left_in_lap();
-        store(position, {stamp(position), step.head_size, step.payload_size});
+        const Word word = make_word(step.head_size, step.payload_size, Word{step.repeats} << 8);
+        if (step.kind % RingStep::count == RingStep::forge) return word_at(data_ + offset_).store(word);
+        word_at(data_).store((word & ~Word{0xFF}) | static_cast<std::uint8_t>((stamp_ + 1U) | first_stamp));
     }
 };
 
@@ -52,7 +52,8 @@ private:
         const View head = filler(1 + (step.head_size % max_head_size), ++count_);
         const View payload = filler(step.payload_size % (writer_.max_payload() + 1), 7 * count_);
         const Piece piece{const_cast<std::byte*>(payload.data()), payload.size()};
-        writer_.write(head, {&piece, 1});
+        writer_.write(head.size(), piece.size, step.repeats % 2 == 0,
+                      [&](std::byte* frame) { copy_frame(frame, head, {&piece, 1}); });
         unread_.push_back({head, payload});
     }
 

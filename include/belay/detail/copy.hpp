@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstring>
+
+namespace belay::detail {
+
+/// memcpy, without the call for the sizes of heads and small messages. Either pointer may be null if `size`
+/// is 0.
+[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
+                                              std::size_t size) noexcept {
+    const auto copy_both_ends = [=](std::size_t width) {
+        std::memcpy(to, from, width);
+        std::memcpy(to + size - width, from + size - width, width);
+    };
+    if (size >= 8 && size <= 16) {
+        copy_both_ends(8);
+    } else if (size > 16 && size <= 32) {
+        copy_both_ends(16);
+    } else if (size != 0) {
+        std::memcpy(to, from, size);
+    }
+}
+
+}  // namespace belay::detail
