@@ -6,7 +6,7 @@
 
 namespace belay::detail {
 
-thread_local constinit BlockShelves block_shelves{};
+[[gnu::tls_model("initial-exec")]] thread_local constinit BlockShelves block_shelves{};
 
 namespace {
 

@@ -44,8 +44,9 @@ void MessageReceiver::on_payload_placed() {
     assembling_ = false;
     if (!contents_) return window.on_taken(wire::message_cost(whole_.size));
     announce_release(this);
-    deliver([this] { return Internals::make<Message>(std::move(contents_), tag_); }, whole_.size, tag_);
-    contents_ = {};  // if it was discarded
+    count(whole_.size);
+    inbox.push(Internals::make<Message>(std::move(contents_), tag_), wire::message_cost(whole_.size),
+               tag_.value);
 }
 
 void MessageReceiver::finish(const Error& error) noexcept {

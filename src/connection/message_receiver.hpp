@@ -13,6 +13,16 @@ class Session;
 /// The largest message that a worker with these options can take in.
 std::size_t largest_message(const Options& options) noexcept;
 
+/// Gets a first look at small messages, and saves those it takes the way through the inbox. It is called
+/// under the link, so it may complete an operation and little else.
+class Interceptor {
+public:
+    virtual bool intercept(ConstBytes contents, Tag tag) noexcept = 0;
+
+protected:
+    ~Interceptor() = default;
+};
+
 /// Puts messages together from their frames, and keeps them until they are received.
 class MessageReceiver : Pinned {
 public:
@@ -21,7 +31,11 @@ public:
     /// The short way, for a whole message that needs no Buffer.
     void on_small_message(ConstBytes contents, Tag tag) {
         admit(contents.size());
-        deliver([=] { return Internals::make<Message>(contents, tag); }, contents.size(), tag);
+        count(contents.size());
+        if (interceptor != nullptr && interceptor->intercept(contents, tag))
+            return window.on_taken(wire::item_cost);
+        inbox.push_result([=] { return Internals::make<Message>(contents, tag); }, wire::item_cost,
+                          tag.value);
     }
 
     Placement on_message(const wire::Message& head, std::size_t payload_size);
@@ -33,6 +47,7 @@ public:
 
     ReceiveWindow window;
     Inbox<Message, ReceiveWindow> inbox;
+    Interceptor* interceptor = nullptr;
 
 private:
     void admit(std::size_t size) {
@@ -40,12 +55,11 @@ private:
         wire::require(size <= max_size_, "a message is larger than was agreed");
         window.on_arrival(wire::message_cost(size));
     }
-    template <class Make>
-    void deliver(Make make, std::size_t size, Tag tag) {
+    void count(std::size_t size) noexcept {
         ++counters_.messages_received;
         counters_.bytes_received += size;
-        inbox.push_result(make, wire::message_cost(size), tag.value);
     }
+    static_assert(wire::message_cost(Message::small_capacity) == wire::item_cost);
 
     Counters& counters_;
     Session& session_;

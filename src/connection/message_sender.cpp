@@ -102,7 +102,7 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     return enqueue(gather, size, tag, false);
 }
 
-bool MessageSender::send_at_once(ConstBytes contents, Tag tag) {
+[[gnu::flatten]] bool MessageSender::send_at_once(ConstBytes contents, Tag tag) {
     if (!queue_.empty() || !session_.outbox.ready() || contents.size() > max_size_at_once_) return false;
     if (!window.try_take(wire::message_cost(contents.size()))) return false;
     session_.outbox.send_copied(bytes_of(wire::WholeMessage{.tag = tag.value}), contents);

@@ -17,6 +17,9 @@ public:
     /// Moves from `gather` if it has to keep the buffers.
     Operation<void> send(std::span<Buffer> gather, Tag tag);
 
+    /// Copies `contents` to the link, if nothing need wait for that.
+    bool send_at_once(ConstBytes contents, Tag tag);
+
     /// Sends one frame, if it can.
     bool step();
     /// The peer has no room for those that are still waiting.
@@ -27,7 +30,6 @@ public:
 private:
     class Send;
 
-    bool send_at_once(ConstBytes contents, Tag tag);
     [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag);
     Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, bool copied);
     Operation<void> too_large(std::size_t size) const;

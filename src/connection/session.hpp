@@ -67,6 +67,8 @@ public:
         count(&Counters::failed);
         return failed<T>(host_.get(), std::move(error));
     }
+    /// False if the message would have to wait, or fail.
+    bool send_at_once(ConstBytes contents, Tag tag) { return open() && sender.send_at_once(contents, tag); }
     /// Takes on work that is in its lane.
     template <class State>
     Operation<typename State::Value> submit(Ref<State> work) {
@@ -105,11 +107,8 @@ public:
     /// Called if the peer withdraws the connection.
     std::function<void()> on_withdrawn;
 
-    /// Kept for a layer above that numbers its messages, and so can have just one object on a connection.
-    struct {
-        RefCounted* object = nullptr;
-        std::uint64_t sequence = 0;
-    } layer;
+    /// For a layer above that numbers its messages, and must not start again when its own object does.
+    std::uint64_t layer_sequence = 0;
 
 private:
     Session(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, PeerLimits peer);

@@ -4,7 +4,7 @@
 
 namespace belay::detail {
 
-thread_local constinit List<CustodyObserver>* custody_observers = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local constinit List<CustodyObserver>* custody_observers = nullptr;
 
 CustodyObserver::CustodyObserver() {
     if (custody_observers == nullptr) custody_observers = new List<CustodyObserver>;

@@ -73,14 +73,14 @@ Pool::Pool(Loop& loop) : loop_(&loop), trim_timer_([this] { trim(); }) {
 Pool::~Pool() = default;
 
 Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
-    if (!std::has_single_bit(alignment)) {
+    if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
         failure(Errc::invalid_argument, "an alignment of {} is not a power of two", alignment).raise();
     }
     constexpr std::size_t beyond_any_machine = std::size_t{1} << 56;
     if (size >= beyond_any_machine || alignment >= beyond_any_machine) {
         failure(Errc::out_of_memory, "cannot allocate {} bytes aligned to {}", size, alignment).raise();
     }
-    const bool aligned_anyway = alignment <= (size >= page_size() ? page_size() : cache_line);
+    const bool aligned_anyway = alignment <= cache_line || (alignment <= page_size() && size >= page_size());
     Block& block = take(aligned_anyway ? size : size + alignment);
 
     const auto address = reinterpret_cast<std::uintptr_t>(block.memory.data());

@@ -47,8 +47,8 @@ Message first_part(const Message& message, std::size_t size) {
     return Internals::make<Message>(Internals::buffer(message).slice(0, size), Tag{});
 }
 
-// Opens what the caller lent, and reads the body if that is among it.
-Task<Result<void>> borrow(Admission& admission, const Envelope& call, Request& request) {
+// Opens what the caller lent, and reads the body if that is among it. Returns an empty reply, or the failure.
+Task<Reply> borrow(Admission& admission, const Envelope& call, Request& request) {
     const bool body_is_lent = call.body_is_lent;
     RecycledVector<Operation<RemoteRegion>> opens;
     for (std::size_t index = 0; index < call.token_count(); ++index) {
@@ -56,7 +56,7 @@ Task<Result<void>> borrow(Admission& admission, const Envelope& call, Request& r
     }
     for (Operation<RemoteRegion>& open : opens) {
         Result<RemoteRegion> region = co_await open.result();
-        if (!region) co_return region.error();
+        if (!region) co_return region.error().with(Effect::none);
         request.regions.push_back(std::move(*region));
     }
     if (!body_is_lent) co_return {};
@@ -69,7 +69,7 @@ Task<Result<void>> borrow(Admission& admission, const Envelope& call, Request& r
     }
     admission.hold(lent.size());
     Result<Message> body = co_await pull(request.connection, std::move(lent));
-    if (!body) co_return body.error();
+    if (!body) co_return body.error().with(Effect::none);
     request.body = std::move(*body);
     co_return {};
 }
@@ -83,24 +83,20 @@ Error thrown_by(const std::string& method) {
             Effect::unknown};
 }
 
-// An empty handle is an empty reply. One that is busy turns into the error that says so.
-ConstBytes contents_of(Reply& reply) {
-    auto& state = Internals::state(reply);
-    if (const auto* copy = std::get_if<RecycledVector<std::byte>>(&state)) return *copy;
-    if (const auto* message = std::get_if<Message>(&state)) return *message ? message->bytes() : ConstBytes();
-    const auto* buffer = std::get_if<Buffer>(&state);
-    if (buffer == nullptr || !*buffer) return {};
-    const Error* error = refusal(*buffer, false);
-    if (error == nullptr) return memory_of(*buffer);
-    reply = error->with(Effect::unknown);
-    return {};
+// Null if the reply can be sent.
+const Error* failure_of(const Reply& reply) noexcept {
+    const Buffer& buffer = Internals::buffer(reply);
+    return buffer ? refusal(buffer, false) : Internals::state(reply).get();
+}
+
+ConstBytes contents_of(const Reply& reply) noexcept {
+    const Buffer& buffer = Internals::buffer(reply);
+    return buffer ? memory_of(buffer) : ConstBytes(Internals::bytes(reply));
 }
 
 Buffer buffer_of(Reply& reply, Pool& pool) {
-    auto& state = Internals::state(reply);
-    if (auto* buffer = std::get_if<Buffer>(&state)) return std::move(*buffer);
-    if (auto* message = std::get_if<Message>(&state)) return std::move(*message).buffer();
-    return pool.copy(contents_of(reply));
+    Buffer& buffer = Internals::buffer(reply);
+    return buffer ? std::move(buffer) : pool.copy(contents_of(reply));
 }
 
 Task<Result<void>> lend_reply(Callee& callee, CallId id, Reply& reply) {
@@ -120,35 +116,13 @@ Task<Result<void>> lend_reply(Callee& callee, CallId id, Reply& reply) {
     co_return sent;
 }
 
-}  // namespace
-
-Task<> answer(Callee& callee, const Service::Method& method, const Envelope& call, const Message& message) {
-    const CallId id = id_of(message.tag());
-    Admission admission(callee);
-    admission.hold(call.body.size());
-    Reply reply;
-    {
-        // Released before the reply goes, so that the caller's fences need not ask.
-        Request request(callee.connection, call.timeout);
-        request.body = first_part(message, call.body.size());
-        Result<void> borrowed;
-        if (!call.tokens.empty()) borrowed = co_await borrow(admission, call, request);
-        try {
-            if (borrowed) {
-                reply = co_await method.second(std::move(request));
-            } else {
-                reply = borrowed.error().with(Effect::none);
-            }
-        } catch (...) {
-            reply = thrown_by(method.first);
-        }
-    }
-
+Task<> deliver(Admission& admission, CallId id, Reply reply) {
+    Callee& callee = admission.callee();
     const ConstBytes contents = contents_of(reply);
     admission.hold(contents.size());
     Result<void> sent;
-    if (const Error* error = std::get_if<Error>(&Internals::state(reply))) {
-        sent = *error;
+    if (const Error* error = failure_of(reply)) {
+        sent = Internals::buffer(reply) ? error->with(Effect::unknown) : *error;
     } else {
         if (contents.size() > callee.service().options.inline_limit) {
             sent = co_await lend_reply(callee, id, reply);
@@ -161,6 +135,33 @@ Task<> answer(Callee& callee, const Service::Method& method, const Envelope& cal
         admission.ending = sent ? &ServerStats::answered : &ServerStats::failed;
     }
     if (!sent) co_await send_failure(callee.connection, id, sent.error());
+}
+
+}  // namespace
+
+Task<> answer(Callee& callee, const Service::Method& method, const Envelope& call, const Message& message) {
+    const CallId id = id_of(message.tag());
+    Admission admission(callee);
+    admission.hold(call.body.size());
+    Request request(first_part(message, call.body.size()), callee.connection, call.timeout);
+    Reply reply;
+    try {
+        if (!call.tokens.empty()) reply = co_await borrow(admission, call, request);
+        if (failure_of(reply) == nullptr) reply = co_await method.second(std::move(request));
+    } catch (...) {
+        reply = thrown_by(method.first);
+    }
+    // Released before the reply goes, so that the caller's fences need not ask.
+    request.regions.clear();
+
+    const ConstBytes contents = contents_of(reply);
+    if (failure_of(reply) == nullptr && contents.size() <= callee.service().options.inline_limit &&
+        Session::of(callee.connection)->send_at_once(contents, tag_of(Kind::reply, id))) {
+        admission.ending = &ServerStats::answered;
+        co_return;
+    }
+    request.body = {};
+    co_await deliver(admission, id, std::move(reply));
 }
 
 Task<> send_failure(Connection connection, CallId id, Error error) {

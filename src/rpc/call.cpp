@@ -29,12 +29,23 @@ Token Call::lend(Buffer memory, std::span<const Range> pages, LeaseOptions optio
 
 void Call::send(CallId id, ConstBytes message) {
     id_ = id;
-    Operation<void> sending = caller_->connection.send(message, tag_of(Kind::call, id));
+    if (!caller_->session().send_at_once(message, tag_of(Kind::call, id))) enqueue(message);
+}
+
+void Call::enqueue(ConstBytes message) {
+    Operation<void> sending = caller_->connection.send(message, tag_of(Kind::call, id_));
     if (!sending.ready()) {
         sending_ = std::move(sending);
     } else if (const Result<void> sent = std::move(sending).take(); !sent) {
         abandon(sent.error());
     }
+}
+
+bool Call::take_small_reply(ConstBytes reply) noexcept {
+    if (!leases_.empty() || sending_ || reply.size() > max_reply_size_) return false;
+    std::exchange(caller_, {})->forget(id_);
+    succeed_with([reply] { return Internals::make<Message>(reply, Tag{}); });
+    return true;
 }
 
 void Call::on_answer(Message&& reply) {

@@ -18,6 +18,8 @@ public:
     Token lend(Buffer memory, std::span<const Range> pages, LeaseOptions options);
     void send(CallId id, ConstBytes message);
 
+    /// False if that would take more than to succeed with it.
+    bool take_small_reply(ConstBytes reply) noexcept;
     void on_answer(Message&& reply);
     void on_answer(const Error& error);
     void on_lent_reply(const Token& token);
@@ -30,6 +32,7 @@ private:
     void on_detach() noexcept override;
     bool uses_connection() const noexcept override { return true; }
 
+    [[gnu::noinline]] void enqueue(ConstBytes message);
     bool withdraw() noexcept;
     Task<> fetch(Token token);
 

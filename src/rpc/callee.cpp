@@ -8,18 +8,21 @@ namespace belay::detail::rpc {
 
 namespace {
 
-std::optional<Error> over_limit(const char* what, std::size_t used, std::size_t more, const char* option,
-                                std::size_t limit) {
-    if (more == 0 || fits(used, more, limit)) [[likely]] {
-        return std::nullopt;
-    }
-    if (more > limit) {
-        return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", more, what,
-                       option, limit);
+/// One of a server's limits, and how much of it is taken and wanted.
+struct Demand {
+    std::size_t used, more, limit;
+    const char* unit;
+    const char* option;
+};
+
+[[gnu::cold]] Error excess(const Demand& demand) {
+    if (demand.more > demand.limit) {
+        return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", demand.more,
+                       demand.unit, demand.option, demand.limit);
     }
     return failure(Errc::queue_full,
                    "the server is overloaded, with {} {} against its ServerOptions::{} ({}); try again later",
-                   used, what, option, limit);
+                   demand.used, demand.unit, demand.option, demand.limit);
 }
 
 }  // namespace
@@ -91,17 +94,21 @@ std::optional<Error> Callee::refusal(const Envelope& call, const Service::Method
 std::optional<Error> Callee::overload(Load more) const {
     const belay::rpc::ServerOptions& limits = service_->options;
     const Load& total = service_->load;
-    if (auto error = over_limit("bytes", load.bytes, more.bytes, "max_bytes_per_connection",
-                                limits.max_bytes_per_connection)) {
-        return error;
+    if (!fits(load.bytes, more.bytes, limits.max_bytes_per_connection)) {
+        return excess(
+            {load.bytes, more.bytes, limits.max_bytes_per_connection, "bytes", "max_bytes_per_connection"});
     }
-    if (auto error = over_limit("bytes", total.bytes, more.bytes, "max_bytes", limits.max_bytes))
-        return error;
-    if (auto error = over_limit("calls", load.calls, more.calls, "max_calls_per_connection",
-                                limits.max_calls_per_connection)) {
-        return error;
+    if (!fits(total.bytes, more.bytes, limits.max_bytes)) {
+        return excess({total.bytes, more.bytes, limits.max_bytes, "bytes", "max_bytes"});
     }
-    return over_limit("calls", total.calls, more.calls, "max_calls", limits.max_calls);
+    if (!fits(load.calls, more.calls, limits.max_calls_per_connection)) {
+        return excess(
+            {load.calls, more.calls, limits.max_calls_per_connection, "calls", "max_calls_per_connection"});
+    }
+    if (!fits(total.calls, more.calls, limits.max_calls)) {
+        return excess({total.calls, more.calls, limits.max_calls, "calls", "max_calls"});
+    }
+    return std::nullopt;
 }
 
 void Callee::begin(const Service::Method& method, const Envelope& call, const Message& message) {

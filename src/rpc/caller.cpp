@@ -8,41 +8,51 @@ namespace belay::detail::rpc {
 Ref<Caller> Caller::of(Connection connection) {
     Session& session = *Session::of(connection);
     session.host().check_thread();
-    if (session.layer.object != nullptr) return Ref(static_cast<Caller*>(session.layer.object));
+    if (Interceptor* existing = session.receiver.interceptor) return Ref(static_cast<Caller*>(existing));
     Ref<Caller> caller(new Caller(std::move(connection)));
-    session.layer.object = caller.get();
+    session.receiver.interceptor = caller.get();
     if (session.open()) caller->reader_ = session.host().spawn(caller->read_answers(caller->connection));
     return caller;
 }
 
-Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffer* buffer,
-                                const belay::rpc::ClientOptions& limits,
-                                const belay::rpc::CallOptions& terms) {
-    check(method, terms);
-    Host& host = session().host();
-    auto call = make_ref<Call>(*this, limits.max_reply_size, host.deadline_after(terms.timeout));
-    RecycledVector<Token> tokens;
-    for (const belay::rpc::Attachment& attachment : terms.lend) {
-        const Range whole{0, attachment.memory.size()};
-        tokens.push_back(call->lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
-                                    attachment.options));
-    }
-
+[[gnu::flatten]] Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffer* buffer,
+                                                 const belay::rpc::ClientOptions& limits,
+                                                 const belay::rpc::CallOptions& terms) {
+    const bool ordinary = !end_error_ && session().refusal() == nullptr && !free_slots_.empty() &&
+                          !method.empty() && method.size() <= max_method_size && terms.lend.empty() &&
+                          terms.timeout > Duration::zero();
+    if (!ordinary) check(method, terms);
+    auto call = make_ref<Call>(*this, limits.max_reply_size, session().host().deadline_after(terms.timeout));
     if (buffer != nullptr) bytes = buffer->bytes();
-    const bool body_is_lent = bytes.size() > limits.inline_limit;
-    if (body_is_lent) {
-        const Range whole{0, bytes.size()};
-        tokens.push_back(call->lend(buffer != nullptr ? std::move(*buffer) : host.pool().copy(bytes),
-                                    {&whole, 1}, {.access = Access::read}));
-        bytes = {};
-    }
+    Envelope envelope{bytes, method, {}, terms.timeout, bytes.size() > limits.inline_limit};
+    const RecycledVector<Token> tokens = envelope.body_is_lent || !terms.lend.empty()
+                                             ? lend_for(*call, envelope, buffer, terms.lend)
+                                             : RecycledVector<Token>();
+    envelope.tokens = std::as_bytes(std::span(tokens));
 
-    const Envelope envelope{bytes, method, std::as_bytes(std::span(tokens)), terms.timeout, body_is_lent};
     const ConstBytes message = seal(envelope, outgoing_);
     call->send(enroll(*call), message);
-    Operation<Message> operation = submitted(std::move(call));
-    return terms.timeout == Duration::max() ? std::move(operation)
-                                            : std::move(operation).timeout(terms.timeout);
+    if (!call->ready()) call->mark_pending();
+    if (terms.timeout != Duration::max()) call->cancel_after(terms.timeout);
+    return Operation<Message>(std::move(call));
+}
+
+RecycledVector<Token> Caller::lend_for(Call& call, Envelope& envelope, Buffer* buffer,
+                                       std::span<const belay::rpc::Attachment> attachments) {
+    RecycledVector<Token> tokens;
+    for (const belay::rpc::Attachment& attachment : attachments) {
+        const Range whole{0, attachment.memory.size()};
+        tokens.push_back(call.lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
+                                   attachment.options));
+    }
+    if (envelope.body_is_lent) {
+        const ConstBytes body = std::exchange(envelope.body, {});
+        const Range whole{0, body.size()};
+        tokens.push_back(
+            call.lend(buffer != nullptr ? std::move(*buffer) : session().host().pool().copy(body),
+                      {&whole, 1}, {.access = Access::read}));
+    }
+    return tokens;
 }
 
 void Caller::check(std::string_view method, const belay::rpc::CallOptions& terms) const {
@@ -78,7 +88,7 @@ CallId Caller::enroll(Call& call) {
     }
     const std::uint32_t index = free_slots_.back();
     free_slots_.pop_back();
-    slots_[index] = {&call, id_of((++session().layer.sequence << index_bits) | index)};
+    slots_[index] = {&call, id_of((++session().layer_sequence << index_bits) | index)};
     return slots_[index].id;
 }
 
@@ -92,6 +102,12 @@ void Caller::forget(CallId id) noexcept {
     const auto index = static_cast<std::uint32_t>(id % (CallId{1} << index_bits));
     slots_[index].call = nullptr;
     free_slots_.push_back(index);
+}
+
+[[gnu::flatten]] bool Caller::intercept(ConstBytes contents, Tag tag) noexcept {
+    Call* call = kind_of(tag.value) == Kind::reply ? find(id_of(tag.value)) : nullptr;
+    // The last reference would take the connection with it.
+    return call != nullptr && references() > 1 && call->take_small_reply(contents);
 }
 
 // The last call to end may take this object with it, so the loop has a handle of its own.

@@ -13,7 +13,7 @@ class Call;
 
 /// What is behind every Client of a connection: it sends calls, and takes each answer to the one that awaits
 /// it.
-class Caller final : public RefCounted {
+class Caller final : public RefCounted, Interceptor {
 public:
     /// The connection's own, which is made if there is none.
     static Ref<Caller> of(Connection connection);
@@ -38,12 +38,15 @@ private:
     };
 
     explicit Caller(Connection connection) noexcept : connection(std::move(connection)) {}
-    ~Caller() override { session().layer.object = nullptr; }
+    ~Caller() override { session().receiver.interceptor = nullptr; }
 
-    void check(std::string_view method, const belay::rpc::CallOptions& terms) const;
+    [[gnu::noinline]] RecycledVector<Token> lend_for(Call& call, Envelope& envelope, Buffer* buffer,
+                                                     std::span<const belay::rpc::Attachment> attachments);
+    [[gnu::noinline]] void check(std::string_view method, const belay::rpc::CallOptions& terms) const;
     CallId enroll(Call& call);
     Call* find(CallId id) const noexcept;
 
+    bool intercept(ConstBytes contents, Tag tag) noexcept override;
     Task<> read_answers(Connection source);
     bool on_answer(Message&& answer);
     void end(const Error& error) noexcept;
@@ -51,6 +54,7 @@ private:
     std::vector<Slot> slots_;
     std::vector<std::uint32_t> free_slots_;
     RecycledVector<std::byte> outgoing_;
+
     std::optional<Error> end_error_;
     Operation<void> reader_;
 };

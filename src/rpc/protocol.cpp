@@ -35,11 +35,17 @@ ConstBytes seal(const Envelope& envelope, RecycledVector<std::byte>& space) {
                              sizeof timeout + sizeof trailer;
     if (space.size() < most) space.resize(most);
 
-    std::byte* end = std::ranges::copy(envelope.body, space.data()).out;
-    end = std::ranges::copy(std::as_bytes(std::span(envelope.method)), end).out;
-    end = std::ranges::copy(envelope.tokens, end).out;
-    if (trailer.has_timeout != 0) end = std::ranges::copy(bytes_of(timeout), end).out;
-    return {space.data(), std::ranges::copy(bytes_of(trailer), end).out};
+    std::byte* end = space.data();
+    const auto append = [&end](ConstBytes part) {
+        copy_bytes(end, part.data(), part.size());
+        end += part.size();
+    };
+    append(envelope.body);
+    append(std::as_bytes(std::span(envelope.method)));
+    append(envelope.tokens);
+    if (trailer.has_timeout != 0) append(bytes_of(timeout));
+    append(bytes_of(trailer));
+    return {space.data(), end};
 }
 
 std::optional<Envelope> unseal(ConstBytes message) noexcept {

@@ -24,9 +24,10 @@ void Service::add(std::string method, belay::rpc::Handler handler) {
     methods_.emplace(std::move(method), std::move(handler));
 }
 
-const Service::Method* Service::find(std::string_view method) const noexcept {
+const Service::Method* Service::find(std::string_view method) noexcept {
+    if (last_found_ != nullptr && last_found_->first == method) return last_found_;
     const auto found = methods_.find(method);
-    return found != methods_.end() ? &*found : nullptr;
+    return last_found_ = found != methods_.end() ? &*found : nullptr;
 }
 
 void Service::check_serving() const {

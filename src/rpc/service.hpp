@@ -5,7 +5,6 @@
 #include "connection/host.hpp"
 #include "rpc/protocol.hpp"
 
-#include <list>
 #include <map>
 
 namespace belay::detail::rpc {
@@ -36,7 +35,7 @@ public:
     // For Callee.
     Host& host() const noexcept { return *host_; }
     /// Null if there is none.
-    const Method* find(std::string_view method) const noexcept;
+    const Method* find(std::string_view method) noexcept;
     bool stopping() const noexcept { return stopping_; }
     void on_call_over() noexcept;
     void add(Callee& callee) noexcept;
@@ -56,6 +55,7 @@ private:
 
     Ref<Host> host_;
     Methods methods_;
+    const Method* last_found_ = nullptr;
     std::vector<Operation<void>> acceptors_;
     List<Callee> callees_;
     std::size_t callee_count_ = 0;

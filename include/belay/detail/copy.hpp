@@ -17,6 +17,8 @@ namespace belay::detail {
         copy_both_ends(8);
     } else if (size > 16 && size <= 32) {
         copy_both_ends(16);
+    } else if (size >= 4 && size < 8) {
+        copy_both_ends(4);
     } else if (size != 0) {
         std::memcpy(to, from, size);
     }

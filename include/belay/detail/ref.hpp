@@ -35,6 +35,7 @@ public:
 
 protected:
     virtual ~RefCounted() = default;
+    std::size_t references() const noexcept { return references_; }
     /// Deletes it. A class that is made for every operation can do so without a second indirect call.
     virtual void destroy() noexcept;
 

@@ -6,10 +6,11 @@
 #include <concepts>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <utility>
-#include <variant>
+
 #include <vector>
 
 namespace belay::rpc {
@@ -17,8 +18,9 @@ namespace belay::rpc {
 /// One call, as its handler gets it.
 class Request {
 public:
-    Request(Connection connection, Duration timeout) noexcept
-        : connection(std::move(connection)), timeout(timeout) {}
+    explicit Request(Message body = {}, Connection connection = {},
+                     Duration timeout = Duration::max()) noexcept
+        : body(std::move(body)), connection(std::move(connection)), timeout(timeout) {}
 
     /// All of the request, however it travelled.
     Message body;
@@ -35,25 +37,33 @@ class Reply {
 public:
     Reply() noexcept = default;
     /// These two are not copied if they are large: the caller reads them from where they are.
-    Reply(Buffer contents) noexcept : state_(std::move(contents)) {}
-    Reply(Message contents) noexcept : state_(std::move(contents)) {}
+    Reply(Buffer contents) noexcept : buffer_(std::move(contents)) {}
+    Reply(Message contents) {
+        if (contents.size() > Message::small_capacity) {
+            buffer_ = std::move(contents).buffer();
+        } else if (contents) {
+            bytes_.assign(contents.bytes().begin(), contents.bytes().end());
+        }
+    }
     /// These two are copied.
-    Reply(std::span<const std::byte> contents) : state_(Copy(contents.begin(), contents.end())) {}
+    Reply(std::span<const std::byte> contents) : bytes_(contents.begin(), contents.end()) {}
     template <std::convertible_to<std::string_view> Text>
     Reply(const Text& contents) : Reply(as_bytes(contents)) {}
     /// The caller gets its code, its effect and the start of its message. An Error has Effect::none, which
     /// says that the call is safe to repeat, unless it is given another.
-    Reply(Error error) noexcept : state_(std::move(error)) {}
+    Reply(Error error) : state_(std::make_unique<Error>(std::move(error))) {}
 
 private:
     friend struct detail::Internals;
-    using Copy = detail::RecycledVector<std::byte>;
 
     static std::span<const std::byte> as_bytes(std::string_view text) noexcept {
         return std::as_bytes(std::span(text));
     }
 
-    std::variant<Copy, Buffer, Message, Error> state_;
+    // At most one is in use.
+    Buffer buffer_;
+    detail::RecycledVector<std::byte> bytes_;
+    std::unique_ptr<Error> state_;
 };
 
 /// Answers one call. The Request and the handler itself, with a lambda's captures, outlive the task.
