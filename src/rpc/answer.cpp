@@ -155,7 +155,8 @@ Task<> answer(Callee& callee, const Service::Method& method, const Envelope& cal
     request.regions.clear();
 
     const ConstBytes contents = contents_of(reply);
-    if (failure_of(reply) == nullptr && contents.size() <= callee.service().options.inline_limit &&
+    if (callee.linked() && failure_of(reply) == nullptr &&
+        contents.size() <= callee.service().options.inline_limit &&
         Session::of(callee.connection)->send_at_once(contents, tag_of(Kind::reply, id))) {
         admission.ending = &ServerStats::answered;
         co_return;

@@ -1,4 +1,5 @@
 // The library's inner data structures, each against a plain model.
+#include "base/queue.hpp"
 #include "connection/scatter.hpp"
 #include "memory/busy_map.hpp"
 #include "transport/shm/ring.hpp"
@@ -45,6 +46,30 @@ TEST(BusyMap, AgreesWithAListOfRanges) {
     }
 }
 
+TEST(Queue, KeepsTheOrderOfADeque) {
+    std::mt19937 random(6);
+    Queue<std::unique_ptr<int>> queue;
+    std::deque<int> model;
+    for (int round = 0; round < 20000; ++round) {
+        const std::size_t wanted = round / 1000 % 2 == 0 ? 400 : 0;
+        const bool grows = model.empty() || random() % 4 < (model.size() < wanted ? 3U : 1U);
+        const bool in_order = random() % 4 != 0;
+        if (grows) {
+            const auto place =
+                static_cast<std::ptrdiff_t>(in_order ? model.size() : random() % 3 % (model.size() + 1));
+            in_order ? queue.push_back(std::make_unique<int>(round))
+                     : queue.insert(queue.begin() + place, std::make_unique<int>(round));
+            model.insert(model.begin() + place, round);
+        } else {
+            const auto place = static_cast<std::ptrdiff_t>(in_order ? 0 : random() % model.size());
+            in_order ? queue.pop_front() : queue.erase(queue.begin() + place);
+            model.erase(model.begin() + place);
+        }
+        ASSERT_TRUE(
+            std::ranges::equal(queue, model, {}, [](const std::unique_ptr<int>& item) { return *item; }));
+    }
+}
+
 TEST(Scatter, VisitsTheBytesThatItsPagesStandFor) {
     std::mt19937 random(4);
     for (int round = 0; round < 500; ++round) {
@@ -85,10 +110,12 @@ TEST(Ring, OldPayloadsAreNeverTakenForRecords) {
     std::uint64_t next_in = 0;
     while (next_in < 20000) {
         for (std::size_t burst = random() % 40; burst > 0 && writer.has_room(); --burst) {
-            const std::uint64_t decoy = 0x88000 | ((consumed / size + 1 + (random() % 2)) & 0x7fff);
+            const std::uint64_t decoy = 0x80080 | ((consumed / size + 1 + (random() % 2)) & 0x7f);
             auto& words = sent.emplace_back(random() % (writer.max_payload() / sizeof decoy), decoy);
             const Piece payload{reinterpret_cast<std::byte*>(words.data()), words.size() * sizeof decoy};
-            writer.write(bytes_of(next_out++), {&payload, words.empty() ? 0U : 1U});
+            writer.write(sizeof next_out, payload.size, random() % 2 == 0,
+                         [&](std::byte* frame) { copy_frame(frame, bytes_of(next_out), {&payload, 1}); });
+            ++next_out;
         }
         for (ConstBytes head, payload; reader.read(head, payload) != shm::RingReader::Next::nothing;) {
             ASSERT_FALSE(sent.empty());
