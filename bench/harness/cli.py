@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="a row's name, its first parts, or a pattern [all]")
     add("--list", action="store_true", help="name the rows, and measure nothing")
-    add("--rounds", type=_positive(int), metavar="COUNT", help="of each row [11; 3 for the plot's]")
+    add("--rounds", type=_positive(int), metavar="COUNT", help="of each row [9; 3 for the plot's]")
     add("--seconds", type=_positive(float), default=0.04, help="of each measurement [0.04]")
     add(
         "--scale",
@@ -120,7 +120,7 @@ def _run(rows: Sequence[Row], options: argparse.Namespace, setup: Setup) -> bool
             _note(f"leaving out {transport['name']}: {transport['problem']['cause']}")
             rows = [row for row in rows if row.transport != transport["name"]]
 
-    compared = _measure([row for row in rows if row.size is None], options.rounds or 11, setup)
+    compared = _measure([row for row in rows if row.size is None], options.rounds or 9, setup)
     plotted = _measure([row for row in rows if row.size is not None], options.rounds or 3, setup)
     results = compared + plotted
     table = report.table(compared or plotted)

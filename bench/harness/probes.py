@@ -80,11 +80,12 @@ class CountingProbe(Probe):
 
     def run(self, setup: Setup) -> Figures:
         while True:
+            pilot = self not in setup.paces  # whose few iterations may be all start-up
             pace = setup.paces.get(self, setup.seconds)
             count = max(self.FEWEST_ITERATIONS, round(setup.seconds / pace))
             figures, setup.paces[self] = self.iterate(count, setup.cpus)
             # Each further try has at least three times the count, so this ends.
-            if count * setup.paces[self] >= setup.seconds / 3:
+            if not pilot and count * setup.paces[self] >= setup.seconds / 3:
                 return figures
 
 
