@@ -21,7 +21,51 @@ void require_at_least(const char* name, Duration value, Duration least) {
     failure(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count()).raise();
 }
 
+template <class T>
+void require_within(const char* name, const std::optional<T>& value, std::size_t least, std::size_t most) {
+    if (value) require_within(name, *value, least, most);
+}
+
+void require_between(const char* name, Duration value, Duration least, Duration most) {
+    require_at_least(name, value, least);
+    if (value <= most) return;
+    failure(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count()).raise();
+}
+
 }  // namespace
+
+void validate(const VerbsOptions& options) {
+    using namespace std::chrono_literals;
+    require_within("Options::verbs.port", options.port, 1, 255);
+    require_within("Options::verbs.gid_index", options.gid_index, 0, 255);
+    require_within("Options::verbs.send_queue_depth", options.send_queue_depth, 16, 4096);
+    require_within("Options::verbs.receive_queue_depth", options.receive_queue_depth, 4, 1024);
+    require_within("Options::verbs.completion_queue_depth", options.completion_queue_depth,
+                   options.send_queue_depth + options.receive_queue_depth, INT32_MAX);
+    require_within("Options::verbs.scatter_entries", options.scatter_entries, 1, 32);
+    require_within("Options::verbs.inline_size", options.inline_size, 0, 64 * kibibyte);
+    require_within("Options::verbs.outstanding_reads", options.outstanding_reads, 1, 255);
+
+    if (options.ack_timeout)
+        require_between("Options::verbs.ack_timeout", *options.ack_timeout, 1ns, 4096ns * (1LL << 31));
+    require_within("Options::verbs.retry_count", options.retry_count, 0, 7);
+    require_within("Options::verbs.rnr_retry_count", options.rnr_retry_count, 0, 7);
+    require_between("Options::verbs.rnr_timer", options.rnr_timer, 10us, 655'360us);
+
+    require_within("Options::verbs.mtu", options.mtu, 256, 4096);
+    if (options.mtu && !std::has_single_bit(*options.mtu))
+        failure(Errc::invalid_argument, "Options::verbs.mtu is {}, not a power of two", *options.mtu).raise();
+    if (options.partition_key && (*options.partition_key & 0x7fff) == 0) {
+        failure(Errc::invalid_argument, "Options::verbs.partition_key is {:#x}, which names no partition",
+                *options.partition_key)
+            .raise();
+    }
+    require_within("Options::verbs.service_level", options.service_level, 0, 15);
+    require_within("Options::verbs.traffic_class", options.traffic_class, 0, 255);
+    require_within("Options::verbs.flow_label", options.flow_label, 0, (1 << 20) - 1);
+    require_within("Options::verbs.hop_limit", options.hop_limit, 1, 255);
+    require_within("Options::verbs.first_sequence", options.first_sequence, 0, (1 << 24) - 1);
+}
 
 Options validated(Options options) {
     require_within("Options::polling", static_cast<unsigned>(options.polling), 0,
@@ -45,8 +89,7 @@ Options validated(Options options) {
         raise(Errc::invalid_argument, "Options::shm.ring_size is not a power of two");
     }
     require_within("Options::tcp.chunk_size", options.tcp.chunk_size, 4 * kibibyte, 16 * mebibyte);
-    require_within("Options::verbs.send_queue_depth", options.verbs.send_queue_depth, 16, 4096);
-    require_within("Options::verbs.receive_queue_depth", options.verbs.receive_queue_depth, 4, 1024);
+    validate(options.verbs);
     return options;
 }
 

@@ -11,5 +11,6 @@ namespace belay::detail {
 /// Returns `options`, or throws `invalid_argument` with the first setting that is out of range.
 Options validated(Options options);
 SimulationOptions validated(const SimulationOptions& options);
+void validate(const VerbsOptions& options);
 
 }  // namespace belay::detail

@@ -7,8 +7,12 @@ endif()
 belay_add_module(verbs LIBRARIES PkgConfig::ibverbs SOURCES
     completion_queue.cpp
     device.cpp
+    event_feed.cpp
     keys.cpp
+    monitor.cpp
     queue_pair.cpp
     route.cpp
+    settings.cpp
+    site.cpp
     verbs_link.cpp
     verbs_transport.cpp)

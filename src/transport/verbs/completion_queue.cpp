@@ -6,16 +6,14 @@ namespace belay::detail::verbs {
 
 namespace {
 
-// Enough for the deepest queues that Options allows, and for some fifty connections with the defaults.
-constexpr int preferred_capacity = 8191;
 constexpr int sink_shift = 32;
 
 }  // namespace
 
-CompletionQueue::CompletionQueue(Loop& loop, std::shared_ptr<Device> device)
+CompletionQueue::CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std::size_t capacity)
     : loop_(loop),
       device_(std::move(device)),
-      capacity_(static_cast<std::size_t>(std::min(preferred_capacity, device_->attributes().max_cqe))),
+      capacity_(capacity),
       channel_(ibv_create_comp_channel(device_->context())),
       watch_([this](std::uint32_t) { on_event(); }) {
     if (!channel_) device_failure(device_->name(), "make a completion channel").raise();

@@ -20,10 +20,11 @@ protected:
 /// The upper half of a work request's id names its connection; the lower half is the connection's own.
 class CompletionQueue final : Poller, Pinned {
 public:
-    CompletionQueue(Loop& loop, std::shared_ptr<Device> device);
+    CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std::size_t capacity);
 
     const Device& device() const noexcept { return *device_; }
     ibv_cq* get() const noexcept { return queue_.get(); }
+    std::size_t capacity() const noexcept { return capacity_; }
     bool has_room(std::size_t entries) const noexcept { return reserved_ + entries <= capacity_; }
 
     /// Sets `entries` aside, and returns the upper half of the ids. That is never used again, so what a

@@ -18,6 +18,12 @@ struct OpenDevices {
     Birthmark birth;
 };
 
+Context open_context(ibv_device* entry) {
+    Context context(ibv_open_device(entry));
+    if (!context) device_failure(ibv_get_device_name(entry), "be opened").raise();
+    return context;
+}
+
 }  // namespace
 
 Error device_failure(std::string_view device, std::string_view action, int number) {
@@ -37,7 +43,7 @@ std::shared_ptr<Device> Device::open(ibv_device* entry) {
     if (std::exchange(open->birth, {}).inherited()) open->by_name.clear();
     std::weak_ptr<Device>& known = open->by_name[ibv_get_device_name(entry)];
     std::shared_ptr<Device> device = known.lock();
-    if (!device) known = device = std::make_shared<Device>(entry);
+    if (!device || device->events().device_failed()) known = device = std::make_shared<Device>(entry);
     return device;
 }
 
@@ -61,8 +67,8 @@ std::vector<std::shared_ptr<Device>> Device::open_all() {
     return devices;
 }
 
-Device::Device(ibv_device* device) : name_(ibv_get_device_name(device)), context_(ibv_open_device(device)) {
-    if (!context_) device_failure(name_, "be opened").raise();
+Device::Device(ibv_device* device)
+    : name_(ibv_get_device_name(device)), context_(open_context(device)), events_(context()) {
     if (const int status = ibv_query_device(context(), &attributes_)) {
         device_failure(name_, "be queried", status).raise();
     }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "memory/region.hpp"
-#include "transport/verbs/handles.hpp"
+#include "transport/verbs/event_feed.hpp"
 
 #include <memory>
 #include <mutex>
@@ -14,6 +14,10 @@ namespace belay::detail::verbs {
 constexpr std::size_t bytes_in(ibv_mtu mtu) noexcept { return std::size_t{128} << mtu; }
 /// A partition key without its top bit, which tells full members from limited ones. Zero is no partition.
 constexpr unsigned partition_of(std::uint16_t key) noexcept { return key & 0x7fffU; }
+
+inline ibv_sge scatter_entry(Bytes memory, std::uint32_t key) noexcept {
+    return {reinterpret_cast<std::uintptr_t>(memory.data()), static_cast<std::uint32_t>(memory.size()), key};
+}
 
 /// The devices that libibverbs finds now.
 class DeviceList {
@@ -40,6 +44,7 @@ public:
     ibv_context* context() const noexcept { return context_.get(); }
     ibv_pd* domain() const noexcept { return domain_.get(); }
     const ibv_device_attr& attributes() const noexcept { return attributes_; }
+    EventFeed& events() noexcept { return events_; }
     bool has_windows() const noexcept;
     bool has_atomics() const noexcept { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
     std::size_t max_scatter_entries() const noexcept;
@@ -77,6 +82,7 @@ private:
 
     std::string name_;
     Context context_;
+    EventFeed events_;
     ProtectionDomain domain_;
     ibv_device_attr attributes_{};
     std::mutex mutex_;

@@ -115,7 +115,14 @@ std::unique_ptr<Exposure> KeyRing::expose(Region& region, Bytes memory, Access a
 
 void KeyRing::withdraw_all() noexcept {
     while (!keys_.empty()) keys_.pop_front().on_link_stopped();
-    for (const std::uint32_t key : std::exchange(quarantined_, {})) device_->lift_quarantine(key);
+    limit_quarantine(0);
+}
+
+void KeyRing::limit_quarantine(std::size_t count) noexcept {
+    if (quarantined_.size() <= count) return;
+    const auto kept = quarantined_.end() - static_cast<std::ptrdiff_t>(count);
+    for (auto key = quarantined_.begin(); key != kept; ++key) device_->lift_quarantine(*key);
+    quarantined_.erase(quarantined_.begin(), kept);
 }
 
 }  // namespace belay::detail::verbs

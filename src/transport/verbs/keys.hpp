@@ -39,6 +39,8 @@ public:
     ~KeyRing();
 
     std::unique_ptr<Exposure> expose(Region& region, Bytes memory, Access access, bool has_atomics);
+    /// Lets all but the last `count` overdue keys be used again: for peers that never let go of one.
+    void limit_quarantine(std::size_t count) noexcept;
     /// Call when the queue pair has halted, and before it is destroyed: a bound window refers to it.
     void withdraw_all() noexcept;
 

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "transport/interfaces.hpp"
+#include "transport/verbs/settings.hpp"
 
 #include <arpa/inet.h>
 
@@ -41,6 +42,39 @@ void add_routes(const std::shared_ptr<Device>& device, std::vector<Route>& route
     }
 }
 
+std::vector<Route> active_routes(const std::vector<std::shared_ptr<Device>>& devices,
+                                 const VerbsOptions& options) {
+    std::vector<Route> routes;
+    for (const std::shared_ptr<Device>& device : devices) {
+        if (options.device.empty() || device->name() == options.device) add_routes(device, routes);
+    }
+    if (routes.empty()) {
+        failure(Errc::unsupported, "no RDMA device{}{} has an active port",
+                options.device.empty() ? "" : " named ", options.device)
+            .raise();
+    }
+    if (!options.port) return routes;
+    const std::shared_ptr<Device> device = routes.front().device;
+    std::erase_if(routes, [&](const Route& route) { return route.gid.port_num != options.port; });
+    if (!routes.empty()) return routes;
+    const unsigned ports = device->attributes().phys_port_cnt;
+    refuse_option("port", *options.port,
+                  *options.port > ports ? fmt::format("{} has only {}", device->name(), ports)
+                                        : fmt::format("that port of {} is not active", device->name()));
+}
+
+const Route& with_gid_index(const std::vector<Route>& routes, const Route& chosen, unsigned index) {
+    std::string known;
+    for (const Route& route : routes) {
+        if (route.device != chosen.device || route.gid.port_num != chosen.gid.port_num) continue;
+        if (route.gid.gid_index == index) return route;
+        known +=
+            fmt::format("{} {} ({})", known.empty() ? "" : ",", route.gid.gid_index, gid_text(route.gid.gid));
+    }
+    refuse_option("gid_index", index,
+                  fmt::format("{} port {} has only{}", chosen.device->name(), chosen.gid.port_num, known));
+}
+
 }  // namespace
 
 std::string gid_text(const ibv_gid& gid) {
@@ -56,17 +90,8 @@ std::string Route::describe() const {
 }
 
 Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,
-                 const std::string& device_name) {
-    std::vector<Route> routes;
-    for (const std::shared_ptr<Device>& device : devices) {
-        if (device_name.empty() || device->name() == device_name) add_routes(device, routes);
-    }
-    if (routes.empty()) {
-        failure(Errc::unsupported, "no RDMA device{}{} has an active port",
-                device_name.empty() ? "" : " named ", device_name)
-            .raise();
-    }
-
+                 const VerbsOptions& options) {
+    const std::vector<Route> routes = active_routes(devices, options);
     const auto is_infiniband = [](const Route& route) {
         return route.port.link_layer != IBV_LINK_LAYER_ETHERNET;
     };
@@ -77,7 +102,8 @@ Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const Sock
         const bool link_local = gid_of(route)[0] == 0xfe && gid_of(route)[1] == 0x80;
         return std::tuple(matches(route), !link_local, route.gid.gid_type == IBV_GID_TYPE_ROCE_V2);
     });
-    if (matches(best) || !device_name.empty() || local.is_wildcard()) return best;
+    if (matches(best) || !options.device.empty() || local.is_wildcard())
+        return options.gid_index ? with_gid_index(routes, best, *options.gid_index) : best;
     failure(Errc::unsupported,
             "no RDMA device has the address {}; use one that does, as of {}, or set "
             "Options::verbs.device",

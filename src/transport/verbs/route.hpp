@@ -17,9 +17,9 @@ struct Route {
     std::string describe() const;
 };
 
-/// The active port and GID that have the address `local`. If `device_name` is given, only that device is
-/// considered, and failing a match its best GID serves. Throws `unsupported`, with the reason.
+/// The active port and GID that have the address `local`, within the device and port that `options` name.
+/// Failing a match, a named device's best GID serves. Throws `unsupported`, with the reason.
 Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,
-                 const std::string& device_name);
+                 const VerbsOptions& options);
 
 }  // namespace belay::detail::verbs

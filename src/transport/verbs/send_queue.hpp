@@ -20,8 +20,12 @@ public:
     };
 
     /// At most `most_unsignalled` work requests go by without a completion being asked for.
-    SendQueue(const QueuePair& queue_pair, std::uint64_t id, std::size_t depth, std::size_t most_unsignalled)
-        : queue_pair_(queue_pair), id_(id), most_unsignalled_(most_unsignalled), receipts_(depth) {}
+    SendQueue(const QueuePair& queue_pair, std::uint64_t id, std::size_t most_unsignalled)
+        : queue_pair_(queue_pair),
+          id_(id),
+          most_unsignalled_(most_unsignalled),
+          receipts_(queue_pair.settings().sends),
+          parts_(longest_chain * queue_pair.settings().scatter_entries) {}
 
     std::size_t room() const noexcept { return receipts_.size() - (added_ - retired_); }
     bool has_unposted() const noexcept { return chained_ > 0; }
@@ -34,11 +38,11 @@ public:
         if (chained_ == chain_.size()) post();
         wants_completion_ = wants_completion_ || receipt.ends_request;
         receipts_[next_index()] = receipt;
-        parts_[chained_] = part;
-        ibv_send_wr& request = chain_[chained_];
+        ibv_send_wr& request = chain_[chained_++];
         request.wr_id = id_ | (added_++ & sequence_mask);
-        request.sg_list = &parts_[chained_++];
-        request.num_sge = part.length > 0 ? 1 : 0;
+        request.sg_list = &parts_[parts_used_];
+        request.num_sge = 0;
+        extend(part);
         request.next = &request + 1;
         request.opcode = opcode;
         request.send_flags = 0;
@@ -46,10 +50,18 @@ public:
         return request;
     }
 
+    /// Gives the work request that was just added one more part. It may have Settings::scatter_entries.
+    void extend(ibv_sge part) noexcept {
+        if (part.length == 0) return;
+        parts_[parts_used_++] = part;
+        ++chain_[chained_ - 1].num_sge;
+    }
+
     void post() noexcept {
         if (chained_ == 0) return;
         ibv_send_wr& last = chain_[chained_ - 1];
         last.next = nullptr;
+        parts_used_ = 0;
         unsignalled_ += std::exchange(chained_, 0);
         if (std::exchange(wants_completion_, false) || unsignalled_ > most_unsignalled_) {
             last.send_flags |= IBV_SEND_SIGNALED;
@@ -61,8 +73,13 @@ public:
     /// The errno of a post that the device refused, after which none is tried.
     int failure() const noexcept { return failure_; }
 
-    /// How many unfinished work requests are older than the one with this id.
-    std::size_t count_before(std::uint64_t id) const noexcept { return (id - retired_) & sequence_mask; }
+    /// How many of the oldest work requests `completion` shows to have succeeded. What came before one that
+    /// failed has, unless that one was merely flushed.
+    std::size_t succeeded_by(const ibv_wc& completion) const noexcept {
+        if (completion.status == IBV_WC_WR_FLUSH_ERR) return 0;
+        return ((completion.wr_id - retired_) & sequence_mask) +
+               (completion.status == IBV_WC_SUCCESS ? 1 : 0);
+    }
     Receipt retire_oldest() noexcept { return receipts_[retired_++ % receipts_.size()]; }
 
     /// The ids of receives have this bit, and those of sends do not.
@@ -80,7 +97,8 @@ private:
     std::uint64_t retired_ = 0;
 
     std::array<ibv_send_wr, longest_chain> chain_{};
-    std::array<ibv_sge, longest_chain> parts_{};
+    std::vector<ibv_sge> parts_;
+    std::size_t parts_used_ = 0;
     std::size_t chained_ = 0;
     std::size_t unsignalled_ = 0;
     bool wants_completion_ = false;

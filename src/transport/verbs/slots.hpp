@@ -30,10 +30,7 @@ public:
                                        sizeof(std::uint64_t));
     }
 
-    ibv_sge part(Bytes bytes) const noexcept {
-        return {reinterpret_cast<std::uintptr_t>(bytes.data()), static_cast<std::uint32_t>(bytes.size()),
-                registration_->lkey};
-    }
+    ibv_sge part(Bytes bytes) const noexcept { return scatter_entry(bytes, registration_->lkey); }
 
 private:
     std::size_t sends_;

@@ -17,10 +17,6 @@ constexpr std::size_t requests_per_frame = 4;
 // Enough to fill a fast link. Any more would only delay a cancel, or the answer to a recall.
 constexpr std::size_t most_request_bytes_pending = 2 * mebibyte;
 
-std::size_t receives_for(const VerbsOptions& options) noexcept {
-    return options.receive_queue_depth + receives_for_credits;
-}
-
 Error completion_error(const std::string& device, ibv_wc_status status) {
     switch (status) {
         case IBV_WC_REM_ACCESS_ERR:
@@ -35,23 +31,24 @@ Error completion_error(const std::string& device, ibv_wc_status status) {
 
 }  // namespace
 
-std::size_t VerbsLink::completions_for(const VerbsOptions& options) noexcept {
-    return options.send_queue_depth + receives_for(options);
+Settings VerbsLink::settings_for(const Options& options, const Route& route) {
+    return {options.verbs, route, options.peer_timeout, receives_for_credits};
 }
 
-VerbsLink::VerbsLink(Loop& loop, Route route, std::shared_ptr<CompletionQueue> completions)
+VerbsLink::VerbsLink(Loop& loop, Berth berth)
     : loop_(loop),
       options_(loop.options().verbs),
-      device_(*route.device),
-      completions_(std::move(completions)),
-      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), receives_for(options_),
-             options_.send_queue_depth),
-      queue_pair_(std::move(route), completions_->get(), options_, slots_.receives()),
-      id_(completions_->join(*this, completions_for(options_))),
-      send_queue_(queue_pair_, id_, options_.send_queue_depth,
-                  std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
+      device_(*berth.route.device),
+      completions_(std::move(berth.completions)),
+      monitor_(std::move(berth.monitor)),
+      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), berth.settings.receives,
+             berth.settings.sends),
+      queue_pair_(std::move(berth.route), completions_->get(), options_, berth.settings),
+      id_(completions_->join(*this, berth.settings.completions())),
+      send_queue_(queue_pair_, id_, std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
       keys_(device_.shared_from_this(), options_.memory_windows && device_.has_windows(),
             std::bind_front(&VerbsLink::bind, this)),
+      alarm_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
       flush_job_([this] {
           flush();
           if (send_queue_.failure() != 0)
@@ -74,7 +71,9 @@ std::size_t VerbsLink::connect(const Endpoint& peer) {
     credits_ = peer.receive_slots;
     has_atomics_ = device_.has_atomics() && peer.has_atomics != 0;
     update_room();
-    return queue_pair_.connect(peer);
+    const ibv_qp_attr path = queue_pair_.path_to(peer);
+    queue_pair_.connect(path);
+    return bytes_in(path.path_mtu);
 }
 
 void VerbsLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
@@ -83,21 +82,19 @@ void VerbsLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
 
 void VerbsLink::start(LinkEvents& events) {
     events_ = &events;
-    lifeline_->start([this](const Error& error) {
-        deliver_early();
-        completions_->drain();
-        fail(error);
-    });
+    lifeline_->start(std::bind_front(&VerbsLink::lose, this));
+    monitor_->add(alarm_);
     loop_.schedule(early_job_);
 }
 
 void VerbsLink::stop() noexcept {
     if (std::exchange(stopped_, true)) return;
     if (events_ != nullptr) flush();
+    alarm_.unlink();
     queue_pair_.halt();
     keys_.withdraw_all();
     queue_pair_.destroy();
-    completions_->leave(id_, completions_for(options_));
+    completions_->leave(id_, queue_pair_.settings().completions());
     flush_job_.unlink();
     early_job_.unlink();
     if (lifeline_) lifeline_->stop();
@@ -211,21 +208,33 @@ void VerbsLink::add_atomic(const NativeRequest& request, const RemoteKey& remote
     ++atomics_pending_;
 }
 
+// How many extents from `first` on can share a work request, as they follow one another at the peer.
+std::size_t VerbsLink::gather(const NativeRequest& request, std::size_t first) const noexcept {
+    const std::span<const Extent> rest = request.extents.subspan(first);
+    const std::size_t most = std::min(rest.size(), queue_pair_.settings().scatter_entries);
+    if (goes_inline(request.verb, rest.front().size)) return 1;
+    std::size_t count = 1;
+    while (count < most && rest[count].remote == rest[count - 1].remote + rest[count - 1].size) ++count;
+    return count;
+}
+
 void VerbsLink::add_copies(const NativeRequest& request, const RemoteKey& remote) {
     std::size_t bytes = 0;
-    for (const Extent& extent : request.extents) {
-        bytes += extent.size;
-        const bool last = &extent == &request.extents.back();
-        const bool is_inline = goes_inline(request.verb, extent.size);
+    for (const Extent& extent : request.extents) bytes += extent.size;
+    for (std::size_t next = 0; next < request.extents.size();) {
+        const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
+        next += group.size();
+        const bool last = next == request.extents.size();
+        const bool is_inline = goes_inline(request.verb, group.front().size);
+        const std::uint32_t key = is_inline ? 0 : device_.registration_of(*request.local)->lkey;
         ibv_wr_opcode opcode = request.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
         if (last && request.immediate) opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 
-        const ibv_sge part{reinterpret_cast<std::uintptr_t>(extent.local),
-                           static_cast<std::uint32_t>(extent.size),
-                           is_inline ? 0 : device_.registration_of(*request.local)->lkey};
         ibv_send_wr& work =
-            send_queue_.add(opcode, part, {.ends_request = last, .request_bytes = last ? bytes : 0});
-        work.wr.rdma = {remote.address + extent.remote, remote.key};
+            send_queue_.add(opcode, {}, {.ends_request = last, .request_bytes = last ? bytes : 0});
+        for (const Extent& extent : group)
+            send_queue_.extend(scatter_entry({extent.local, extent.size}, key));
+        work.wr.rdma = {remote.address + group.front().remote, remote.key};
         work.imm_data = htobe32(request.immediate.value_or(0));
         if (is_inline) work.send_flags |= IBV_SEND_INLINE;
         // A write may otherwise pass an earlier atomic, which may have been abandoned.
@@ -253,11 +262,7 @@ void VerbsLink::deliver_early() {
 }
 
 void VerbsLink::on_sent(const ibv_wc& completion) {
-    const bool succeeded = completion.status == IBV_WC_SUCCESS;
-    // What came before one that failed has succeeded, unless that one was merely flushed.
-    std::size_t finished = send_queue_.count_before(completion.wr_id) + (succeeded ? 1 : 0);
-    if (completion.status == IBV_WC_WR_FLUSH_ERR) finished = 0;
-    for (; finished > 0 && !stopped_; --finished) {
+    for (std::size_t left = send_queue_.succeeded_by(completion); left > 0 && !stopped_; --left) {
         const Bytes word = slots_.word(send_queue_.oldest_index());
         const SendQueue::Receipt receipt = send_queue_.retire_oldest();
         if (receipt.frees_slot) --slots_in_use_;
@@ -266,7 +271,7 @@ void VerbsLink::on_sent(const ibv_wc& completion) {
         if (!receipt.ends_request) continue;
         events_->on_native_done(receipt.is_atomic ? load_unaligned<std::uint64_t>(word.data()) : 0);
     }
-    if (!succeeded) fail(completion_error(device_.name(), completion.status));
+    if (completion.status != IBV_WC_SUCCESS) fail(completion_error(device_.name(), completion.status));
 }
 
 void VerbsLink::on_received(const ibv_wc& completion) {
@@ -296,14 +301,21 @@ void VerbsLink::deliver_frames(ConstBytes frames) {
 }
 
 int VerbsLink::post_receive(std::size_t slot) noexcept {
-    ibv_sge part = slots_.part(slots_.receive_slot(slot));
-    ibv_recv_wr request{id_ | SendQueue::receive_bit | slot, nullptr, &part, 1};
-    ibv_recv_wr* refused = nullptr;
-    return ibv_post_recv(queue_pair_.get(), &request, &refused);
+    return queue_pair_.post_receive(id_ | SendQueue::receive_bit | slot,
+                                    slots_.part(slots_.receive_slot(slot)));
+}
+
+// The end must not overtake what has arrived.
+void VerbsLink::lose(const Error& error) {
+    deliver_early();
+    completions_->drain();
+    fail(error);
 }
 
 void VerbsLink::fail(const Error& error) {
-    if (!stopped_) events_->on_link_lost(error);
+    if (stopped_) return;
+    monitor_->collect();
+    events_->on_link_lost(error);
 }
 
 }  // namespace belay::detail::verbs

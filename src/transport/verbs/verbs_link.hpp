@@ -5,9 +5,9 @@
 
 #include "transport/lifeline.hpp"
 #include "transport/link.hpp"
-#include "transport/verbs/completion_queue.hpp"
 #include "transport/verbs/keys.hpp"
 #include "transport/verbs/send_queue.hpp"
+#include "transport/verbs/site.hpp"
 #include "transport/verbs/slots.hpp"
 
 #include <optional>
@@ -16,10 +16,10 @@ namespace belay::detail::verbs {
 
 class VerbsLink final : public Link, CompletionSink {
 public:
-    /// How many entries of a completion queue it needs.
-    static std::size_t completions_for(const VerbsOptions& options) noexcept;
+    /// Throws if the worker's options do not suit `route`.
+    static Settings settings_for(const Options& options, const Route& route);
 
-    VerbsLink(Loop& loop, Route route, std::shared_ptr<CompletionQueue> completions);
+    VerbsLink(Loop& loop, Berth berth);
     ~VerbsLink() override { stop(); }
 
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
@@ -44,6 +44,7 @@ private:
     void add_send(Bytes contents) noexcept;
     void add_atomic(const NativeRequest& request, const RemoteKey& remote) noexcept;
     void add_copies(const NativeRequest& request, const RemoteKey& remote);
+    std::size_t gather(const NativeRequest& request, std::size_t first) const noexcept;
     bool goes_inline(Verb verb, std::size_t size) const noexcept;
     void bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept;
     void submit() noexcept;
@@ -56,17 +57,20 @@ private:
     void on_received(const ibv_wc& completion);
     void deliver_frames(ConstBytes frames);
     int post_receive(std::size_t slot) noexcept;
+    void lose(const Error& error);
     void fail(const Error& error);
 
     Loop& loop_;
     const VerbsOptions& options_;
     Device& device_;
     std::shared_ptr<CompletionQueue> completions_;
+    std::shared_ptr<Monitor> monitor_;
     Slots slots_;
     QueuePair queue_pair_;
     std::uint64_t id_;
     SendQueue send_queue_;
     KeyRing keys_;
+    Alarm alarm_;
     std::optional<Lifeline> lifeline_;
     LinkEvents* events_ = nullptr;
     Job flush_job_;

@@ -35,55 +35,35 @@ private:
 
 class VerbsTransport final : public Transport {
 public:
-    explicit VerbsTransport(Loop& loop) noexcept : loop_(loop) {}
+    explicit VerbsTransport(Loop& loop) noexcept : site_(loop), options_(loop.options()) {}
+
+    Site& site() noexcept { return site_; }
 
     std::unique_ptr<LinkSetup> begin(const SocketAddress& local) override {
-        Route route = route_from(local);
-        std::shared_ptr<CompletionQueue> completions = completion_queue_of(route.device);
-        return std::make_unique<VerbsSetup>(
-            std::make_unique<VerbsLink>(loop_, std::move(route), std::move(completions)));
+        const Route route = site_.route_from(local, options_.verbs);
+        Berth berth = site_.berth(route, VerbsLink::settings_for(options_, route));
+        return std::make_unique<VerbsSetup>(std::make_unique<VerbsLink>(site_.loop(), std::move(berth)));
     }
 
-    void check_listening(const SocketAddress& local) override { route_from(local); }
+    void check_listening(const SocketAddress& local) override {
+        const Route route = site_.route_from(local, options_.verbs);
+        if (local.is_wildcard()) return;  // any device may serve
+        VerbsLink::settings_for(options_, route);
+        site_.use(route.device);
+    }
 
     void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) override {
-        for (const std::shared_ptr<Device>& device : devices_in_use_) {
-            registrars.emplace_back([device](Region& region) { device->registration_of(region); });
-        }
+        site_.collect_registrars(registrars);
     }
 
 private:
-    Route route_from(const SocketAddress& local) {
-        if (devices_.empty()) devices_ = Device::open_all();
-        Route route = find_route(devices_, local, loop_.options().verbs.device);
-        if (!local.is_wildcard()) devices_in_use_.insert(route.device);
-        return route;
-    }
-
-    // Connections share one until it is full, and it goes with the last of them.
-    std::shared_ptr<CompletionQueue> completion_queue_of(const std::shared_ptr<Device>& device) {
-        const std::size_t entries = VerbsLink::completions_for(loop_.options().verbs);
-        std::erase_if(queues_, [](const auto& queue) { return queue.expired(); });
-        for (const std::weak_ptr<CompletionQueue>& known : queues_) {
-            std::shared_ptr<CompletionQueue> queue = known.lock();
-            if (&queue->device() == device.get() && queue->has_room(entries)) return queue;
-        }
-        auto queue = std::make_shared<CompletionQueue>(loop_, device);
-        if (!queue->has_room(entries)) {
-            failure(Errc::unsupported, "the queues of Options::verbs are too deep for {}", device->name())
-                .raise();
-        }
-        queues_.push_back(queue);
-        return queue;
-    }
-
-    Loop& loop_;
-    std::vector<std::shared_ptr<Device>> devices_;
-    std::set<std::shared_ptr<Device>> devices_in_use_;
-    std::vector<std::weak_ptr<CompletionQueue>> queues_;
+    Site site_;
+    const Options& options_;
 };
 
 }  // namespace
+
+Site& site_of(Transport& transport) noexcept { return static_cast<VerbsTransport&>(transport).site(); }
 
 // NOLINTNEXTLINE(readability-identifier-naming): a macro, for a name with the version in it.
 extern "C" BELAY_API Transport* BELAY_MODULE_ENTRY(Loop& loop) { return new VerbsTransport(loop); }
