@@ -27,4 +27,11 @@ const Module& verbs_module() {
     return module;
 }
 
+const RdmacmModule& rdmacm_module() {
+    static const auto& module = load_table<RdmacmModule>(
+        "rdmacm", "",
+        "it needs librdmacm, and a Belay that was built with its headers (Debian: librdmacm-dev)");
+    return module;
+}
+
 }  // namespace belay::detail::verbs

@@ -108,12 +108,15 @@ std::vector<ibv_gid_entry> Device::gids() const {
     return gids;
 }
 
+std::uint16_t Device::partition_key(unsigned port, unsigned index) const noexcept {
+    std::uint16_t key = 0;
+    ibv_query_pkey(context(), static_cast<std::uint8_t>(port), static_cast<int>(index), &key);
+    return be16toh(key);
+}
+
 std::vector<std::uint16_t> Device::partition_keys(unsigned port) const {
     std::vector<std::uint16_t> keys(query_port(port).pkey_tbl_len);
-    for (int index = 0; std::uint16_t& key : keys) {
-        if (ibv_query_pkey(context(), static_cast<std::uint8_t>(port), index++, &key) == 0)
-            key = be16toh(key);
-    }
+    for (unsigned index = 0; std::uint16_t& key : keys) key = partition_key(port, index++);
     return keys;
 }
 

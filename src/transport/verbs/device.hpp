@@ -54,6 +54,8 @@ public:
     ibv_port_attr query_port(unsigned port) const;
     /// Those in use, of all ports.
     std::vector<ibv_gid_entry> gids() const;
+    /// Zero if that entry of the port's table is unused.
+    std::uint16_t partition_key(unsigned port, unsigned index) const noexcept;
     /// The port's whole table, unused entries too.
     std::vector<std::uint16_t> partition_keys(unsigned port) const;
 

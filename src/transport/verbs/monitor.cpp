@@ -1,6 +1,7 @@
 #include "transport/verbs/monitor.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 
 namespace belay::detail::verbs {
 
@@ -27,6 +28,8 @@ void Monitor::collect() {
 
 void Monitor::on_event(const DeviceEvent& event) {
     using Kind = DeviceEvent::Kind;
+    const bool harmless = event.kind >= Kind::port_up;
+    log(harmless ? LogLevel::info : LogLevel::warning, "{} reports: {}", event.device, event.description);
     const auto affected = [&](const QueuePair& pair) {
         return event.kind == Kind::device_failed ||
                (event.kind == Kind::queue_pair_failed && pair.get()->qp_num == event.queue_pair) ||

@@ -27,6 +27,7 @@ public:
           receipts_(queue_pair.settings().sends),
           parts_(longest_chain * queue_pair.settings().scatter_entries) {}
 
+    std::uint64_t id() const noexcept { return id_; }
     std::size_t room() const noexcept { return receipts_.size() - (added_ - retired_); }
     bool has_unposted() const noexcept { return chained_ > 0; }
     /// A number below the depth that no other unfinished work request has: the next one's, and the oldest's.

@@ -1,0 +1,32 @@
+// What every way to a raw connection starts with.
+#pragma once
+
+#include <belay/worker.hpp>
+
+#include "base/failure.hpp"
+#include "handshake/handshake.hpp"
+
+namespace belay::detail::verbs {
+
+/// Throws unless `worker` can have raw connections.
+inline Engine& engine_for_raw_use(Worker& worker) {
+    Engine& engine = *Internals::state(worker);
+    engine.check_thread();
+    if (engine.inherited()) raise(Errc::invalid_argument, "this worker belongs to the parent process");
+    if (!engine.alive()) raise(Errc::closed, "the worker is being destroyed");
+    if (engine.environment() != nullptr)
+        raise(Errc::unsupported, "a simulated worker has no raw connections");
+    return engine;
+}
+
+inline Address parse_raw_address(std::string_view text) {
+    Address address = Address::parse(text);
+    if (address.has_scheme) {
+        failure(Errc::invalid_argument,
+                "a raw connection's address has no scheme such as {}://; write HOST:PORT", address.transport)
+            .raise();
+    }
+    return address;
+}
+
+}  // namespace belay::detail::verbs

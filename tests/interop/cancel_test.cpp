@@ -1,0 +1,130 @@
+#include "interop/raw.hpp"
+
+namespace belay::test {
+namespace {
+
+using RawCancel = Raw;
+
+TEST_F(RawCancel, CancelledReceiveKeepsItsBufferBusyAndLosesNoMessage) {
+    join();
+    const Buffer first = server_worker->allocate(8);
+    far.post_receive(first);
+    far.post_receive(server_worker->allocate(8));
+    EXPECT_TRUE(fails(far.receive().timeout(1ms), Errc::timed_out));
+    EXPECT_TRUE(first.busy());
+    EXPECT_TRUE(throws([&] { far.post_receive(first); }, Errc::buffer_busy));
+
+    Operation<verbs::Received> never_awaited = far.receive();
+    for (const char* text : {"one", "two"}) get(near.send(client_worker->copy(text)));
+    until_ready(never_awaited);
+    never_awaited = {};
+    EXPECT_EQ(text_in(get(far.receive()).message()), "one");
+    EXPECT_EQ(text_in(get(far.receive()).message()), "two");
+    EXPECT_FALSE(first.busy());
+}
+
+// In these, a send for which no receive is posted holds up all that follows it.
+
+TEST_F(RawCancel, WorkThatTheDeviceHasKeepsItsMemoryUntilItIsOver) {
+    join();
+    const verbs::Exposure exposure = far.expose(patterned(*server_worker, 4 * kib, 1));
+    const Buffer source = patterned(*client_worker, 4 * kib, 2);
+    std::weak_ptr<void> owner;
+    Buffer target = adopted(4 * kib, &owner);
+    Operation<void> send = near.send(source), read = near.read(target, exposure.remote());
+    send.cancel();
+    read.cancel();
+    EXPECT_TRUE(has_failed(std::move(send), {Errc::cancelled, Effect::unknown}));
+    EXPECT_TRUE(throws([&] { source.mutable_bytes(); }, Errc::buffer_busy));
+    EXPECT_TRUE(has_pattern(source.bytes(), 4 * kib, 2));
+    EXPECT_TRUE(has_failed(near.send(target), Errc::buffer_busy));
+    target = {};
+    let_run();
+    EXPECT_FALSE(owner.expired());
+
+    EXPECT_TRUE(has_pattern(next_at(far, 4 * kib).message(), 4 * kib, 2));
+    until([&] { return owner.expired(); });
+    EXPECT_FALSE(source.busy());
+}
+
+TEST_F(RawCancel, WorkThatIsStillQueuedNeverHappensAndFreesItsMemory) {
+    client_options.verbs.send_queue_depth = 16;
+    join();
+    for (std::uint32_t i = 0; i < 16; ++i) near.send(client_worker->copy("kept"), i).detach();
+    const Buffer source = client_worker->copy("dropped");
+    Operation<void> queued = near.send(source), last = near.send(client_worker->copy("kept"), 16);
+    queued.cancel();
+    EXPECT_TRUE(has_failed(std::move(queued), {Errc::cancelled, Effect::none}));
+    EXPECT_FALSE(source.busy());
+    for (std::uint32_t i = 0; i <= 16; ++i) EXPECT_EQ(next_at(far).immediate, i);
+    get(std::move(last));
+}
+
+TEST_F(RawCancel, CloseWaitsForDetachedWorkAndTheEndDoesNotOvertakeIt) {
+    join();
+    near.send(client_worker->copy("last words")).detach();
+    Operation<void> closing = near.close();
+    EXPECT_TRUE(has_failed(near.send(client_worker->copy("late")), Errc::closed));
+    let_run();
+    EXPECT_FALSE(closing.ready());
+
+    stall(server_worker);
+    far.post_receive(server_worker->allocate(64));
+    get(std::move(closing));
+    resume();
+    EXPECT_EQ(text_in(get(far.receive()).message()), "last words");
+    EXPECT_TRUE(fails(far.receive(), Errc::closed));
+}
+
+TEST_F(RawCancel, DroppingTheLastHandleGivesUpOnStuckWorkAfterTheLinger) {
+    client_options.linger = 20ms;
+    join();
+    Operation<void> send = near.send(client_worker->copy("stuck"));
+    near = {};
+    EXPECT_TRUE(fails(std::move(send), {Errc::closed, Effect::unknown}));
+    EXPECT_TRUE(fails(far.receive(), Errc::closed));
+}
+
+TEST_F(RawCancel, DestroyingTheWorkerFreesAllMemoryAndLeavesHandlesSafe) {
+    join();
+    std::array<std::weak_ptr<void>, 3> owners;
+    verbs::Listener second = verbs::listen(*client_worker, host_port(test_host(), 0));
+    Operation<verbs::Connection> request = second.next();
+    near.post_receive(adopted(kib, &owners[0]));
+    const verbs::Exposure exposure = near.expose(adopted(kib, &owners[1]));
+    Operation<void> send = near.send(adopted(kib, &owners[2]));
+    Operation<verbs::Received> receive = near.receive();
+
+    client_worker.reset();
+    for (const std::weak_ptr<void>& owner : owners) EXPECT_TRUE(owner.expired());
+    EXPECT_FALSE(exposure);
+    EXPECT_TRUE(has_failed(std::move(send), {Errc::closed, Effect::unknown}));
+    EXPECT_TRUE(has_failed(std::move(receive), Errc::closed));
+    EXPECT_TRUE(has_failed(std::move(request), Errc::closed));
+    EXPECT_TRUE(has_failed(near.send(adopted(8)), Errc::closed));
+    EXPECT_EQ(near.state().device, device.name);
+    EXPECT_TRUE(fails(far.receive(), Errc::closed));
+}
+
+TEST_F(RawCancel, AForkedChildCannotUseOrHarmItsParentsHandles) {
+    join();
+    verbs::Exposure exposure = far.expose(patterned(*server_worker, kib, 1));
+    const Process child([&] {
+        EXPECT_TRUE(has_failed(near.receive(), {Errc::invalid_argument, "parent"}));
+        near.abort();
+        exposure = {};
+        near = far = {};
+        door = {};
+        client_worker.reset();
+        server_worker.reset();
+    });
+    EXPECT_EQ(exit_status(child), 0);
+
+    const Buffer copy = client_worker->allocate(kib);
+    get(near.read(copy, exposure.remote()));
+    EXPECT_TRUE(has_pattern(copy.bytes(), kib, 1));
+    join();
+}
+
+}  // namespace
+}  // namespace belay::test

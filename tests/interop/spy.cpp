@@ -1,0 +1,44 @@
+#include "interop/spy.hpp"
+
+#include <dlfcn.h>
+
+#include <utility>
+
+namespace {
+
+template <auto Function>
+auto genuine(const char* name) {
+    static void* const address = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), name);
+    return reinterpret_cast<decltype(Function)>(address);
+}
+
+thread_local bool last_event_was_forged = false;
+
+}  // namespace
+
+using belay::test::spy;
+
+ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+    spy.capacities = qp_init_attr->cap;
+    return spy.newest = genuine<ibv_create_qp>("ibv_create_qp")(pd, qp_init_attr);
+}
+
+int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+    if (attr->qp_state == IBV_QPS_RTR) spy.receiving = *attr;
+    if (attr->qp_state == IBV_QPS_RTS) spy.sending = *attr;
+    return genuine<ibv_modify_qp>("ibv_modify_qp")(qp, attr, attr_mask);
+}
+
+int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
+    const int status = genuine<ibv_get_async_event>("ibv_get_async_event")(context, event);
+    if (status != 0 || !spy.forged) return status;
+    ibv_ack_async_event(event);
+    *event = *std::exchange(spy.forged, std::nullopt);
+    last_event_was_forged = true;
+    return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* event) {
+    if (!std::exchange(last_event_was_forged, false))
+        genuine<ibv_ack_async_event>("ibv_ack_async_event")(event);
+}
