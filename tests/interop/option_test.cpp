@@ -97,8 +97,8 @@ TEST_F(VerbsOption, TheTransportGathersSegmentsThatMeetAtThePeer) {
     const Buffer memory = server_worker->allocate(4 * kib), source = patterned(*client_worker, 8 * kib, 1);
     const Buffer copy = client_worker->allocate(8 * kib);
     const Loan loan = share(memory);
-    std::vector<Segment> segments;
-    for (std::size_t i = 0; i < 4; ++i) segments.push_back({2 * kib * (3 - i), kib * i, kib});
+    std::array<Segment, 4> segments{};
+    for (std::size_t i = 0; i < segments.size(); ++i) segments[i] = {2 * kib * (3 - i), kib * i, kib};
     get(client.write_segments(source, loan.region, segments));
     get(client.read_segments(copy, loan.region, segments));
     for (const Segment& segment : segments) {
