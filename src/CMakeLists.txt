@@ -115,6 +115,8 @@ add_library(belay_objects OBJECT
     rpc/server.cpp
     rpc/server_group.cpp
     rpc/service.cpp
+    verbs/devices.cpp
+    verbs/module.cpp
     diagnostics/diagnose.cpp)
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

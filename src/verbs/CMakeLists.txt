@@ -4,10 +4,8 @@ add_library(belay_verbs_front OBJECT
     channel_setup.cpp
     connect.cpp
     connection.cpp
-    devices.cpp
     grant.cpp
     listener.cpp
-    module.cpp
     sends.cpp)
 belay_configure_library(belay_verbs_front)
 target_include_directories(belay_verbs_front PRIVATE ${PROJECT_SOURCE_DIR}/include)
