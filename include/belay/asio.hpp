@@ -20,6 +20,7 @@ namespace belay::inline BELAY_ASIO_FLAVOUR {
 /// connections. The driver, the worker and the io_context may be destroyed in any order.
 class AsioDriver {
 public:
+    /// Has `io` poll `worker` from now on. A forked child must not use its parent's driver.
     /// Errors: out_of_memory if there is no descriptor left.
     AsioDriver(detail::net::io_context& io, Worker& worker)
         : pump_(std::make_shared<detail::AsioPump>(io, worker)) {
@@ -40,7 +41,7 @@ public:
         return initiate<detail::PassValue<T>>(std::move(operation), std::forward<CompletionToken>(token));
     }
 
-    /// The same with `void(Result<T>)`, which throws nothing and suits a callback.
+    /// As async(), with `void(Result<T>)`, which throws nothing and suits a callback.
     template <class T, class CompletionToken>
     auto async_result(Operation<T> operation, CompletionToken&& token) {
         return initiate<detail::PassResult<T>>(std::move(operation), std::forward<CompletionToken>(token));

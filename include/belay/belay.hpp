@@ -1,4 +1,8 @@
 // Belay: asynchronous RDMA in which anything can be cancelled at any moment. Start at worker.hpp.
+//
+// A comment says what a call does and who has the memory, then what cancelling it leaves, then its errors. A
+// call that returns an Operation fails through it; any other throws Exception. A handle is cheap to move, and
+// is empty when it is default-constructed or moved from. Giving work to an empty one is `invalid_argument`.
 #pragma once
 
 #include <belay/buffer.hpp>

@@ -19,7 +19,7 @@ namespace belay {
 
 /// A part of a Buffer.
 struct Range {
-    std::size_t offset, size;
+    std::size_t offset, size;  ///< In bytes.
 };
 
 /// What means the same in another process: trivially copyable, and neither a pointer nor a view.
@@ -69,6 +69,7 @@ T load_unaligned(const std::byte* source) noexcept {
 /// as do operations and leases. It may be used on any thread and with any worker.
 class BELAY_API Buffer {
 public:
+    /// An empty handle. A copy refers to the same memory, and a move leaves its source empty.
     Buffer() noexcept = default;
     Buffer(const Buffer&) noexcept = default;
     Buffer& operator=(const Buffer&) noexcept = default;
@@ -79,37 +80,51 @@ public:
         state_ = std::move(other.state_);
         return *this;
     }
+    /// Safe at any moment: the memory stays until no operation or lease can touch it.
     ~Buffer() = default;
+    /// False for an empty handle, and true for a Buffer of zero bytes.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// The caller's own memory, without a copy. `owner` is released once nothing can touch it.
     /// Adopt memory once and slice it: separate adoptions do not know each other's busy ranges.
+    /// Errors: invalid_argument for bytes at a null address.
     static Buffer adopt(std::span<std::byte> memory, std::shared_ptr<void> owner);
+    /// As adopt(), for memory that is only sent, written from or lent for reading. Any other use of it is
+    /// `access_denied`.
     static Buffer adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner);
     /// The same range with one more owner, released once every handle, operation and lease made from the
     /// result is gone and fenced: how a page pool takes its pages back safely.
     Buffer with_owner(std::shared_ptr<void> owner) const;
 
+    /// In bytes; zero for an empty handle.
     std::size_t size() const noexcept { return bytes_.size(); }
+    /// A part of the same memory, without a copy.
     /// Errors: out_of_bounds.
     Buffer slice(std::size_t offset, std::size_t size) const;
 
     /// The contents. A span is checked when it is taken, and not afterwards.
-    /// Errors: buffer_busy; access_denied for a mutable view of read-only memory.
+    /// Errors: buffer_busy if abandoned work may write them.
     std::span<const std::byte> bytes() const { return access(0, size(), 1, false); }
+    /// As bytes(), for writing.
+    /// Errors: buffer_busy if abandoned work may touch them at all; access_denied for read-only memory.
     std::span<std::byte> mutable_bytes() const { return access(0, size(), 1, true); }
+    /// As bytes(), as characters.
     std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), size()}; }
 
-    /// Typed access. as() needs a whole number of elements, and only reads if T is const.
-    /// Errors: as above, and out_of_bounds, misaligned.
+    /// Copies out the value at `offset`.
+    /// Errors: out_of_bounds, misaligned, and those of bytes().
     template <PlainData T>
     T load(std::size_t offset = 0) const {
         return detail::load_unaligned<T>(access(offset, sizeof(T), alignof(T), false).data());
     }
+    /// Copies `value` in at `offset`.
+    /// Errors: out_of_bounds, misaligned, and those of mutable_bytes().
     template <PlainData T>
     void store(const T& value, std::size_t offset = 0) const {
         std::memcpy(access(offset, sizeof(T), alignof(T), true).data(), &value, sizeof(T));
     }
+    /// The contents as elements: as bytes() if T is const, and otherwise as mutable_bytes().
+    /// Errors: also out_of_bounds unless there is a whole number of them, and misaligned.
     template <PlainData T>
     std::span<T> as() const {
         const std::size_t count = (size() + sizeof(T) - 1) / sizeof(T);

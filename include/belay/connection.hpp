@@ -18,13 +18,15 @@ namespace belay {
 
 /// One part of a scattered write or read.
 struct Segment {
-    std::size_t local_offset, remote_offset, size;
+    std::size_t local_offset, remote_offset, size;  ///< In bytes, from the start of each handle.
 };
 
+/// What a write does besides.
 struct WriteOptions {
     std::optional<std::uint32_t> notify{};  ///< Given to the owner after all of the write has landed.
 };
 
+/// What the handshake settled.
 struct ConnectionInfo {
     std::string transport;             ///< "shm", "tcp", "verbs", "ucx", "ofi" or "sim".
     std::string peer;                  ///< Its handshake address, as "HOST:PORT".
@@ -39,7 +41,9 @@ struct ConnectionInfo {
 /// `invalid_argument`; and any that takes a Buffer with `buffer_busy`.
 class BELAY_API Connection {
 public:
+    /// An empty handle. Worker::connect and Listener::accept give the others, and copies share one.
     Connection() noexcept = default;
+    /// False for an empty handle. It stays true after the connection has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     // Messages: whole, once, in order.
@@ -48,18 +52,22 @@ public:
     /// reused; close() tells that it arrived.
     /// Cancelling: it arrives whole or not at all, and a Buffer stays busy while it goes.
     /// Errors: too_large.
-    /// With g++ 12, name a list to gather first: it destroys a `std::array{a, b}` in a `co_await` twice.
     Operation<void> send(Buffer message, Tag tag = {});
+    /// As send(Buffer), with the parts joined into one message.
+    /// With g++ 12, name a list to gather first: it destroys a `std::array{a, b}` in a `co_await` twice.
     Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
+    /// As send(Buffer), with a copy of `message`, which is free again when the call returns.
     Operation<void> send(std::span<const std::byte> message, Tag tag = {});
+    /// The same, for text.
     Operation<void> send(std::string_view message, Tag tag = {}) {
         return send(std::as_bytes(std::span(message)), tag);
     }
 
-    /// The oldest message not yet taken. Waiting receives with a filter match before those without.
+    /// The oldest message not yet taken.
     /// Cancelling: loses nothing, even if the operation was ready.
     /// Errors: closed or peer_lost, once all that had arrived has been taken.
     Operation<Message> receive();
+    /// As receive(), for the oldest whose tag matches. It is served before waiting receives without a filter.
     Operation<Message> receive(TagFilter filter);
     /// A message that the worker has already taken in, if there is one. It does not poll.
     std::optional<Message> try_receive();
@@ -74,15 +82,17 @@ public:
     /// Cancelling: `local` stays busy until the transport lets go, and any part may have been filled.
     /// Errors: out_of_bounds, access_denied, revoked.
     Operation<void> read(Buffer local, RemoteRegion remote);
-    /// As write() and read(), for just the segments.
+    /// As write(), for just the segments. Only they become busy.
     Operation<void> write_segments(Buffer local, RemoteRegion remote, std::span<const Segment> segments,
                                    WriteOptions options = {});
+    /// As read(), for just the segments. Only they become busy.
     Operation<void> read_segments(Buffer local, RemoteRegion remote, std::span<const Segment> segments);
 
-    /// Atomics on the first 8 bytes of `word`, which needs Access::all. Both give the previous value.
+    /// Adds atomically to the first 8 bytes of `word`, which needs Access::all, and gives the previous value.
     /// Cancelling: with Effect::unknown, it may have been applied.
     /// Errors: out_of_bounds, access_denied, misaligned, revoked.
     Operation<std::uint64_t> fetch_add(RemoteRegion word, std::uint64_t addend);
+    /// As fetch_add(), but stores `desired` if the word holds `expected`. It did if the result is `expected`.
     Operation<std::uint64_t> compare_exchange(RemoteRegion word, std::uint64_t expected,
                                               std::uint64_t desired);
 
@@ -138,9 +148,12 @@ public:
     /// Ends the connection now. Pending operations fail with `cancelled`, and the peer sees `peer_lost`.
     void abort() noexcept;
 
+    /// The transport and the peer. It is valid for as long as the handle, and blank for an empty one.
     const ConnectionInfo& info() const noexcept;
+    /// ConnectionStats::totals alone, in constant time.
     Counters counters() const noexcept;
-    /// Takes time in proportion to the operations and leases that it counts. All zero for an empty handle.
+    /// The connection at this moment; all zero for an empty handle. It takes time in proportion to the
+    /// operations and leases that it counts.
     ConnectionStats stats() const noexcept;
 
 private:

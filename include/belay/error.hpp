@@ -12,8 +12,8 @@ namespace belay {
 
 /// Why something failed.
 enum class Errc {
-    cancelled = 1,
-    timed_out,
+    cancelled = 1,      ///< By this end: cancel(), a stop token, abort() or a destructor.
+    timed_out,          ///< A timeout() or a deadline passed.
     closed,             ///< An orderly end, after everything sent before it was received.
     peer_lost,          ///< A crash, a reset or a partition.
     refused,            ///< Nobody listens there, the peer is full, or the address cannot be bound.
@@ -21,19 +21,20 @@ enum class Errc {
     incompatible_peer,  ///< The peer is not Belay, or speaks another wire version.
     protocol_error,     ///< The peer broke the wire protocol.
     revoked,            ///< The lease has ended, or never existed.
-    access_denied,
-    out_of_bounds,
-    misaligned,
-    buffer_busy,  ///< Abandoned work may still touch the range.
-    too_large,
-    queue_full,
-    out_of_memory,
-    unsupported,
-    invalid_argument,
-    device_error,
-    task_failed,  ///< A task threw something other than an Exception; Error::raise() rethrows it.
+    access_denied,      ///< The lease, or read-only memory, does not allow it.
+    out_of_bounds,      ///< A range does not fit in its Buffer, region or Message.
+    misaligned,         ///< An address does not suit the type, or an atomic.
+    buffer_busy,        ///< Abandoned work may still touch the range.
+    too_large,          ///< Over a limit on size, such as Options::max_message_size.
+    queue_full,         ///< Too much is under way. Try again once some has finished.
+    out_of_memory,      ///< Of memory, locked memory or descriptors; or at a peer memory limit.
+    unsupported,        ///< The transport is unavailable, or cannot do this safely.
+    invalid_argument,   ///< A mistake of the caller's, such as an empty handle.
+    device_error,       ///< The device, its library or the system failed.
+    task_failed,        ///< A task threw something other than an Exception; Error::raise() rethrows it.
 };
 
+/// In the category "belay". `cancelled`, `timed_out` and `invalid_argument` also equal their std::errc.
 BELAY_API std::error_code make_error_code(Errc code) noexcept;
 
 /// What a failed operation did.
@@ -45,19 +46,25 @@ enum class Effect {
 /// A failure: its code, its effect, and a message for people. Cheap to copy, and usable on any thread.
 class BELAY_API Error {
 public:
+    /// No failure: its code() is false.
     Error() noexcept = default;
+    /// A failure with no message beyond its code's. It does not allocate.
     explicit Error(Errc code, Effect effect = Effect::none) noexcept : code_(code), effect_(effect) {}
+    /// A failure whose message ends with `cause`.
     Error(Errc code, std::string cause, Effect effect = Effect::none);
-    /// The failure of a task that threw `exception`.
+    /// The failure of a task that threw `exception`: with its code if it is an Exception, or `task_failed`.
     explicit Error(const std::exception_ptr& exception);
 
+    /// Compare it with an Errc: `error.code() == Errc::timed_out`.
     std::error_code code() const noexcept { return make_error_code(code_); }
+    /// Whether the operation may have done anything.
     Effect effect() const noexcept { return effect_; }
     /// The cause, the peer and, where there is one, the remedy.
     std::string message() const;
 
-    /// The same cause with another effect, or under another code. Neither allocates.
+    /// The same cause with another effect. It does not allocate.
     Error with(Effect effect) const noexcept;
+    /// The same cause under another code. It does not allocate.
     Error with(Errc code) const noexcept;
 
     /// Throws what the failed task threw, or else an Exception.
@@ -74,9 +81,12 @@ private:
 /// Thrown by `co_await` and by calls that do not return an Operation.
 class BELAY_API Exception : public std::system_error {
 public:
+    /// Its code() is that of `error`.
     explicit Exception(Error error);
 
+    /// The failure, with its Effect.
     const Error& error() const noexcept { return error_; }
+    /// Error::message().
     const char* what() const noexcept override;
 
 private:
@@ -90,5 +100,6 @@ namespace detail {
 
 }  // namespace belay
 
+/// Lets an Errc convert to, and compare with, a std::error_code.
 template <>
 struct std::is_error_code_enum<belay::Errc> : std::true_type {};

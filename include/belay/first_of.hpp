@@ -37,6 +37,7 @@ private:
 
 /// Awaits the index of the first operation to be ready; of several that already are, the lowest.
 /// All of them stay with the caller, untouched. Empty and already awaited ones are passed over.
+/// Cancelling: stops only the wait.
 /// Errors: invalid_argument if none is left to wait for.
 template <class... T>
 [[nodiscard]] detail::FirstOfAwaiter first_of(Operation<T>&... operations) {
@@ -45,6 +46,7 @@ template <class... T>
     return awaiter;
 }
 
+/// The same, for any number of operations of one type.
 template <class T>
 [[nodiscard]] detail::FirstOfAwaiter first_of(std::vector<Operation<T>>& operations) {
     detail::FirstOfAwaiter awaiter(operations.size());

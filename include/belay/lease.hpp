@@ -10,7 +10,12 @@
 namespace belay {
 
 /// What a peer may do with lent memory.
-enum class Access { read, write, read_write, all /* and atomics */ };
+enum class Access {
+    read,        ///< Connection::read.
+    write,       ///< Connection::write.
+    read_write,  ///< Both.
+    all,         ///< Both, and atomics.
+};
 
 /// How one-sided operations reach lent memory.
 enum class Path {
@@ -20,29 +25,39 @@ enum class Path {
 };
 
 /// How a lease ended.
-enum class LeaseEnd { released, revoked, expired, disconnected };
+enum class LeaseEnd {
+    released,      ///< The peer dropped its last handle, or handed it back.
+    revoked,       ///< By Lease::revoke(), or by destroying the Lease.
+    expired,       ///< LeaseOptions::lifetime passed.
+    disconnected,  ///< The connection ended.
+};
 
-// Per-call option structs stay trivial: g++ 12 destroys other aggregates twice inside a co_await.
+/// The terms of a lease. It stays trivial, as g++ 12 destroys other aggregates twice inside a `co_await`.
 struct LeaseOptions {
-    Access access = Access::read_write;
+    Access access = Access::read_write;   ///< What the peer may do.
     Duration lifetime = Duration::max();  ///< Measured by the owner's worker alone.
-    Path path = Path::automatic;
+    Path path = Path::automatic;          ///< If automatic, Options::path decides.
 };
 
 /// Names a lease. Plain data, to be sent by any channel; it holds no address or device key.
 struct Token {
-    std::array<std::byte, 16> bytes;
+    std::array<std::byte, 16> bytes;  ///< Random, and of use only on the lease's own connection.
 
+    /// Whether both name one lease.
     bool operator==(const Token&) const = default;
 };
 
 /// One peer's permission to reach some of our memory. Destroying it revokes it.
 class BELAY_API Lease {
 public:
+    /// An empty handle. Connection::lend gives the others.
     Lease() noexcept = default;
     Lease(Lease&&) noexcept = default;
+    /// Revokes the lease that this held, as the destructor does.
     Lease& operator=(Lease&& other) noexcept;
+    /// Revokes without waiting: the memory is busy, and kept alive, until it is fenced.
     ~Lease();
+    /// False for an empty handle. It stays true after the lease has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// What the peer passes to Connection::open.
@@ -73,11 +88,16 @@ private:
 /// The peer's memory. Releasing the last handle ends the lease; operations hold one.
 class BELAY_API RemoteRegion {
 public:
+    /// An empty handle. Connection::open, receive_region and request_region give the others.
     RemoteRegion() noexcept = default;
+    /// False for an empty handle. It stays true after the lease has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
+    /// In bytes; zero for an empty handle.
     std::size_t size() const noexcept { return state_ ? bytes_.size : 0; }
+    /// What its owner allows.
     Access access() const noexcept;
+    /// A part of the region, which keeps the whole lease from ending as a copy does.
     /// Errors: out_of_bounds.
     RemoteRegion slice(std::size_t offset, std::size_t size) const;
 

@@ -10,7 +10,7 @@ namespace belay {
 
 /// Each level includes those before it. Nothing is logged for an operation that goes well, at any level.
 enum class LogLevel {
-    off,
+    off,      ///< Nothing.
     error,    ///< Memory was leaked on purpose, or nobody awaited an exception.
     warning,  ///< A handshake failed, a connection was lost, a fence was forced or a limit was reached.
     info,     ///< Listeners and connections came and went; with each, why it has its transport.

@@ -14,17 +14,18 @@ namespace belay {
 
 /// A number that travels with a message, for receivers to select by.
 struct Tag {
-    std::uint64_t value = 0;
+    std::uint64_t value = 0;  ///< Any; RPC and streams reserve a few on the connections that they use.
 };
 
 /// Matches the tags that equal `value` in the bits of `mask`.
 struct TagFilter {
-    std::uint64_t value = 0, mask = ~std::uint64_t{0};
+    std::uint64_t value = 0, mask = ~std::uint64_t{0};  ///< By default, only the same tag matches.
 };
 
 /// A received message. A small one needs no Buffer unless one is asked for. It may be used on any thread.
 class BELAY_API Message {
 public:
+    /// An empty handle, as is one that was moved from. Connection::receive gives the others.
     Message() noexcept : small_{} {}
     Message(Message&& other) noexcept
         : buffer_(std::move(other.buffer_)),
@@ -39,16 +40,19 @@ public:
         return *this;
     }
     ~Message() = default;
+    /// False for an empty handle, and true for a message of zero bytes.
     explicit operator bool() const noexcept { return small() || static_cast<bool>(buffer_); }
 
     /// The contents, valid until the message is moved or destroyed.
     std::span<const std::byte> bytes() const& {
         return small() ? std::span(small_.data(), small_size_) : large_bytes();
     }
+    /// As bytes(), as characters.
     std::string_view text() const& {
         const auto contents = bytes();
         return {reinterpret_cast<const char*>(contents.data()), contents.size()};
     }
+    /// A view of a temporary would dangle: name the Message first.
     std::span<const std::byte> bytes() const&& = delete;
     std::string_view text() const&& = delete;
 
@@ -61,9 +65,11 @@ public:
         return detail::load_unaligned<T>(contents.data() + offset);
     }
 
+    /// In bytes; zero for an empty handle.
     std::size_t size() const noexcept { return small() ? small_size_ : buffer_.size(); }
+    /// The Tag that it was sent with.
     std::uint64_t tag() const noexcept { return tag_; }
-    /// The contents as a Buffer; only a small message is copied.
+    /// The contents as a Buffer; only a small message is copied. The Message is empty afterwards.
     Buffer buffer() &&;
 
     /// The largest message that is held inline.

@@ -17,14 +17,18 @@ namespace belay {
 template <class T>
 class [[nodiscard]] Operation {
 public:
+    /// An empty handle, as is one that was moved from.
     Operation() noexcept = default;
+    /// For the library. Worker::promise and Worker::spawn make operations of your own.
     explicit Operation(detail::Ref<detail::Outcome<T>> state) noexcept : state_(std::move(state)) {}
     Operation(Operation&&) noexcept = default;
+    /// Cancels the work that this held.
     Operation& operator=(Operation&& other) noexcept {
         Operation replaced(std::move(other));
         std::swap(state_, replaced.state_);
         return *this;
     }
+    /// Calls cancel().
     ~Operation() { cancel(); }
 
     /// False when empty, and once the result has been taken.
@@ -37,7 +41,7 @@ public:
     /// `co_await operation.result()` returns the failure instead of throwing it.
     detail::OperationAwaiter<T, true> result() { return detail::OperationAwaiter<T, true>(for_awaiter()); }
 
-    /// Cancels with `timed_out` once `limit` has passed.
+    /// Cancels with `timed_out` once `limit` has passed, from now. Of several limits the earliest counts.
     Operation timeout(Duration limit) && {
         checked()->cancel_after(limit);
         return std::move(*this);
@@ -47,14 +51,16 @@ public:
         checked()->cancel_on(token);
         return std::move(*this);
     }
-    /// A result that is already in still wins.
+    /// Makes it ready with `cancelled`, unless a result is already in. Its waiter runs later, from the loop.
     void cancel() noexcept {
         if (state_ && !state_->ready()) state_->cancel(Errc::cancelled);
     }
 
+    /// Whether the result is in. It does not poll, and is false for an empty handle.
     bool ready() const noexcept { return state_ && state_->ready(); }
 
-    /// The result. Throws `invalid_argument`, and leaves the work running, unless ready().
+    /// The result, without waiting.
+    /// Errors: invalid_argument unless ready(), and the work goes on.
     Result<T> take() && {
         if (!checked()->ready()) detail::raise(Errc::invalid_argument, "take() needs a ready Operation");
         return std::exchange(state_, {})->take_result();

@@ -22,6 +22,7 @@ enum class Polling {
     blocking,  ///< Never spins.
 };
 
+/// Settings of the `shm` transport.
 struct ShmOptions {
     /// Of each direction's ring, as the listening end sets it: a power of two from 64 KiB to 64 MiB.
     std::size_t ring_size = std::size_t{256} << 10;
@@ -29,11 +30,13 @@ struct ShmOptions {
     bool cross_memory = true;
 };
 
+/// Settings of the `tcp` transport.
 struct TcpOptions {
     /// Long transfers go in pieces of this size, with other traffic in between: 4 KiB to 16 MiB.
     std::size_t chunk_size = std::size_t{512} << 10;
 };
 
+/// Settings of the `ucx` transport.
 struct UcxOptions {
     /// As UCX_NET_DEVICES, such as "mlx5_0:1". If empty, the RDMA port or interface of the handshake's
     /// address.
@@ -42,6 +45,7 @@ struct UcxOptions {
     std::map<std::string, std::string> settings{};
 };
 
+/// Settings of the `ofi` transport, which is libfabric.
 struct OfiOptions {
     /// Such as "efa" or "verbs;ofi_rxm". If empty, the best for the machine and the handshake's address.
     std::string provider{};
@@ -54,15 +58,17 @@ struct OfiOptions {
 
 /// A worker's settings. Its constructor throws `invalid_argument` for one that is out of range.
 struct Options {
+    /// How run() waits when there is nothing to do.
     Polling polling = Polling::adaptive;
     /// Peers must prove that they hold the same. Data is not encrypted.
     std::string secret{};
     /// For leases that say Path::automatic. With Path::checked, peers get no direct access at all.
     Path path = Path::automatic;
-    /// Of a message, sent or received.
+    /// Of a message, sent or received. The smaller of the two ends' counts, and more is `too_large`.
     std::size_t max_message_size = std::size_t{1} << 30;
-    /// What one peer can make us hold, and all of them together: unread input and requested regions.
+    /// What one peer can make us hold: unread input and requested regions.
     std::size_t peer_memory_limit = std::size_t{1} << 30;
+    /// The same, for all peers together.
     std::size_t total_peer_memory_limit = std::size_t{4} << 30;
     /// An unreachable host becomes `peer_lost` within this. A peer that is only stalled never does.
     Duration peer_timeout = std::chrono::seconds(10);
@@ -73,14 +79,16 @@ struct Options {
 
     /// Unread bytes of messages on a connection, beyond which its sender waits.
     std::size_t message_window = std::size_t{4} << 20;
-    /// Unfinished operations on a connection, and bytes copied for them, beyond which is `queue_full`.
+    /// Unfinished operations on a connection, beyond which is `queue_full`.
     std::size_t max_queued_operations = std::size_t{1} << 17;
+    /// The same, for the bytes that were copied for them.
     std::size_t max_queued_bytes = std::size_t{1} << 30;
     /// Beyond this, connections in either direction are `refused`. One that ended counts until it is
     /// accepted.
     std::size_t max_connections = 16384;
-    /// Handshakes under way on one listener, and how long each may take.
+    /// Handshakes under way on one listener. Further clients wait.
     std::size_t max_handshakes = 128;
+    /// How long a handshake may take, at either end.
     Duration handshake_timeout = std::chrono::seconds(5);
     /// How long Polling::adaptive spins after the last work.
     Duration spin_time = std::chrono::microseconds(100);
@@ -92,6 +100,7 @@ struct Options {
     /// If set, the worker lives there instead of on the real network and clock. See <belay/testing.hpp>.
     Simulation* simulation = nullptr;
 
+    /// Each counts only for connections over that transport.
     ShmOptions shm{};
     TcpOptions tcp{};
     VerbsOptions verbs{};

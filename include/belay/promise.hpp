@@ -83,10 +83,14 @@ BELAY_API bool is_open(Mailbox& mailbox);
 template <class T>
 class Promise {
 public:
+    /// An empty handle. Worker::promise gives the others, and copies share one result.
     Promise() noexcept = default;
+    /// False for an empty handle.
     explicit operator bool() const noexcept { return state_ != nullptr; }
 
-    /// Call on the worker's thread. There is one at a time; after a cancel, another may be asked for.
+    /// The operation that gets the result. Call it on the worker's thread.
+    /// Cancelling: stops only the wait, and another may then be asked for.
+    /// Errors: invalid_argument if there is one already, or the worker is gone; whatever fail() was given.
     Operation<T> operation() {
         if (!state_ || !detail::is_open(*state_->mailbox)) {
             return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Promise has no worker"));

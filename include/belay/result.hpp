@@ -33,25 +33,32 @@ class [[nodiscard]] Result {
     using Stored = detail::Stored<T>;
 
 public:
+    /// As std::expected names them.
     using value_type = T;
     using error_type = Error;
 
+    /// A success with a default value, or with none for `void`.
     Result()
         requires std::is_default_constructible_v<Stored>
         : value_(std::in_place) {}
+    /// A success.
     Result(Stored&& value) : value_(std::move(value)) {}
     Result(const Stored& value)
         requires std::is_copy_constructible_v<Stored>
         : value_(value) {}
+    /// A failure.
     Result(Error error) noexcept
         requires(!std::is_same_v<T, Error>)
         : error_(std::move(error)) {}
+    /// A failure, even where T is Error.
     Result(std::nullopt_t /*no_value*/, Error error) noexcept : error_(std::move(error)) {}
 
+    /// Whether it is a success.
     bool has_value() const noexcept { return value_.has_value(); }
     explicit operator bool() const noexcept { return has_value(); }
 
     /// The value: moved out of a temporary or if it cannot be copied, and copied otherwise.
+    /// Errors: throws the failure, as Error::raise() does.
     T value() && { return static_cast<T>(std::move(stored(*this))); }
     T value() const& { return static_cast<T>(stored(*this)); }
     T value() & {
@@ -62,6 +69,7 @@ public:
         }
     }
 
+    /// The value of a success, and otherwise `fallback`.
     template <class Fallback>
     T value_or(Fallback&& fallback) const& {
         return has_value() ? value() : static_cast<T>(std::forward<Fallback>(fallback));
@@ -71,6 +79,8 @@ public:
         return has_value() ? std::move(*this).value() : static_cast<T>(std::forward<Fallback>(fallback));
     }
 
+    /// The value in place.
+    /// Errors: those of value(). Unlike std::expected's, these are checked.
     std::add_lvalue_reference_t<T> operator*() {
         return static_cast<std::add_lvalue_reference_t<T>>(stored(*this));
     }
@@ -80,6 +90,8 @@ public:
     T* operator->() { return std::addressof(stored(*this)); }
     const T* operator->() const { return std::addressof(stored(*this)); }
 
+    /// The failure.
+    /// Errors: invalid_argument for a success.
     const Error& error() const {
         if (has_value()) detail::raise(Errc::invalid_argument, "error() was called on a successful Result");
         return error_;

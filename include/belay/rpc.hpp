@@ -1,4 +1,4 @@
-// Calls to named methods, with bytes in and bytes out. See "RPC" in the manual.
+// Calls to named methods, with bytes in and bytes out. See docs/rpc.md.
 #pragma once
 
 #include <belay/belay.hpp>

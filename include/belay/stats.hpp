@@ -7,10 +7,10 @@ namespace belay {
 
 /// Running totals, of one connection or of all that a worker has had.
 struct Counters {
-    std::uint64_t messages_sent = 0, messages_received = 0;
-    std::uint64_t bytes_sent = 0, bytes_received = 0;  ///< In messages.
-    std::uint64_t writes = 0, reads = 0, atomics = 0;  ///< That this end began and that succeeded.
-    std::uint64_t bytes_written = 0, bytes_read = 0;
+    std::uint64_t messages_sent = 0, messages_received = 0;  ///< Whole ones.
+    std::uint64_t bytes_sent = 0, bytes_received = 0;        ///< In messages.
+    std::uint64_t writes = 0, reads = 0, atomics = 0;        ///< That this end began and that succeeded.
+    std::uint64_t bytes_written = 0, bytes_read = 0;         ///< By those writes and reads.
     std::uint64_t credit_stalls = 0;  ///< How often this end had to ask the peer for room.
 
     // Of sends, one-sided operations and lending. Waits, such as receive() and flush(), are not counted.
@@ -18,8 +18,8 @@ struct Counters {
     std::uint64_t cancelled = 0;  ///< In any way, timeouts included.
     std::uint64_t abandoned = 0;  ///< Those of the cancelled that were already in flight.
 
-    std::uint64_t forced_fences =
-        0;  ///< Leases that the peer did not let go of within Options::revoke_grace.
+    /// Leases that the peer did not let go of within Options::revoke_grace.
+    std::uint64_t forced_fences = 0;
 };
 
 /// A connection at one moment.
@@ -29,21 +29,21 @@ struct ConnectionStats {
     std::size_t leases = 0;                ///< Given to the peer, and not yet fenced.
     std::size_t bytes_held = 0;            ///< Kept from reuse for abandoned work.
     std::size_t bytes_for_peer = 0;        ///< Counted against Options::peer_memory_limit.
-    Counters totals{};
+    Counters totals{};                     ///< Since it was made.
 };
 
 /// A worker at one moment.
 struct Stats {
-    std::size_t connections = 0;           ///< Open, or still closing.
-    std::size_t operations_in_flight = 0;  ///< Pending on connections; timers and tasks do not count.
-    std::size_t operations_abandoned = 0;  ///< Cancelled or detached, and still holding memory.
-    std::size_t leases = 0;                ///< Not yet fenced.
-    std::size_t bytes_allocated = 0;       ///< In live buffers from the pool.
-    std::size_t bytes_held = 0;            ///< Kept from reuse for abandoned work.
-    std::size_t bytes_mapped = 0;          ///< In the pool's slabs, used or not.
-    std::size_t bytes_for_peers = 0;       ///< Counted against Options::total_peer_memory_limit.
-    std::uint64_t unhandled_exceptions = 0;
-    Counters totals{};
+    std::size_t connections = 0;             ///< Open, or still closing.
+    std::size_t operations_in_flight = 0;    ///< Pending on connections; timers and tasks do not count.
+    std::size_t operations_abandoned = 0;    ///< Cancelled or detached, and still holding memory.
+    std::size_t leases = 0;                  ///< Not yet fenced.
+    std::size_t bytes_allocated = 0;         ///< In live buffers from the pool.
+    std::size_t bytes_held = 0;              ///< Kept from reuse for abandoned work.
+    std::size_t bytes_mapped = 0;            ///< In the pool's slabs, used or not.
+    std::size_t bytes_for_peers = 0;         ///< Counted against Options::total_peer_memory_limit.
+    std::uint64_t unhandled_exceptions = 0;  ///< So far; see Options::on_unhandled_exception.
+    Counters totals{};                       ///< With those of connections that have ended.
 };
 
 }  // namespace belay

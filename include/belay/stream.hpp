@@ -17,10 +17,12 @@ namespace belay {
 /// or been dropped. Besides the errors listed, operations fail as those of a Connection do.
 class BELAY_API Stream {
 public:
+    /// An empty handle. Copies of any other share one stream.
     Stream() noexcept = default;
     /// Takes over the messages of `connection`, as the peer must too. Its other operations stay usable.
     /// Errors: invalid_argument for an empty handle.
     explicit Stream(Connection connection);
+    /// False for an empty handle.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// Puts as many bytes as have arrived and fit, and at least one, at the start of `into`, and gives their
@@ -30,7 +32,8 @@ public:
     /// protocol_error if the peer is no Stream; invalid_argument if `into` has no room.
     Operation<std::size_t> read_some(Buffer into);
     /// Fills `into`. If it fails, `into` is untouched and what had arrived is left for the next read.
-    /// Cancelling: the same, and loses no byte even if the operation was ready.
+    /// Cancelling: loses no byte, and leaves `into` untouched unless the operation was ready. One that is
+    /// ready has already filled `into`, even if it is never awaited; the next read then gets the same bytes.
     /// Errors: closed if the stream ends first; peer_lost and protocol_error as above.
     Operation<void> read_exactly(Buffer into);
 
@@ -40,7 +43,9 @@ public:
     /// connection lasts, and a Buffer stays busy meanwhile.
     /// Errors: closed after close_write().
     Operation<void> write(Buffer bytes);
+    /// As write(Buffer), with a copy of `bytes`, which are free again when the call returns.
     Operation<void> write(std::span<const std::byte> bytes);
+    /// The same, for text.
     Operation<void> write(std::string_view bytes) { return write(std::as_bytes(std::span(bytes))); }
 
     /// Ends the stream to the peer, after the writes made so far. Reading goes on.

@@ -16,24 +16,30 @@ struct Internals;
 template <class T = void>
 class [[nodiscard]] Task {
 public:
+    /// For the compiler.
     struct promise_type : detail::TaskReturn<T> {
         Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
     };
 
+    /// An empty handle, as is one that was moved from, awaited or spawned.
     Task() noexcept = default;
     Task(Task&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+    /// Destroys the coroutine that this held.
     Task& operator=(Task&& other) noexcept {
         Task replaced(std::move(other));
         std::swap(state_, replaced.state_);
         return *this;
     }
+    /// Destroys the coroutine, with its parameters, if it still has it.
     ~Task() {
         if (state_) state_.destroy();
     }
 
+    /// False for an empty handle.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// Runs the task, and gives its value or rethrows its exception.
+    /// Cancelling: destroying the awaiting coroutine destroys this one too.
     auto operator co_await() && { return std::move(*this).await_under(nullptr); }
 
 private:

@@ -12,9 +12,11 @@ class Worker;
 /// Tasks that end with their scope: the destructor cancels them.
 class BELAY_API TaskGroup {
 public:
+    /// A group whose tasks run on `worker`, and which belongs to its thread.
     explicit TaskGroup(Worker& worker);
     TaskGroup(const TaskGroup&) = delete;
     TaskGroup& operator=(const TaskGroup&) = delete;
+    /// Cancels the tasks, newest first. A waiting join() fails with `cancelled`.
     ~TaskGroup();
 
     /// Starts `task` now. Its failure does not cancel the others.

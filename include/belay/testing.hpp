@@ -41,10 +41,14 @@ public:
 /// reaches the simulated listener there. The simulation and its workers may be destroyed in any order.
 class BELAY_API Simulation {
 public:
+    /// With the default settings.
     Simulation();
+    /// Starts at time zero, with no workers.
+    /// Errors: invalid_argument for a setting that is out of range.
     explicit Simulation(SimulationOptions options);
     Simulation(const Simulation&) = delete;
     Simulation& operator=(const Simulation&) = delete;
+    /// Workers that remain keep the simulated world alive.
     ~Simulation();
 
     // Running. Each throws SimulationFailure once the oracle has objected.
@@ -52,6 +56,8 @@ public:
     /// Gives one worker one turn, or has one device or wire do one thing, moving the clock on to it.
     /// False, with nothing done, if nothing is due within `horizon`.
     bool step(Duration horizon = Duration::max());
+    /// Steps until `duration` of virtual time has passed.
+    /// Errors: invalid_argument for Duration::max().
     void run_for(Duration duration);
     /// Runs until there is a result, and returns or throws it. Unlike Worker::run, it resumes no worker.
     /// Errors: SimulationFailure after SimulationOptions::time_limit.
@@ -65,6 +71,7 @@ public:
 
     /// As SIGSTOP: the worker gets no turns, while its devices go on. Its run() or destructor resumes it.
     void stall(Worker& worker);
+    /// As SIGCONT. A worker that was killed stays stalled.
     void resume(Worker& worker);
     /// As SIGKILL: its devices stop, its peers see `peer_lost`, and nobody can reach it again. It stays
     /// stalled, and still has to be destroyed.
@@ -72,6 +79,7 @@ public:
     /// Holds back all traffic between two workers. Their connections are lost if that lasts for most of
     /// Options::peer_timeout; whatever was on the wire still arrives after heal().
     void partition(Worker& one, Worker& other);
+    /// Ends their partition.
     void heal(Worker& one, Worker& other);
 
     /// Virtual time since the start.

@@ -26,7 +26,10 @@ class Engine;
 /// except Buffer, Message, Promise and WorkerRef; debug builds check that.
 class BELAY_API Worker {
 public:
+    /// With the default Options.
     Worker();
+    /// Starts no thread and opens no device: transports are loaded on first use.
+    /// Errors: invalid_argument for a setting that is out of range; out_of_memory without descriptors.
     explicit Worker(Options options);
     Worker(const Worker&) = delete;
     Worker& operator=(const Worker&) = delete;
@@ -34,19 +37,24 @@ public:
     /// Not to be called from the worker's own tasks or callbacks.
     ~Worker();
 
+    /// Takes in connections at `address`, from now on. Port 0 takes a free port.
     /// "HOST:PORT" picks the best transport; "shm://", "tcp://", "verbs://", "ucx://" or "ofi://" in front
-    /// insists on one, as the environment's BELAY_TRANSPORT does for addresses without. Port 0 takes a free
-    /// port. Errors: invalid_argument, unsupported; refused if the address cannot be bound.
+    /// insists on one, as the environment's BELAY_TRANSPORT does for addresses without.
+    /// Errors: invalid_argument, unsupported; refused if the address cannot be bound.
     Listener listen(std::string_view address, ListenOptions options = {});
+    /// Connects to the listener at `address`, written as for listen(). The peer's worker must be running.
     /// Cancelling: leaves nothing behind on either side.
     /// Errors: invalid_argument, refused, unauthorized, incompatible_peer, unsupported, timed_out.
     Operation<Connection> connect(std::string_view address);
 
-    /// Memory from the pool: zeroed, with whatever it held, or with a copy of `contents`.
+    /// Zeroed memory from the pool. It goes back once no handle, operation or lease has it.
     /// Errors: out_of_memory; invalid_argument unless the alignment is a power of two.
     Buffer allocate(std::size_t size, std::align_val_t alignment = std::align_val_t{64});
+    /// As allocate(), with whatever the memory held before: fill it before a peer may read it.
     Buffer allocate_for_overwrite(std::size_t size, std::align_val_t alignment = std::align_val_t{64});
+    /// As allocate(), with a copy of `contents`.
     Buffer copy(std::span<const std::byte> contents);
+    /// The same, for text.
     Buffer copy(std::string_view contents) { return copy(std::as_bytes(std::span(contents))); }
 
     /// Faults `memory` in and registers it with the devices that this worker has opened, on another thread.
@@ -57,13 +65,15 @@ public:
     /// Cancelling: stops only the wait.
     Operation<void> settled(Buffer memory);
 
-    /// Runs the loop until there is a result, and returns or throws it.
+    /// Spawns `task`, runs the loop until it has ended, and returns its value or throws its exception.
     /// Errors: invalid_argument from inside the loop, where `co_await` does this job.
     template <class T>
     T run(Task<T> task) {
         check_can_run();
         return run(spawn(std::move(task)));
     }
+    /// The same, for an operation.
+    /// Errors: also invalid_argument for one that is pending on another worker.
     template <class T>
     T run(Operation<T> operation) {
         run_until_ready(detail::Internals::state(operation).get());
@@ -76,23 +86,32 @@ public:
     Operation<T> spawn(Task<T> task) {
         return detail::Spawned<T>::start(scheduler(), std::move(task));
     }
+    /// A result for this worker that any thread may supply.
     template <class T>
     Promise<T> promise() {
         return detail::Internals::make<Promise<T>>(scheduler(), ref());
     }
+    /// Succeeds once `duration` has passed.
+    /// Cancelling: stops the timer.
     Operation<void> sleep(Duration duration);
     /// Stops accepting, closes every connection, and finishes every close and fence.
     /// Cancelling: stops only the wait.
     Operation<void> shutdown();
+    /// A handle by which other threads reach this worker.
     WorkerRef ref();
 
-    /// For a foreign event loop: poll() until it returns 0; if arm(), wait for fd() to be readable.
-    /// poll() never blocks, and returns how much it found to do.
+    // For a foreign event loop: poll() until it returns 0; if arm(), wait for fd() to be readable.
+
+    /// Runs one turn of the loop, without blocking, and returns how much it found to do.
+    /// Errors: invalid_argument from inside the loop.
     std::size_t poll();
+    /// Has fd() signal whatever needs the worker next. False if there is work already: poll() again.
+    /// Errors: invalid_argument from inside the loop.
     bool arm();
+    /// The same for the worker's whole life. Wait on it, but neither read nor close it.
     int fd() const noexcept;
 
-    /// Takes time in proportion to the connections, operations and leases that it counts.
+    /// The worker at this moment. It takes time in proportion to the connections, operations and leases.
     Stats stats() const;
 
 private:

@@ -37,11 +37,13 @@ BELAY_API bool inside_loop(const Mailbox& mailbox) noexcept;
 /// Reaches a worker from any thread, and may outlive it.
 class WorkerRef {
 public:
+    /// An empty handle. Worker::ref gives the others.
     WorkerRef() noexcept = default;
+    /// False for an empty handle. It stays true after the worker is gone.
     explicit operator bool() const noexcept { return state_ != nullptr; }
 
     /// Has the worker call `function`, which may be move-only, in the order posted.
-    /// Returns false, without calling it, if the worker is gone.
+    /// Returns false, without calling it, if the worker is gone or the handle is empty.
     template <class Function>
     bool post(Function function) const {
         return state_ && detail::post(*state_, detail::make_letter(std::move(function)));

@@ -31,6 +31,7 @@ public:
     /// For `fi_av_insert`. The span points into this object.
     std::span<const std::byte> bytes() const noexcept { return {bytes_.data(), size_}; }
 
+    /// By their bytes, so that an address can be the key of a map.
     friend auto operator<=>(const Address&, const Address&) = default;
 
 private:
@@ -40,15 +41,17 @@ private:
 
 /// Where a client's registered memory is. It has no size: that is for the application to agree on.
 struct BELAY_API Advertisement {
+    /// Of the client's endpoint.
     Address address;
     /// From `fi_mr_key`.
     std::uint64_t key = 0;
     /// A virtual address if the client's provider asks for FI_MR_VIRT_ADDR, and otherwise an offset.
     std::uint64_t remote_address = 0;
 
-    /// Reads the three fields from one line, where white space parts them, or as a protocol has split them.
+    /// Reads the three fields from one line, where white space parts them.
     /// Errors: invalid_argument, naming the field and what is wrong with it.
     static Result<Advertisement> parse(std::string_view text);
+    /// The same, for fields that a protocol has already split.
     static Result<Advertisement> parse(std::string_view address, std::string_view key,
                                        std::string_view remote_address);
     /// "ADDRESS KEY REMOTE_ADDRESS": lower-case hex, decimal, decimal.
@@ -57,6 +60,7 @@ struct BELAY_API Advertisement {
     /// The same memory, from `offset` bytes further on.
     Advertisement at(std::uint64_t offset) const noexcept { return {address, key, remote_address + offset}; }
 
+    /// Field by field.
     friend bool operator==(const Advertisement&, const Advertisement&) = default;
 };
 

@@ -51,12 +51,13 @@ public:
     /// Calls to `callback` never overlap: one service's delivery waits for another's. If it throws, or
     /// returns early, it is called again with the rest of its batch. So that delivery always ends, a call
     /// that takes nothing forfeits the oldest completion, and a callback that keeps submitting to a stopped
-    /// service is cut off as in Transfer::then. Errors: invalid_argument if `callback` is empty.
+    /// service is cut off as in Transfer::then.
+    /// Errors: invalid_argument if `callback` is empty.
     explicit Collector(std::function<void(Batch<Context>&)> callback) : state_(std::make_shared<State>()) {
         if (!callback) detail::raise(Errc::invalid_argument, "a Collector needs a callback");
         state_->callback = std::move(callback);
     }
-    // Moving copies, so that none is ever empty.
+    /// Copies share one callback. Moving copies too, so that none is ever empty.
     Collector(const Collector&) noexcept = default;
     Collector& operator=(const Collector&) noexcept = default;
 

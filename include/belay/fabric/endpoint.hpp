@@ -24,12 +24,16 @@ struct EndpointOptions {
 
 /// Somewhere that an endpoint can be opened, in the terms of EndpointOptions.
 struct Domain {
+    /// For EndpointOptions::provider.
     std::string provider;
+    /// For EndpointOptions::interface.
     std::string interface;
     /// Empty if the provider's addresses are not IP addresses.
     std::string bind_address;
+    /// For EndpointOptions::fabric.
     std::string fabric;
 
+    /// Field by field.
     friend bool operator==(const Domain&, const Domain&) = default;
 };
 

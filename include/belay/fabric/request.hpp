@@ -57,6 +57,7 @@ struct RequestOptions {
 /// One transfer to be made. It is not an aggregate, which g++ 12 would destroy twice in a `co_await`.
 template <TransferContext Context>
 struct Request {
+    /// Takes the context, and submits nothing: Service::transfer does.
     Request(ClientId client, const Advertisement& advertisement, Direction direction, Context context,
             RequestOptions options = {}) noexcept
         : client(client),
@@ -65,22 +66,23 @@ struct Request {
           context(std::move(context)),
           options(options) {}
 
-    ClientId client;
-    Advertisement advertisement;
-    Direction direction;
-    Context context;
-    RequestOptions options;
+    ClientId client;              ///< As given to Service::add_peer.
+    Advertisement advertisement;  ///< Where in the client's memory the transfer starts.
+    Direction direction;          ///< The context must be able to serve it.
+    Context context;              ///< It comes back in the Completion.
+    RequestOptions options;       ///< The deadline, among others.
 };
 
 /// A request that was not accepted, as it was made, and why.
 template <class Context>
 struct Refusal {
-    Error error;
-    Request<Context> request;
+    Error error;               ///< Why.
+    Request<Context> request;  ///< With its context, to be submitted again.
 };
 
 /// A transfer that succeeded: all of its bytes are in place.
 struct Receipt {
+    /// How many bytes moved.
     std::size_t size = 0;
     /// If it was asked for: the CRC-32C (Castagnoli) of the bytes at this end.
     std::optional<std::uint32_t> crc32c{};
@@ -89,9 +91,9 @@ struct Receipt {
 /// What a transfer resolves to.
 template <class Context>
 struct Completion {
-    ClientId client;
-    std::uint64_t trace_id;
-    Result<Receipt> outcome;
+    ClientId client;          ///< The request's.
+    std::uint64_t trace_id;   ///< From its RequestOptions.
+    Result<Receipt> outcome;  ///< Service::transfer lists the errors.
     /// Absent only if a deadline or Options::peer_timeout passed while the fabric could still touch its
     /// memory. The service then keeps it, and destroys it once the fabric is done.
     std::optional<Context> context;

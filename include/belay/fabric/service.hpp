@@ -21,6 +21,7 @@ namespace belay::fabric {
 
 /// A service's settings.
 struct Options {
+    /// Where the service is on the fabric.
     EndpointOptions endpoint{};
     /// Transfers that have had their turn and are not yet resolved. The rest wait in their client's queue.
     std::size_t max_in_flight = 128;
@@ -36,6 +37,7 @@ struct Options {
     /// Bounds on the registration cache, which only registrations in use may exceed. With 0, memory is
     /// registered anew for each transfer, and needs no invalidate().
     std::size_t cache_entries = 1024;
+    /// The same, for the bytes that those registrations cover.
     std::size_t cache_bytes = std::size_t{1} << 30;
     /// Gets what callbacks and executors throw, on their thread. If empty, those exceptions are discarded.
     std::function<void(std::exception_ptr)> on_unhandled_exception{};
@@ -43,10 +45,10 @@ struct Options {
 
 /// The state of the registration cache. Storage that was registered ahead counts only towards `hits`.
 struct CacheStats {
-    std::size_t entries = 0;
-    std::size_t bytes = 0;
-    std::uint64_t hits = 0;
-    std::uint64_t misses = 0;
+    std::size_t entries = 0;   ///< Registrations that it holds.
+    std::size_t bytes = 0;     ///< What they cover.
+    std::uint64_t hits = 0;    ///< Lookups that found one.
+    std::uint64_t misses = 0;  ///< Lookups that had to make one.
 };
 
 /// Writes to and reads from memory that clients have registered with plain libfabric.
@@ -90,9 +92,10 @@ public:
     }
 
     /// Registers memory ahead, outside the cache's bounds, until invalidate() or stop(). Transfers pause
-    /// meanwhile. Clients get no access to it, and read-only memory serves only as a source.
+    /// meanwhile. Clients get no access to it.
     /// Errors: invalid_argument if it is empty; out_of_memory, device_error, closed.
     void register_storage(std::span<std::byte> storage);
+    /// The same, for memory that serves only as a source.
     void register_read_only_storage(std::span<const std::byte> storage);
 
     /// Drops every registration that overlaps `memory`, cached or made ahead, and waits for the transfers

@@ -36,13 +36,16 @@ class TransferAwaiter;
 template <class Context>
 class [[nodiscard]] Transfer {
 public:
+    /// An empty handle. Service::transfer gives the others.
     Transfer() noexcept = default;
     Transfer(Transfer&&) noexcept = default;
+    /// Abandons the transfer that this held.
     Transfer& operator=(Transfer&& other) noexcept {
         Transfer replaced(std::move(other));
         std::swap(job_, replaced.job_);
         return *this;
     }
+    /// Abandons the transfer.
     ~Transfer() {
         if (job_) job_->abandon();
     }
@@ -65,7 +68,8 @@ public:
         checked().wait_for(Duration::max());
         return std::exchange(job_, nullptr)->take_completion();
     }
-    /// Blocks for at most `limit`, and returns ready(). The transfer goes on either way. Errors: as above.
+    /// Blocks for at most `limit`, and returns ready(). The transfer goes on either way.
+    /// Errors: those of wait().
     bool wait_for(Duration limit) const { return checked().wait_for(limit); }
 
     /// Gives the Completion. A coroutine that has to suspend is resumed on the service's delivery thread, and

@@ -13,23 +13,27 @@ namespace belay::rpc {
 /// Memory that a call lends to its handler, which finds it in Request::regions.
 class Attachment {
 public:
+    /// All of `memory`.
     Attachment(Buffer memory, LeaseOptions options) noexcept : memory(std::move(memory)), options(options) {}
     /// Just `pages`, which the handler sees as one region. They are read when the call is made.
     Attachment(Buffer memory, std::span<const Range> pages, LeaseOptions options) noexcept
         : memory(std::move(memory)), pages(pages), options(options) {}
 
-    Buffer memory;
-    std::optional<std::span<const Range>> pages;
-    LeaseOptions options;
+    Buffer memory;                                ///< Kept alive until the call's lease is fenced.
+    std::optional<std::span<const Range>> pages;  ///< Absent for all of it.
+    LeaseOptions options;                         ///< As for Connection::lend.
 };
 
+/// What one call says besides.
 struct CallOptions {
     /// As Operation::timeout, but the server is told, and cancels the handler even if this end has stalled.
     Duration timeout = Duration::max();
-    /// At most 255. With g++ 12, name the list first: it destroys one inside a `co_await` twice.
+    /// Lent until the call ends: at most 255.
+    /// With g++ 12, name the list first: it destroys one inside a `co_await` twice.
     std::span<const Attachment> lend{};
 };
 
+/// A client's settings.
 struct ClientOptions {
     /// A request up to this size is copied into a message. The server reads a larger one from where it is.
     std::size_t inline_limit = std::size_t{32} << 10;
@@ -40,21 +44,25 @@ struct ClientOptions {
 /// Calls the Server at the other end of a connection. It belongs to that connection's worker.
 class BELAY_API Client {
 public:
+    /// An empty handle.
     Client() noexcept = default;
     /// The connection is kept for as long as a Client or a call is. It may have any number of Clients.
     /// Errors: invalid_argument for an empty connection.
     explicit Client(Connection connection, ClientOptions options = {});
+    /// False for an empty handle.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
     /// Runs the server's handler for `method`, and gives its reply. Any number of calls may be under way, and
     /// they finish in any order. All that the call lent is fenced before the server's answer is reported.
     /// Cancelling: cancels the handler. A Buffer and the attachments stay busy until they are fenced.
-    /// Errors: what the handler returned; task_failed if
-    /// it threw; unsupported for an unknown method; queue_full if the server is overloaded; refused if it is
-    /// shutting down; too_large; those of Connection::lend.
+    /// Errors: what the handler returned; task_failed if it threw; unsupported for an unknown method;
+    /// queue_full if the server is overloaded; refused if it is shutting down; too_large; those of
+    /// Connection::lend.
     Operation<Message> call(std::string_view method, Buffer request, CallOptions options = {});
+    /// The same with a copy of `request`, which is free again when the call returns.
     Operation<Message> call(std::string_view method, std::span<const std::byte> request,
                             CallOptions options = {});
+    /// The same, for text or for no request.
     Operation<Message> call(std::string_view method, std::string_view request = {},
                             CallOptions options = {}) {
         return call(method, std::as_bytes(std::span(request)), options);

@@ -10,7 +10,6 @@
 #include <span>
 #include <string_view>
 #include <utility>
-
 #include <vector>
 
 namespace belay::rpc {
@@ -18,6 +17,7 @@ namespace belay::rpc {
 /// One call, as its handler gets it.
 class Request {
 public:
+    /// The server makes these. Make one yourself to test a handler.
     explicit Request(Message body = {}, Connection connection = {},
                      Duration timeout = Duration::max()) noexcept
         : body(std::move(body)), connection(std::move(connection)), timeout(timeout) {}
@@ -35,9 +35,11 @@ public:
 /// What a handler returns: bytes, which may be none, or an Error for the call to fail with.
 class Reply {
 public:
+    /// No bytes.
     Reply() noexcept = default;
-    /// These two are not copied if they are large: the caller reads them from where they are.
+    /// Not copied if it is large: the caller reads it from where it is.
     Reply(Buffer contents) noexcept : buffer_(std::move(contents)) {}
+    /// The same, for a message that was received, such as the request.
     Reply(Message contents) {
         if (contents.size() > Message::small_capacity) {
             buffer_ = std::move(contents).buffer();
@@ -45,8 +47,9 @@ public:
             bytes_.assign(contents.bytes().begin(), contents.bytes().end());
         }
     }
-    /// These two are copied.
+    /// A copy of `contents`.
     Reply(std::span<const std::byte> contents) : bytes_(contents.begin(), contents.end()) {}
+    /// The same, for text.
     template <std::convertible_to<std::string_view> Text>
     Reply(const Text& contents) : Reply(as_bytes(contents)) {}
     /// The caller gets its code, its effect and the start of its message. An Error has Effect::none, which

@@ -16,20 +16,20 @@ namespace belay::rpc {
 /// A call counts against these from its arrival until its caller has the reply. One that would exceed a limit
 /// fails with `queue_full`, or with `too_large` if it would do so alone, and its handler does not run.
 struct ServerOptions {
-    std::size_t max_calls = 65536;
-    std::size_t max_calls_per_connection = 4096;
+    std::size_t max_calls = 65536;                ///< On all connections together.
+    std::size_t max_calls_per_connection = 4096;  ///< On any one.
     /// Of requests and replies. A reply is never turned down: one that goes over holds back later calls.
     std::size_t max_bytes = std::size_t{4} << 30;
+    /// The same, on any one connection.
     std::size_t max_bytes_per_connection = std::size_t{1} << 30;
     /// A reply up to this size is copied into a message. The caller reads a larger one from where it is.
     std::size_t inline_limit = std::size_t{32} << 10;
 };
 
+/// A server's load, and running totals of its calls by how they ended.
 struct ServerStats {
-    // At this moment.
-    std::size_t connections = 0, calls = 0, bytes = 0;
-    // Running totals of calls, by how they ended.
-    std::uint64_t answered = 0;
+    std::size_t connections = 0, calls = 0, bytes = 0;  ///< At this moment.
+    std::uint64_t answered = 0;                         ///< The handler returned bytes.
     std::uint64_t failed = 0;     ///< The handler threw or returned an Error, or the data did not move.
     std::uint64_t refused = 0;    ///< For an unknown method, a limit or a shutdown.
     std::uint64_t cancelled = 0;  ///< By the caller, its timeout or the end of the connection.
@@ -38,6 +38,7 @@ struct ServerStats {
 /// Answers calls, on one worker. ServerGroup runs one on each core.
 class BELAY_API Server {
 public:
+    /// A server with no methods and no connections yet, which belongs to the thread of `worker`.
     /// Errors: invalid_argument for a limit of zero.
     explicit Server(Worker& worker, ServerOptions options = {});
     Server(const Server&) = delete;
@@ -49,9 +50,10 @@ public:
     /// Errors: invalid_argument for an empty handler, a name that is taken, or one not of 1 to 255 bytes.
     void add(std::string method, Handler handler);
 
-    /// Serves every connection that `listener` accepts, or just `connection`, for as long as the worker runs.
+    /// Serves every connection that `listener` accepts, for as long as the worker runs.
     /// Errors: invalid_argument for an empty handle or another worker's; closed after shutdown().
     void serve(Listener listener);
+    /// The same, for just `connection`.
     void serve(Connection connection);
 
     /// Stops accepting, refuses new calls, waits for those under way, and gives the connections
@@ -59,6 +61,7 @@ public:
     /// Cancelling: stops only the wait. To put a limit on it, give it a timeout and then destroy the Server.
     Operation<void> shutdown();
 
+    /// The server at this moment.
     ServerStats stats() const noexcept;
 
 private:

@@ -12,13 +12,15 @@
 
 namespace belay::rpc {
 
+/// A group's settings.
 struct ServerGroupOptions {
     /// Zero means one for each core that the process may run on.
     std::size_t threads = 0;
     /// How long calls under way have to finish, once the group stops.
     Duration grace = std::chrono::seconds(5);
-    /// For each thread.
+    /// Of each thread's Worker.
     Options worker{};
+    /// Of each thread's Server, so its limits are for one thread.
     ServerOptions server{};
 };
 
@@ -39,6 +41,7 @@ public:
 
     /// What Worker::connect takes, with the real port.
     const std::string& address() const noexcept;
+    /// How many threads it started.
     std::size_t size() const noexcept;
 
     /// Shuts every server down, and waits for the threads. Returns false if the grace ran out on one of them,
