@@ -43,7 +43,7 @@ protected:
     // Calls `round` with one victim after another, each of which gets `signal` in the midst of its traffic.
     void each_round(Role victims_role, int signal, const Round& round) {
         // Small pieces leave more transfers half-way.
-        set_both(&Options::tcp, {.chunk_size = 32 * kib});
+        set_both(&Options::tcp, {.piece_size = 32 * kib});
         const std::size_t first_seed = setting("BELAY_TEST_SEED", std::random_device()());
         const std::size_t rounds = setting("BELAY_TEST_ROUNDS", 20);
         // All are forked first, as UCX cannot be used in a child of a process that is using it.

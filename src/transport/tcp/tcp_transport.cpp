@@ -31,7 +31,7 @@ public:
           watch_([this](std::uint32_t events) { on_ready(events); }),
           flush_job_([this] { resume_writing(); }),
           heartbeat_(loop, socket_, peer_timeout, [this] { ping(); }) {
-        limits_.max_payload = loop.options().tcp.chunk_size;
+        limits_.max_payload = loop.options().tcp.piece_size;
         limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
         // What the kernel has queued cannot be overtaken by a recall or a small message.
         set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(limits_.max_payload));
