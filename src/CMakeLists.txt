@@ -13,6 +13,11 @@ function(belay_configure_library target)
     set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
+function(belay_limit_exports target map)
+    target_link_options(${target} PRIVATE "LINKER:--version-script=${map}")
+    set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${map}")
+endfunction()
+
 # A part that is loaded on first use, so that the library does not link what it needs.
 function(belay_add_module name)
     cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LIBRARIES")
@@ -22,6 +27,8 @@ function(belay_add_module name)
     target_link_options(belay_${name} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
     target_compile_definitions(belay_${name} PRIVATE BELAY_MODULE_ENTRY=${module_entry})
     set_target_properties(belay_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/belay)
+    belay_limit_exports(belay_${name} ${PROJECT_SOURCE_DIR}/src/module.map)
+    add_dependencies(belay_with_modules belay_${name})
     set_property(GLOBAL APPEND PROPERTY BELAY_MODULES belay_${name})
 endfunction()
 
@@ -139,8 +146,10 @@ belay_compile_together(transport "transport")
 belay_compile_together(worker "transport/sim|handshake|worker")
 belay_compile_together(layers "stream|rpc")
 
+# Inline code depends on the layout of the library's objects, which a minor version may change.
+set(soversion ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
 add_library(belay SHARED)
-add_library(belay::belay ALIAS belay)
 belay_configure_library(belay)
 target_compile_features(belay PUBLIC cxx_std_20)
 target_include_directories(belay PUBLIC
@@ -149,8 +158,15 @@ target_include_directories(belay PUBLIC
 target_link_libraries(belay PRIVATE $<BUILD_INTERFACE:belay_objects>)
 set_target_properties(belay PROPERTIES
     VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+    SOVERSION ${soversion}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+configure_file(libbelay.map.in libbelay.map @ONLY)
+belay_limit_exports(belay ${CMAKE_CURRENT_BINARY_DIR}/libbelay.map)
+
+# Nothing links a module, so this is what has them built along with a program.
+add_library(belay_with_modules INTERFACE)
+target_link_libraries(belay_with_modules INTERFACE belay)
+add_library(belay::belay ALIAS belay_with_modules)
 
 add_subdirectory(transport/verbs)
 add_subdirectory(transport/ucx)
