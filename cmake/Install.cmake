@@ -1,10 +1,5 @@
 # The library, its modules, the command, and the files for find_package and pkg-config.
 # They refer to each other by relative paths, so the prefix can be moved afterwards.
-option(BELAY_INSTALL "Generate the install rules" ${PROJECT_IS_TOP_LEVEL})
-if(NOT BELAY_INSTALL)
-    return()
-endif()
-
 include(CMakePackageConfigHelpers)
 
 # Sets `result` to the way from one install directory to another. Each is absolute, or under the prefix.
@@ -37,8 +32,8 @@ set(package_directory "${CMAKE_INSTALL_LIBDIR}/cmake/belay")
 install(EXPORT belay-targets NAMESPACE belay:: DESTINATION "${package_directory}")
 configure_package_config_file("${CMAKE_CURRENT_LIST_DIR}/belay-config.cmake.in" belay-config.cmake
     INSTALL_DESTINATION "${package_directory}" NO_SET_AND_CHECK_MACRO)
-# Before 1.0, a minor version may break compatibility.
-write_basic_package_version_file(belay-config-version.cmake COMPATIBILITY SameMinorVersion)
+# A program written against one release builds with every later one.
+write_basic_package_version_file(belay-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES "${PROJECT_BINARY_DIR}/belay-config.cmake" "${PROJECT_BINARY_DIR}/belay-config-version.cmake"
     DESTINATION "${package_directory}")
 
