@@ -88,7 +88,7 @@ Options validated(Options options) {
     if (!std::has_single_bit(options.shm.ring_size)) {
         raise(Errc::invalid_argument, "Options::shm.ring_size is not a power of two");
     }
-    require_within("Options::tcp.piece_size", options.tcp.chunk_size, 4 * kibibyte, 16 * mebibyte);
+    require_within("Options::tcp.piece_size", options.tcp.piece_size, 4 * kibibyte, 16 * mebibyte);
     validate(options.verbs);
     return options;
 }
