@@ -8,6 +8,7 @@ add_executable(belay_interop
     connect_test.cpp
     data_test.cpp
     event_test.cpp
+    listing_test.cpp
     option_test.cpp
     program_test.cpp
     raw.cpp

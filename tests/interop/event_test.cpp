@@ -1,12 +1,16 @@
-// These use BELAY_TEST_SPARE, as "DEVICE INTERFACE PEER": a device on a veth pair that may be disturbed.
+// These use BELAY_TEST_SPARE, as "DEVICE INTERFACE PEER": a device on a veth pair that may be disturbed. It
+// has the address 198.51.100.1.
 #include "interop/raw.hpp"
 #include "interop/spy.hpp"
 
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
+#include <mutex>
 #include <sstream>
+#include <thread>
 
 namespace belay::test {
 namespace {
@@ -14,14 +18,22 @@ namespace {
 class DeviceEvents : public Raw {
 protected:
     using Kind = verbs::Event::Kind;
+    using Stage = verbs::QueuePairState::Stage;
 
     void SetUp() override {
         const char* setting = std::getenv("BELAY_TEST_SPARE");
         if (setting == nullptr) GTEST_SKIP() << "BELAY_TEST_SPARE names no device that may be disturbed";
+        Raw::SetUp();
         std::istringstream(setting) >> spare >> interface >> peer;
+        spy = {.device = spare};
         client_options.verbs.device = server_options.verbs.device = spare;
         client_options.verbs.on_event = [this](const verbs::Event& event) { at_client.push_back(event); };
         server_options.verbs.on_event = [this](const verbs::Event& event) { at_server.push_back(event); };
+    }
+
+    void TearDown() override {
+        spy = {};
+        Raw::TearDown();
     }
 
     template <class... Words>
@@ -38,7 +50,7 @@ protected:
         for (const char* change : {"add", "delete"})
             ip("address", change, "198.51.100.2/24", "dev", interface.c_str());
     }
-    /// Soft-RoCE never fails by itself, so a real event gets another meaning.
+    /// Soft-RoCE never fails by itself, so a real event wakes the workers for a forged one.
     void forge(const ibv_async_event& event) {
         spy.forged = event;
         change_addresses();
@@ -78,7 +90,7 @@ TEST_F(DeviceEvents, APortThatStaysDownEndsConnectionsAfterThePeerTimeout) {
     change_addresses();
     heard(Kind::port_changed);
     EXPECT_FALSE(patient.ready());
-    EXPECT_EQ(far.state().stage, verbs::QueuePairState::Stage::connected);
+    EXPECT_EQ(far.state().stage, Stage::connected);
 }
 
 TEST_F(DeviceEvents, AFailedQueuePairEndsItsConnectionAlone) {
@@ -87,7 +99,18 @@ TEST_F(DeviceEvents, AFailedQueuePairEndsItsConnectionAlone) {
     EXPECT_EQ(heard(Kind::queue_pair_failed).queue_pair, far.state().number);
     EXPECT_TRUE(
         fails(far.receive(), {Errc::device_error, spare + " reports: local work queue catastrophic"}));
-    EXPECT_EQ(near.state().stage, verbs::QueuePairState::Stage::connected);
+    EXPECT_EQ(near.state().stage, Stage::connected);
+}
+
+TEST_F(DeviceEvents, AnEventSparesALaterQueuePairThatHasTheSameNumber) {
+    join_by_hand();
+    ibv_qp gone{};
+    gone.qp_num = far.state().number + 1;  // Soft-RoCE counts upwards, where other devices reuse numbers
+    spy.forged = {{.qp = &gone}, IBV_EVENT_QP_FATAL};
+    const verbs::Connection later = verbs::open(*server_worker);
+    ASSERT_EQ(heard(Kind::queue_pair_failed).queue_pair, later.state().number);
+    let_run();
+    EXPECT_EQ(later.state().stage, Stage::unconnected);
 }
 
 TEST_F(DeviceEvents, AFailedCompletionQueueEndsThoseThatShareIt) {
@@ -97,7 +120,21 @@ TEST_F(DeviceEvents, AFailedCompletionQueueEndsThoseThatShareIt) {
     heard(Kind::completion_queue_failed);
     EXPECT_TRUE(fails(far.receive(), Errc::device_error));
     EXPECT_TRUE(fails(neighbour.receive(), Errc::device_error));
-    EXPECT_EQ(near.state().stage, verbs::QueuePairState::Stage::connected);
+    EXPECT_EQ(near.state().stage, Stage::connected);
+}
+
+TEST_F(DeviceEvents, AConnectionThatTheCallbackMakesAvoidsTheFailedCompletionQueue) {
+    verbs::Connection replacement;
+    server_options.verbs.on_event = [&](const verbs::Event& event) {
+        if (event.kind == Kind::completion_queue_failed) replacement = verbs::open(*server_worker);
+    };
+    join_by_hand();
+    ibv_cq* const failing = spy.newest->send_cq;
+    forge({{.cq = failing}, IBV_EVENT_CQ_ERR});
+    until([&] { return static_cast<bool>(replacement); });
+    EXPECT_NE(spy.newest->send_cq, failing);
+    EXPECT_TRUE(fails(far.receive(), Errc::device_error));
+    EXPECT_EQ(replacement.state().stage, Stage::unconnected);
 }
 
 TEST_F(DeviceEvents, AFailedDeviceEndsEveryKindOfConnectionAndIsOpenedAgain) {
@@ -116,27 +153,63 @@ TEST_F(DeviceEvents, AFailedDeviceEndsEveryKindOfConnectionAndIsOpenedAgain) {
     EXPECT_TRUE(fails(far.receive(), Errc::device_error));
 
     join_by_hand();
-    EXPECT_EQ(near.state().stage, verbs::QueuePairState::Stage::connected);
+    EXPECT_EQ(near.state().stage, Stage::connected);
 }
 
-using DeviceListing = Raw;
+TEST_F(DeviceEvents, AFailureIsToldEvenIfTheDeviceIsOpenedAgainFirst) {
+    join_by_hand();
+    near = far = {};
+    let_run();
+    spy.forged = {{}, IBV_EVENT_DEVICE_FATAL};
+    join_by_hand();
+    heard(Kind::device_failed);
+    let_run();
+    EXPECT_EQ(near.state().stage, Stage::connected);
+}
 
-TEST_F(DeviceListing, DescribesThePortThatHasTheAddress) {
-    EXPECT_EQ(device.problem, "");
-    EXPECT_NE(device.guid, 0U);
-    EXPECT_TRUE(device.memory_windows);
-    EXPECT_NE(device.atomics, verbs::Atomics::none);
-    const verbs::PortInfo& port = device.ports.at(0);
-    EXPECT_EQ(to_string(port.state), "active");
-    EXPECT_EQ(to_string(port.link_layer), "Ethernet");
-    EXPECT_GT(port.gigabits_per_second, 0);
-    EXPECT_EQ(port.partition_keys, std::vector<std::uint16_t>{0xffff});
-    EXPECT_NE(gid.net_device, "");
-
+TEST_F(DeviceEvents, ADeviceThatFailedWhileNobodyUsedItIsOpenedAgain) {
     start();
-    const verbs::Endpoint endpoint = verbs::open(*client_worker).endpoint();
-    EXPECT_EQ(endpoint.gid, gid.gid);
-    EXPECT_EQ(endpoint.mtu, port.active_mtu);
+    far = verbs::open(*client_worker, {.device = device.name});  // which opens every device
+    forge({{}, IBV_EVENT_DEVICE_FATAL});
+    near = verbs::open(*client_worker);
+    let_run();
+    EXPECT_FALSE(spy.forged);
+    EXPECT_EQ(near.state().stage, Stage::unconnected);
+}
+
+TEST_F(DeviceEvents, ADeviceThatIsAddedLaterIsFoundByItsAddress) {
+    Worker worker;
+    const std::string where = "verbs://198.51.100.1:0";
+    spy.hidden = true;
+    EXPECT_TRUE(throws([&] { worker.listen(where); }, {Errc::unsupported, "no RDMA device has the address"}));
+    spy.hidden = false;
+    EXPECT_TRUE(worker.listen(where));
+}
+
+TEST_F(DeviceEvents, WorkersOnThreadsOfTheirOwnAllHear) {
+    constexpr int count = 4;
+    std::mutex one_at_a_time;  // for the spy
+    std::atomic<int> watching = 0, told = 0;
+    const auto watch = [&] {
+        std::stop_source changed;
+        const auto on_event = [&](const verbs::Event& event) {
+            if (event.kind == Kind::port_changed) changed.request_stop();
+        };
+        Worker worker({.polling = Polling::blocking, .verbs = {.device = spare, .on_event = on_event}});
+        {
+            const std::lock_guard lock(one_at_a_time);
+            verbs::open(worker);
+        }
+        ++watching;
+        if (throws([&] { worker.run(worker.sleep(patience).stop_on(changed.get_token())); }, Errc::cancelled))
+            ++told;
+    };
+    std::vector<std::jthread> threads(count);
+    for (std::jthread& thread : threads) thread = std::jthread(watch);
+    until([&] { return watching == count; });
+    change_addresses();
+    threads.clear();
+    EXPECT_EQ(told, count);
 }
 
 }  // namespace

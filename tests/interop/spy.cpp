@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace {
@@ -18,6 +19,14 @@ thread_local bool last_event_was_forged = false;
 
 using belay::test::spy;
 
+ibv_device** ibv_get_device_list(int* num_devices) {
+    ibv_device** list = genuine<ibv_get_device_list>("ibv_get_device_list")(num_devices);
+    if (!spy.hidden) return list;
+    const auto shown = [](const ibv_device* device) { return device->name != spy.device; };
+    *num_devices = static_cast<int>(std::partition(list, list + *num_devices, shown) - list);
+    return list;
+}
+
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
     spy.capacities = qp_init_attr->cap;
     return spy.newest = genuine<ibv_create_qp>("ibv_create_qp")(pd, qp_init_attr);
@@ -30,9 +39,8 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
 }
 
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
-    const int status = genuine<ibv_get_async_event>("ibv_get_async_event")(context, event);
-    if (status != 0 || !spy.forged) return status;
-    ibv_ack_async_event(event);
+    if (!spy.forged || context->device->name != spy.device)
+        return genuine<ibv_get_async_event>("ibv_get_async_event")(context, event);
     *event = *std::exchange(spy.forged, std::nullopt);
     last_event_was_forged = true;
     return 0;

@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 
 #include <optional>
+#include <string>
 
 namespace belay::test {
 
@@ -12,8 +13,10 @@ struct Spy {
     ibv_qp_cap capacities{};  ///< As they were asked of it.
     ibv_qp_attr receiving{};  ///< Of the last move to RTR,
     ibv_qp_attr sending{};    ///< and to RTS.
-    /// Takes the place of the next event that a device reports.
-    std::optional<ibv_async_event> forged;
+
+    std::string device;                     ///< What the rest applies to.
+    std::optional<ibv_async_event> forged;  ///< The next event to be read, though it wakes nobody.
+    bool hidden = false;                    ///< From the list of devices.
 };
 
 inline Spy spy;

@@ -48,6 +48,7 @@ EventFeed::EventFeed(ibv_context* context) : context_(context) {
 
 void EventFeed::subscribe(const void* key, Reader reader) {
     const std::lock_guard lock(mutex_);
+    if (failure_) reader(*failure_);
     readers_.emplace(key, std::move(reader));
 }
 
@@ -59,7 +60,7 @@ void EventFeed::unsubscribe(const void* key) noexcept {
 bool EventFeed::collect() {
     const std::lock_guard lock(mutex_);
     ibv_async_event event{};
-    while (!device_failed_) {
+    while (!failure_) {
         if (ibv_get_async_event(context_, &event) == 0) {
             // Destroying what the event is about waits for this, so it cannot be left to a worker.
             const std::unique_ptr<ibv_async_event, decltype(&ibv_ack_async_event)> acknowledge(
@@ -78,7 +79,8 @@ bool EventFeed::collect() {
 void EventFeed::publish(const ibv_async_event& event) {
     DeviceEvent news = translate(event);
     news.device = ibv_get_device_name(context_->device);
-    if (news.kind == DeviceEvent::Kind::device_failed) device_failed_ = true;
+    news.serial = ++last_serial_;
+    if (news.kind == DeviceEvent::Kind::device_failed) failure_ = news;
     for (const auto& [key, reader] : readers_) reader(news);
 }
 

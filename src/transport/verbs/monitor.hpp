@@ -1,19 +1,24 @@
 #pragma once
 
 #include "runtime/loop.hpp"
+#include "transport/verbs/completion_queue.hpp"
 #include "transport/verbs/queue_pair.hpp"
 
 #include <map>
+#include <vector>
 
 namespace belay::detail::verbs {
 
 /// A connection's wish to hear of an event that ends it. It rings at most once.
 struct Alarm : ListNode<Alarm> {
     Alarm(const QueuePair& queue_pair, std::function<void(const Error&)> ring) noexcept
-        : queue_pair(queue_pair), ring(std::move(ring)) {}
+        : queue_pair(queue_pair),
+          ring(std::move(ring)),
+          made_after(queue_pair.route().device->events().last_serial()) {}
 
     const QueuePair& queue_pair;
     std::function<void(const Error&)> ring;
+    std::uint64_t made_after;  // an event's serial
 };
 
 /// Brings one device's events to one worker: to the connections that they end, and to the user's callback.
@@ -27,17 +32,33 @@ public:
     void add(Alarm& alarm) noexcept { alarms_.push_back(alarm); }
     /// Call before destroying a queue pair that has failed, as its unread events go with it.
     void collect();
+    /// Whether this worker has been told so. Nothing follows that.
+    bool device_failed() const noexcept { return device_failed_; }
+
+    /// Call with each completion queue as it is made.
+    void add(const std::shared_ptr<CompletionQueue>& queue);
+    /// Those that still exist, and have not failed.
+    std::vector<std::shared_ptr<CompletionQueue>> sound_queues() const;
 
 private:
+    struct WatchedQueue {
+        std::weak_ptr<CompletionQueue> queue;
+        std::uint64_t made_after;
+    };
+
     void on_event(const DeviceEvent& event);
+    void on_completion_queue_failed(const DeviceEvent& event, const Error& error);
+    void on_port_down(unsigned port);
     void on_port_overdue(unsigned port);
-    void ring_if(const std::function<bool(const QueuePair&)>& affected, const Error& error);
+    void ring_if(const std::function<bool(const Alarm&)>& affected, const Error& error);
 
     Loop& loop_;
     std::shared_ptr<Device> device_;
     Watch watch_;
     List<Alarm> alarms_;
+    std::vector<WatchedQueue> queues_;
     std::map<unsigned, Timer> port_timers_;
+    bool device_failed_ = false;
 };
 
 }  // namespace belay::detail::verbs

@@ -5,18 +5,17 @@
 namespace belay::detail::verbs {
 
 Route Site::route_from(const SocketAddress& local, const VerbsOptions& options) {
-    // A device that failed has to be opened again, and one that is named may have been added since.
+    // A monitor stays until it has told the user of its device's failure.
+    std::erase_if(in_use_, [](const auto& entry) { return entry.second->device_failed(); });
     const auto failed = [](const std::shared_ptr<Device>& device) {
         return device->events().device_failed();
     };
-    const auto named = [&](const std::shared_ptr<Device>& device) {
-        return options.device.empty() || device->name() == options.device;
-    };
-    if (std::ranges::any_of(devices_, failed) || std::ranges::none_of(devices_, named)) {
-        devices_ = Device::open_all();
-        // A monitor whose connections have yet to hear of the failure lives on in them.
-        std::erase_if(in_use_, [&](const auto& entry) { return failed(entry.first); });
+    try {
+        if (!devices_.empty() && std::ranges::none_of(devices_, failed))
+            return find_route(devices_, local, options);
+    } catch (const Exception&) {  // The device that is needed may have been added since.
     }
+    devices_ = Device::open_all();
     return find_route(devices_, local, options);
 }
 
@@ -33,23 +32,22 @@ Berth Site::berth(Route route, const Settings& settings) {
 }
 
 void Site::collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const {
-    for (const auto& entry : in_use_)
+    for (const auto& entry : in_use_) {
+        if (entry.second->device_failed()) continue;
         registrars.emplace_back([device = entry.first](Region& region) { device->registration_of(region); });
+    }
 }
 
 // Connections share one until it is full, and it goes with the last of them.
 std::shared_ptr<CompletionQueue> Site::completion_queue(const std::shared_ptr<Device>& device,
                                                         const Settings& settings) {
-    std::erase_if(queues_, [](const auto& queue) { return queue.expired(); });
-    for (const std::weak_ptr<CompletionQueue>& known : queues_) {
-        std::shared_ptr<CompletionQueue> queue = known.lock();
-        if (&queue->device() == device.get() && queue->capacity() == settings.completion_queue_depth &&
-            queue->has_room(settings.completions())) {
+    Monitor& monitor = *use(device);
+    for (const std::shared_ptr<CompletionQueue>& queue : monitor.sound_queues()) {
+        if (queue->capacity() == settings.completion_queue_depth && queue->has_room(settings.completions()))
             return queue;
-        }
     }
     auto queue = std::make_shared<CompletionQueue>(loop_, device, settings.completion_queue_depth);
-    queues_.push_back(queue);
+    monitor.add(queue);
     return queue;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "transport/verbs/completion_queue.hpp"
 #include "transport/verbs/monitor.hpp"
 
 namespace belay::detail {
@@ -37,7 +36,6 @@ private:
     Loop& loop_;
     std::vector<std::shared_ptr<Device>> devices_;
     std::map<std::shared_ptr<Device>, std::shared_ptr<Monitor>> in_use_;
-    std::vector<std::weak_ptr<CompletionQueue>> queues_;
 };
 
 /// `transport` must be this module's.
