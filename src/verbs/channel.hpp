@@ -40,7 +40,7 @@ public:
         if (refusal_) return failed<T>(engine_.get(), *refusal_);
         return sends_.submit<T>(order, buffers, queues_->limits());
     }
-    void post_receive(Buffer buffer) { receives_.post(std::move(buffer), usable_queues()); }
+    void post_receive(const Buffer& buffer) { receives_.post(buffer, usable_queues()); }
     Operation<api::Received> receive() { return receives_.take(); }
     api::Exposure expose(Buffer memory, Access access);
     api::QueuePairState state() const;

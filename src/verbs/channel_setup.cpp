@@ -41,6 +41,8 @@ void Channel::open(const VerbsOptions& options) {
 Operation<void> Channel::resolve(const SocketAddress* local, const SocketAddress& peer) {
     return take_step(Stage::resolving, [&] {
         follow(rdmacm_module().make_rendezvous(*engine_));
+        if (const std::optional<unsigned> traffic_class = engine_->options().verbs.traffic_class)
+            rendezvous_->set_traffic_class(static_cast<std::uint8_t>(*traffic_class));
         rendezvous_->resolve(local, peer, engine_->options().handshake_timeout);
     });
 }
@@ -139,7 +141,8 @@ void Channel::on_news(const Rendezvous::News& news) {
             return finish_step(Stage::connected);
         case Rendezvous::News::established: return finish_step(Stage::connected);
         case Rendezvous::News::ended:
-            if (queues_) queues_->drain();  // the end must not overtake what has arrived
+            // The end must overtake neither what has arrived, nor the failure that made the peer disconnect.
+            if (queues_) queues_->drain();
             return end(news.error);
         case Rendezvous::News::requested: return;
     }

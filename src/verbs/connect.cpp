@@ -56,7 +56,8 @@ private:
                     co_await channel->resolve(local_.empty() ? nullptr : local_.data(), host).result();
                 if (result && private_data_) result = co_await connection.connect(*private_data_).result();
                 if (result) co_return succeed(std::move(connection));
-                if (&host == &hosts.back()) fail(result.error());
+                const bool shut_down = result.error().code() == Errc::closed;
+                if (shut_down || &host == &hosts.back()) co_return fail(result.error());
             }
         } catch (const Exception& exception) {
             fail(exception.error());

@@ -57,7 +57,7 @@ std::string Connection::peer_address() const {
     return rendezvous != nullptr ? rendezvous->peer().to_string() : std::string();
 }
 
-void Connection::post_receive(Buffer buffer) { Channel::of(*this).post_receive(std::move(buffer)); }
+void Connection::post_receive(const Buffer& buffer) { Channel::of(*this).post_receive(buffer); }
 
 Operation<Received> Connection::receive() {
     return attempt<Received>(*this, [](Channel& channel) { return channel.receive(); });

@@ -22,7 +22,10 @@ public:
 
     Engine& engine() const noexcept { return *engine_; }
     std::string address() const { return rendezvous_->local().to_string(); }
-    Operation<api::Connection> next() { return requests_.take(); }
+    Operation<api::Connection> next() {
+        engine_->check_thread();
+        return requests_.take();
+    }
 
     void stop(const Error& error = Error(Errc::closed, "the listener has stopped")) noexcept {
         shutdown_job_.unlink();

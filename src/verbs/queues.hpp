@@ -27,7 +27,7 @@ struct Part {
     Bytes memory;
 };
 
-/// Called from the loop, never from inside a call to Queues. Each may stop the queues, but not destroy them.
+/// Each may stop the queues, but not destroy them. Of the calls to Queues, only drain() leads here.
 class BELAY_API QueueEvents {
 public:
     /// The oldest unfinished work request has succeeded. `previous` is an atomic's result.
@@ -67,7 +67,7 @@ public:
     virtual void post_receive(Part part) = 0;
     virtual Key expose(Part part, Access access) = 0;
 
-    /// Delivers what has completed so far.
+    /// Delivers what has completed so far, and then the failure if its cause is known.
     virtual void drain() = 0;
     /// After this there are no events, every key is withdrawn, and the device touches no memory for them.
     virtual void stop() noexcept = 0;

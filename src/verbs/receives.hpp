@@ -15,7 +15,7 @@ class Receives : Pinned {
 public:
     Receives(Loop& loop, RefCounted& owner) : loop_(loop), arrived_(loop, owner, nullptr) {}
 
-    void post(Buffer buffer, Queues& queues) {
+    void post(const Buffer& buffer, Queues& queues) {
         const Queues::Limits& limits = queues.limits();
         if (const Error* error = refusal(buffer, true)) error->raise();
         if (posted_.size() >= limits.receives) {
@@ -24,10 +24,12 @@ public:
                 .raise();
         }
         const Bytes memory = memory_of(buffer).first(std::min(buffer.size(), limits.message_size));
+        // Nothing may throw once the device has the buffer.
+        Claims claim(1);
+        claim.front().hold(buffer, true);
+        claim.front().abandon();
         queues.post_receive({&region_of(buffer), memory});
-        Claim& claim = posted_.emplace_back();
-        claim.hold(std::move(buffer), true);
-        claim.abandon();
+        posted_.splice(posted_.end(), claim);
     }
 
     Operation<api::Received> take() { return arrived_.take(); }
@@ -46,8 +48,10 @@ public:
     }
 
 private:
+    using Claims = std::list<Claim, RecyclingAllocator<Claim>>;
+
     Loop& loop_;
-    std::list<Claim, RecyclingAllocator<Claim>> posted_;
+    Claims posted_;
     Inbox<api::Received> arrived_;
 };
 

@@ -45,6 +45,8 @@ public:
     virtual void stop() noexcept = 0;
 
     virtual void listen(const SocketAddress& local, std::size_t backlog) = 0;
+    /// Before resolve(). The request then names it, so the peer's packets have it too.
+    virtual void set_traffic_class(std::uint8_t traffic_class) = 0;
     /// `local` may be null.
     virtual void resolve(const SocketAddress* local, const SocketAddress& peer, Duration limit) = 0;
     virtual void connect(const Terms& terms, ConstBytes private_data) = 0;

@@ -106,6 +106,17 @@ TEST_F(RawCancel, DestroyingTheWorkerFreesAllMemoryAndLeavesHandlesSafe) {
     EXPECT_TRUE(fails(far.receive(), Errc::closed));
 }
 
+TEST(WithoutDevice, TheLastCallbacksOfAWorkerMakeNoRawConnection) {
+    Check refused = testing::AssertionFailure() << "the callback did not run";
+    {
+        Worker worker;
+        worker.sleep(patience).then([&](const Result<void>&) {
+            refused = throws([&] { verbs::open(worker); }, {Errc::closed, "being destroyed"});
+        });
+    }
+    EXPECT_TRUE(refused);
+}
+
 TEST_F(RawCancel, AForkedChildCannotUseOrHarmItsParentsHandles) {
     join();
     verbs::Exposure exposure = far.expose(patterned(*server_worker, kib, 1));

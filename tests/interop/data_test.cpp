@@ -101,6 +101,18 @@ TEST_F(RawData, AWriteToMemoryExposedForReadingEndsTheConnection) {
     until([&] { return !exposure; });
 }
 
+TEST_F(RawData, ThePeersDisconnectDoesNotHideTheFailureThatCausedIt) {
+    join();
+    const verbs::Exposure exposure = far.expose(server_worker->allocate(64), Access::read);
+    stall(client_worker);
+    Operation<void> write = near.write(client_worker->allocate(64), exposure.remote());
+    until([&] { return near.state().stage == Stage::failed; });
+    far.abort();
+    let_run(100ms);
+    resume();
+    EXPECT_TRUE(fails(std::move(write), Errc::access_denied));
+}
+
 TEST_F(RawData, AMessageThatIsTooLongEndsTheConnectionAfterTheEarlierOnes) {
     join_by_hand();
     for (int i = 0; i < 2; ++i) far.post_receive(server_worker->allocate(8));

@@ -82,6 +82,12 @@ TEST_F(VerbsOption, AllReachAQueuePairThatIsConnectedThroughLibrdmacm) {
     expect_unusual(far.state());
 }
 
+TEST_F(VerbsOption, LibrdmacmGivesTheServerTheClientsTrafficClass) {
+    client_options.verbs.traffic_class = 104;
+    join();
+    EXPECT_EQ(far.state().traffic_class, 104U);
+}
+
 TEST_F(VerbsOption, AllReachTheTransport) {
     client_options.verbs = server_options.verbs = unusual();
     server_options.verbs.mtu = 1024;

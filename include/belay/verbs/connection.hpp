@@ -100,7 +100,7 @@ public:
     /// comes or the connection ends, as a device never gives one back. A longer message ends the connection.
     /// Errors: queue_full beyond VerbsOptions::receive_queue_depth; buffer_busy, access_denied,
     /// out_of_memory.
-    void post_receive(Buffer buffer);
+    void post_receive(const Buffer& buffer);
     /// The oldest posted buffer that has not been given back, once it is used.
     /// Cancelling: loses nothing, and the buffer stays posted.
     /// Errors: closed, peer_lost, too_large, device_error, each after all that had arrived.

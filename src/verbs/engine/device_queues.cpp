@@ -155,8 +155,13 @@ void DeviceQueues::fail_soon(const Error& error) {
     loop_.schedule(failure_job_);
 }
 
+void DeviceQueues::drain() {
+    completions_->drain();
+    if (failure_) fail();
+}
+
 void DeviceQueues::fail() {
-    drain();
+    completions_->drain();
     if (stopped_) return;
     monitor_->collect();
     events_.on_failed(failure_ ? *failure_ : failure_of(IBV_WC_WR_FLUSH_ERR, false, device_.name()));

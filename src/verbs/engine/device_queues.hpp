@@ -27,7 +27,7 @@ public:
     void post_receive(Part part) override;
     Key expose(Part part, Access access) override;
 
-    void drain() override { completions_->drain(); }
+    void drain() override;
     void stop() noexcept override;
 
 private:

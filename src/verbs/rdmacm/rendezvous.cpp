@@ -65,6 +65,11 @@ public:
         }
         note_addresses();
     }
+    void set_traffic_class(std::uint8_t traffic_class) override {
+        check(rdma_set_option(id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                              sizeof traffic_class),
+              "set the traffic class");
+    }
     void resolve(const SocketAddress* local, const SocketAddress& peer, Duration limit) override {
         peer_ = peer;
         milliseconds_ =
