@@ -71,27 +71,27 @@ Operation<void> Connection::send(std::span<const Buffer> message, Immediate imme
     return submit(*this, {.opcode = Opcode::send, .immediate = immediate}, message);
 }
 
-Operation<void> Connection::write(const Buffer& local, Remote remote, Immediate immediate) {
+Operation<void> Connection::write(const Buffer& local, RemoteAddress remote, Immediate immediate) {
     return write(std::span(&local, 1), remote, immediate);
 }
 
-Operation<void> Connection::write(std::span<const Buffer> local, Remote remote, Immediate immediate) {
+Operation<void> Connection::write(std::span<const Buffer> local, RemoteAddress remote, Immediate immediate) {
     return submit(*this, {Opcode::write, remote, immediate}, local);
 }
 
-Operation<void> Connection::read(const Buffer& local, Remote remote) {
+Operation<void> Connection::read(const Buffer& local, RemoteAddress remote) {
     return read(std::span(&local, 1), remote);
 }
 
-Operation<void> Connection::read(std::span<const Buffer> local, Remote remote) {
+Operation<void> Connection::read(std::span<const Buffer> local, RemoteAddress remote) {
     return submit(*this, {Opcode::read, remote}, local);
 }
 
-Operation<std::uint64_t> Connection::fetch_add(Remote word, std::uint64_t addend) {
+Operation<std::uint64_t> Connection::fetch_add(RemoteAddress word, std::uint64_t addend) {
     return submit<std::uint64_t>(*this, {.opcode = Opcode::fetch_add, .remote = word, .operand = addend});
 }
 
-Operation<std::uint64_t> Connection::compare_exchange(Remote word, std::uint64_t expected,
+Operation<std::uint64_t> Connection::compare_exchange(RemoteAddress word, std::uint64_t expected,
                                                       std::uint64_t desired) {
     return submit<std::uint64_t>(
         *this, {.opcode = Opcode::compare_exchange, .remote = word, .operand = expected, .desired = desired});

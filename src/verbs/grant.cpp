@@ -50,7 +50,9 @@ Exposure::~Exposure() {
 
 Exposure::operator bool() const noexcept { return state_ && grant_of(*this)->linked(); }
 
-Remote Exposure::remote() const noexcept { return state_ ? grant_of(*this)->remote() : Remote{}; }
+RemoteAddress Exposure::remote() const noexcept {
+    return state_ ? grant_of(*this)->remote() : RemoteAddress{};
+}
 
 void Exposure::withdraw() noexcept {
     if (!state_ || grant_of(*this)->loop().inherited()) return;

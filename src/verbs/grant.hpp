@@ -12,7 +12,7 @@ public:
     Grant(Loop& loop, Queues& queues, Buffer memory, Access access);
 
     Loop& loop() const noexcept { return *loop_; }
-    api::Remote remote() const noexcept { return key_.remote; }
+    api::RemoteAddress remote() const noexcept { return key_.remote; }
     void withdraw() noexcept;
 
 private:

@@ -8,9 +8,9 @@ namespace belay::detail::verbs {
 namespace {
 
 /// The state behind a raw Listener.
-class Porch final : public RefCounted, Meter {
+class RawListener final : public RefCounted, Meter {
 public:
-    Porch(Engine& engine, const Address& address)
+    RawListener(Engine& engine, const Address& address)
         : engine_(&engine),
           rendezvous_(rdmacm_module().make_rendezvous(engine)),
           requests_(engine, *this, this),
@@ -22,7 +22,7 @@ public:
 
     Engine& engine() const noexcept { return *engine_; }
     std::string address() const { return rendezvous_->local().to_string(); }
-    Operation<api::Connection> next() {
+    Operation<api::Connection> next_request() {
         engine_->check_thread();
         return requests_.take();
     }
@@ -65,9 +65,9 @@ private:
     Job shutdown_job_;
 };
 
-Porch* porch_of(const api::Listener& listener) noexcept {
-    auto* porch = static_cast<Porch*>(Internals::state(listener).get());
-    return porch != nullptr && !porch->engine().inherited() ? porch : nullptr;
+RawListener* raw_listener_of(const api::Listener& listener) noexcept {
+    auto* state = static_cast<RawListener*>(Internals::state(listener).get());
+    return state != nullptr && !state->engine().inherited() ? state : nullptr;
 }
 
 }  // namespace
@@ -76,12 +76,12 @@ Porch* porch_of(const api::Listener& listener) noexcept {
 
 namespace belay::verbs {
 
-using detail::verbs::porch_of;
+using detail::verbs::raw_listener_of;
 
 Listener listen(Worker& worker, std::string_view address) {
     detail::Engine& engine = detail::verbs::engine_for_raw_use(worker);
     return detail::Internals::make<Listener>(
-        detail::make_ref<detail::verbs::Porch>(engine, detail::verbs::parse_raw_address(address)));
+        detail::make_ref<detail::verbs::RawListener>(engine, detail::verbs::parse_raw_address(address)));
 }
 
 Listener& Listener::operator=(Listener&& other) noexcept {
@@ -91,22 +91,22 @@ Listener& Listener::operator=(Listener&& other) noexcept {
 }
 
 Listener::~Listener() {
-    if (auto* porch = porch_of(*this)) {
-        porch->stop();
+    if (auto* state = raw_listener_of(*this)) {
+        state->stop();
     } else {
         state_.leak();  // none, or the parent's
     }
 }
 
-Operation<Connection> Listener::next() {
-    if (auto* porch = porch_of(*this)) return porch->next();
+Operation<Connection> Listener::next_request() {
+    if (auto* state = raw_listener_of(*this)) return state->next_request();
     return detail::failed<Connection>(
         nullptr, Error(Errc::invalid_argument, "the Listener is empty, or belongs to the parent process"));
 }
 
 std::string Listener::address() const {
-    const auto* porch = porch_of(*this);
-    return porch != nullptr ? porch->address() : std::string();
+    const auto* state = raw_listener_of(*this);
+    return state != nullptr ? state->address() : std::string();
 }
 
 }  // namespace belay::verbs

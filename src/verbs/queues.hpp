@@ -16,7 +16,7 @@ constexpr bool is_atomic(Opcode opcode) noexcept { return opcode >= Opcode::fetc
 /// A work request, but for its local memory.
 struct Order {
     Opcode opcode;
-    api::Remote remote{};
+    api::RemoteAddress remote{};
     api::Immediate immediate{};
     std::uint64_t operand = 0;  ///< To add, or to compare with.
     std::uint64_t desired = 0;
@@ -48,7 +48,7 @@ public:
     };
     struct Key {
         std::unique_ptr<Exposure> exposure;
-        api::Remote remote;
+        api::RemoteAddress remote;
     };
 
     virtual ~Queues() = default;

@@ -89,7 +89,7 @@ TEST_F(RawCancel, DestroyingTheWorkerFreesAllMemoryAndLeavesHandlesSafe) {
     join();
     std::array<std::weak_ptr<void>, 3> owners;
     verbs::Listener second = verbs::listen(*client_worker, host_port(test_host(), 0));
-    Operation<verbs::Connection> request = second.next();
+    Operation<verbs::Connection> request = second.next_request();
     near.post_receive(adopted(kib, &owners[0]));
     const verbs::Exposure exposure = near.expose(adopted(kib, &owners[1]));
     Operation<void> send = near.send(adopted(kib, &owners[2]));

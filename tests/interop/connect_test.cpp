@@ -15,13 +15,14 @@ TEST_F(RawConnect, PrivateDataGoesBothWaysAndCanCarryAKey) {
     near = get(verbs::resolve(*client_worker, door.address(), test_host()));
     EXPECT_EQ(near.state().stage, verbs::QueuePairState::Stage::unconnected);
     const verbs::Exposure exposure = near.expose(patterned(*client_worker, kib, 1));
-    const verbs::Remote remote = exposure.remote();
+    const verbs::RemoteAddress remote = exposure.remote();
     Operation<void> connecting = near.connect(std::as_bytes(std::span(&remote, 1)));
 
-    far = get(door.next());
+    far = get(door.next_request());
     ASSERT_EQ(far.private_data().size(), 56U);
     const Buffer copy = server_worker->allocate(kib);
-    Operation<void> early = far.read(copy, server_worker->copy(far.private_data()).load<verbs::Remote>());
+    Operation<void> early =
+        far.read(copy, server_worker->copy(far.private_data()).load<verbs::RemoteAddress>());
     get(far.accept(bytes_in("welcome")));
     get(std::move(connecting));
     get(std::move(early));
@@ -35,12 +36,12 @@ TEST_F(RawConnect, ARejectionCarriesPrivateDataAndDroppingARequestIsOne) {
     listen_raw();
     near = get(verbs::resolve(*client_worker, door.address()));
     Operation<void> connecting = near.connect();
-    get(door.next()).reject(bytes_in("go away"));
+    get(door.next_request()).reject(bytes_in("go away"));
     EXPECT_TRUE(fails(std::move(connecting), {Errc::refused, "rejected"}));
     EXPECT_TRUE(padded(near.private_data(), 148, "go away"));
 
     Operation<verbs::Connection> again = verbs::connect(*client_worker, door.address());
-    get(door.next());
+    get(door.next_request());
     EXPECT_TRUE(fails(std::move(again), {Errc::refused, "rejected"}));
 }
 
@@ -56,10 +57,10 @@ TEST_F(RawConnect, CancelledNextLeavesTheRequestAndCancelledConnectWithdrawsIt) 
     listen_raw();
     Operation<verbs::Connection> connecting =
         verbs::connect(*client_worker, door.address(), bytes_in("first"));
-    Operation<verbs::Connection> never_awaited = door.next();
+    Operation<verbs::Connection> never_awaited = door.next_request();
     until_ready(never_awaited);
     never_awaited = {};
-    far = get(door.next());
+    far = get(door.next_request());
     EXPECT_TRUE(padded(far.private_data(), 56, "first"));
 
     connecting.cancel();
@@ -78,11 +79,11 @@ TEST_F(RawConnect, RequestsBeyondTheLimitAreRejectedUntilOneIsTaken) {
     server_options.max_handshakes = 1;
     listen_raw();
     Operation<verbs::Connection> first = verbs::connect(*client_worker, door.address());
-    Operation<verbs::Connection> arrived = door.next();
+    Operation<verbs::Connection> arrived = door.next_request();
     until_ready(arrived);
     arrived = {};
     EXPECT_TRUE(fails(verbs::connect(*client_worker, door.address()), Errc::refused));
-    far = get(door.next());
+    far = get(door.next_request());
     get(far.accept());
     join();
 }
@@ -113,7 +114,7 @@ TEST(WithoutDevice, BadAddressesAndEmptyHandlesAreInvalidArguments) {
         has_failed(verbs::resolve(worker, "127.0.0.1:1", "a name"), {Errc::invalid_argument, "numeric"}));
     EXPECT_TRUE(throws([&] { verbs::listen(worker, "nowhere"); }, Errc::invalid_argument));
     EXPECT_TRUE(has_failed(verbs::Connection().receive(), Errc::invalid_argument));
-    EXPECT_TRUE(has_failed(verbs::Listener().next(), Errc::invalid_argument));
+    EXPECT_TRUE(has_failed(verbs::Listener().next_request(), Errc::invalid_argument));
     EXPECT_TRUE(throws([] { verbs::Connection().state(); }, Errc::invalid_argument));
 }
 

@@ -163,7 +163,7 @@ TEST_F(VerbsOption, WhatLibrdmacmDecidesIsRefusedRatherThanIgnored) {
                        {Errc::unsupported, "first_sequence"}));
 
     Operation<verbs::Connection> connecting = verbs::connect(*client_worker, door.address());
-    EXPECT_TRUE(fails(get(door.next()).accept(), {Errc::unsupported, "mtu is 256"}));
+    EXPECT_TRUE(fails(get(door.next_request()).accept(), {Errc::unsupported, "mtu is 256"}));
     EXPECT_TRUE(fails(std::move(connecting), Errc::refused));
 }
 

@@ -78,7 +78,7 @@ struct RpingAdvertisement {
     std::uint64_t address;
     std::uint32_t key, size;
 
-    verbs::Remote remote() const { return {be64toh(address), be32toh(key)}; }
+    verbs::RemoteAddress remote() const { return {be64toh(address), be32toh(key)}; }
 };
 
 TEST_F(Programs, RpingAsTheServerEchoesThroughOurMemory) {
@@ -108,7 +108,7 @@ TEST_F(Programs, RpingAsTheServerEchoesThroughOurMemory) {
 TEST_F(Programs, RpingAsTheClientValidatesOurEcho) {
     launch({"rping", "-c", "-V", "-v", "-a", test_host(), "-p", door_port(), "-S", std::to_string(size), "-C",
             std::to_string(rounds)});
-    far = get(door.next());
+    far = get(door.next_request());
     get(far.accept());
     const Buffer data = server_worker->allocate(size),
                  go_ahead = server_worker->allocate(sizeof(RpingAdvertisement));
@@ -138,7 +138,7 @@ TEST_F(Programs, RdmaServerAnswersAndDisconnects) {
 
 TEST_F(Programs, RdmaClientGetsOurAnswer) {
     launch({"rdma_client", "-s", test_host(), "-p", door_port()});
-    far = get(door.next());
+    far = get(door.next_request());
     get(far.accept());
     EXPECT_EQ(next_at(far).size, 16U);
     far.send(server_worker->allocate(16)).detach();
@@ -148,7 +148,7 @@ TEST_F(Programs, RdmaClientGetsOurAnswer) {
 
 TEST_F(Programs, AKilledPeerEndsTheConnection) {
     launch({"rping", "-c", "-a", test_host(), "-p", door_port()});
-    far = get(door.next());
+    far = get(door.next_request());
     get(far.accept());
     next_at(far);
     kill_program();

@@ -43,7 +43,7 @@ void Raw::listen_raw() {
 void Raw::join() {
     listen_raw();
     Operation<verbs::Connection> connecting = verbs::connect(*client_worker, door.address());
-    far = get(door.next());
+    far = get(door.next_request());
     get(far.accept());
     near = get(std::move(connecting));
 }

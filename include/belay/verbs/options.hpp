@@ -15,21 +15,22 @@ namespace verbs {
 
 /// Something that a device reported by itself, rather than as the result of an operation.
 struct Event {
+    /// What happened, and so what becomes of connections.
     enum class Kind {
         device_failed,            ///< Ends every connection on the device.
         completion_queue_failed,  ///< Ends the connections that share it.
         queue_pair_failed,        ///< Ends its connection.
         port_down,                ///< Ends the port's connections, unless it is up within peer_timeout.
-        port_up,
-        port_changed,  ///< Its addresses, partitions or subnet manager.
-        other,
+        port_up,                  ///< Spares them, if it comes in time.
+        port_changed,             ///< Its addresses, partitions or subnet manager.
+        other,                    ///< Ends nothing. Only the description tells these apart.
     };
 
-    Kind kind = Kind::other;
-    std::string device{};
+    Kind kind = Kind::other;       ///< Several of a device's events may share one.
+    std::string device{};          ///< Its name.
     unsigned port = 0;             ///< Zero unless it is about a port.
     std::uint32_t queue_pair = 0;  ///< Its number; zero unless it is about one.
-    std::string description{};
+    std::string description{};     ///< In the words of libibverbs.
 };
 
 }  // namespace verbs
@@ -39,9 +40,9 @@ struct Event {
 struct VerbsOptions {
     // Where connections leave this host. Unset, it is wherever their local address is.
 
-    std::string device{};            ///< Such as "mlx5_0".
-    std::optional<unsigned> port{};  ///< Counted from 1.
-    std::optional<unsigned> gid_index{};
+    std::string device{};                 ///< Such as "mlx5_0".
+    std::optional<unsigned> port{};       ///< Counted from 1.
+    std::optional<unsigned> gid_index{};  ///< One of the port's GidInfo::index.
 
     // Queues.
 
@@ -83,7 +84,8 @@ struct VerbsOptions {
     /// The sequence number of the first packet sent: 24 bits. Unset: random.
     std::optional<std::uint32_t> first_sequence{};
 
-    /// Called from the worker's loop for each event of a device that the worker has used.
+    /// Called from the worker's loop for each event of a device that the worker has used, even if it is
+    /// about another worker's queue. What it throws goes to Options::on_unhandled_exception.
     std::function<void(const verbs::Event&)> on_event{};
 };
 
