@@ -68,6 +68,21 @@ TEST_F(RawConnect, CancelledNextLeavesTheRequestAndCancelledConnectWithdrawsIt) 
     EXPECT_TRUE(fails(far.accept(), Errc::refused));
 }
 
+TEST_F(RawConnect, PrivateDataStaysWhenThePeerGivesUpHalfWay) {
+    listen_raw();
+    Operation<verbs::Connection> connecting =
+        verbs::connect(*client_worker, door.address(), bytes_in("hello"));
+    far = get(door.next_request());
+    const Bytes request = far.private_data();
+    stall(client_worker);
+    Operation<void> accepting = far.accept();
+    let_run(100ms);
+    connecting.cancel();
+    EXPECT_TRUE(fails(std::move(accepting), Errc::refused));
+    ASSERT_EQ(far.private_data().data(), request.data());
+    EXPECT_TRUE(padded(request, 56, "hello"));
+}
+
 TEST_F(RawConnect, ARequestThatNobodyAnswersTimesOut) {
     client_options.handshake_timeout = 300ms;
     listen_raw();

@@ -131,7 +131,8 @@ private:
         std::optional<CmEvent> event = channel_->take_event();
         if (!event) return;
         if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) return on_request(*event);
-        if (!event->private_data.empty()) private_data_ = std::move(event->private_data);
+        // The first stays, as the user may hold a span of it when the peer gives up with a rejection.
+        if (private_data_.empty()) private_data_ = std::move(event->private_data);
         switch (event->type) {
             case RDMA_CM_EVENT_ADDR_RESOLVED:
                 note_addresses();
