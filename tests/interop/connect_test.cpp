@@ -48,7 +48,8 @@ TEST_F(RawConnect, ARejectionCarriesPrivateDataAndDroppingARequestIsOne) {
 TEST_F(RawConnect, AListenerHoldsItsPortUntilItIsDropped) {
     listen_raw();
     const std::string where = door.address();
-    EXPECT_TRUE(throws([&] { verbs::listen(*server_worker, where); }, {Errc::refused, "in use"}));
+    EXPECT_TRUE(
+        throws([&] { static_cast<void>(verbs::listen(*server_worker, where)); }, {Errc::refused, "in use"}));
     door = {};
     EXPECT_TRUE(fails(verbs::connect(*client_worker, where), {Errc::refused, "nobody listens"}));
 }
@@ -127,7 +128,7 @@ TEST(WithoutDevice, BadAddressesAndEmptyHandlesAreInvalidArguments) {
         EXPECT_TRUE(has_failed(verbs::connect(worker, address), Errc::invalid_argument)) << address;
     EXPECT_TRUE(
         has_failed(verbs::resolve(worker, "127.0.0.1:1", "a name"), {Errc::invalid_argument, "numeric"}));
-    EXPECT_TRUE(throws([&] { verbs::listen(worker, "nowhere"); }, Errc::invalid_argument));
+    EXPECT_TRUE(throws([&] { static_cast<void>(verbs::listen(worker, "nowhere")); }, Errc::invalid_argument));
     EXPECT_TRUE(has_failed(verbs::Connection().receive(), Errc::invalid_argument));
     EXPECT_TRUE(has_failed(verbs::Listener().next_request(), Errc::invalid_argument));
     EXPECT_TRUE(throws([] { verbs::Connection().state(); }, Errc::invalid_argument));
@@ -137,7 +138,8 @@ TEST(WithoutDevice, EveryWayToARawConnectionIsUnsupported) {
     if (!verbs::devices().empty()) GTEST_SKIP() << "this machine has a device";
     Worker worker;
     EXPECT_TRUE(throws([&] { verbs::open(worker); }, {Errc::unsupported, "RDMA device"}));
-    EXPECT_TRUE(throws([&] { verbs::listen(worker, "127.0.0.1:0"); }, {Errc::unsupported, "RDMA device"}));
+    EXPECT_TRUE(throws([&] { static_cast<void>(verbs::listen(worker, "127.0.0.1:0")); },
+                       {Errc::unsupported, "RDMA device"}));
     EXPECT_TRUE(throws([&] { worker.run(verbs::connect(worker, "127.0.0.1:1")); },
                        {Errc::unsupported, "RDMA device"}));
 }

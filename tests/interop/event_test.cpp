@@ -25,7 +25,7 @@ protected:
         if (setting == nullptr) GTEST_SKIP() << "BELAY_TEST_SPARE names no device that may be disturbed";
         Raw::SetUp();
         std::istringstream(setting) >> spare >> interface >> peer;
-        spy = {.device = spare};
+        spy.device = spare;
         client_options.verbs.device = server_options.verbs.device = spare;
         client_options.verbs.on_event = [this](const verbs::Event& event) { at_client.push_back(event); };
         server_options.verbs.on_event = [this](const verbs::Event& event) { at_server.push_back(event); };
