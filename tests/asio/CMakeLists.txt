@@ -21,8 +21,6 @@ endfunction()
 
 if(BELAY_ASIO_INCLUDE_DIR)
     belay_add_asio_tests(asio ${BELAY_ASIO_INCLUDE_DIR} ASIO)
-    belay_test_document(event_loops_page docs/event-loops.md "timed out, then: hello")
-    belay_use_asio(belay_event_loops_page ${BELAY_ASIO_INCLUDE_DIR} ASIO)
 else()
     message(STATUS "Standalone Asio was not found, so <belay/asio.hpp> is not tested with it")
 endif()

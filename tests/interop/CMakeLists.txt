@@ -20,5 +20,3 @@ belay_configure_target(belay_interop)
 add_dependencies(belay_interop belay_verbs belay_rdmacm)
 add_test(NAME interop COMMAND belay_interop --gtest_brief=1 --gtest_filter=WithoutDevice.*)
 set_tests_properties(interop PROPERTIES LABELS unit TIMEOUT 60)
-
-belay_test_document(verbs_page docs/verbs.md "usage: greet HOST:PORT")

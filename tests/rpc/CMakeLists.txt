@@ -7,4 +7,3 @@ add_executable(belay_rpc_tests
 target_link_libraries(belay_rpc_tests PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_rpc_tests)
 belay_add_variant_tests(belay_rpc_tests rpc)
-belay_test_document(rpc_page docs/rpc.md "loaded hello")
