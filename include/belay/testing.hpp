@@ -1,40 +1,14 @@
 // A deterministic simulator, for testing code that uses Belay. docs/testing.md is its manual.
 #pragma once
 
+#include <belay/testing/options.hpp>
 #include <belay/worker.hpp>
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
-#include <stdexcept>
 #include <utility>
 
 namespace belay {
-
-/// A simulation's settings. Its constructor throws `invalid_argument` for one that is out of range.
-struct SimulationOptions {
-    /// The same seed, settings and program give the same run.
-    std::uint64_t seed = 1;
-    /// Whether devices perform one-sided operations, as on verbs. If not, all are checked, as on tcp.
-    bool native = true;
-    /// The longest that a device, a wire or a worker takes over one step. Most take far less.
-    Duration max_delay = std::chrono::microseconds(50);
-    /// The most that a device moves in one step: at least 8.
-    std::size_t piece_size = 4096;
-    /// The most frames, and native requests, that a link has in flight. Each link gets a depth up to this.
-    std::size_t queue_depth = 16;
-    /// The chance, from 0 to 1, that a device fails to register memory for a lease or a native transfer.
-    double registration_failures = 0;
-    /// How long one call of run(), Worker::run() or ~Worker may wait, in virtual time.
-    Duration time_limit = std::chrono::hours(1);
-};
-
-/// Thrown when a run cannot go on: the oracle saw a device touch memory that it should not have, or a wait
-/// passed SimulationOptions::time_limit. The message has the seed and the virtual time.
-class BELAY_API SimulationFailure : public std::runtime_error {
-public:
-    using std::runtime_error::runtime_error;
-};
 
 /// A network, devices and a clock for any number of workers, which all run on this thread. A worker joins
 /// through Options::simulation. Its run() and its destructor then run the whole simulation, and any address

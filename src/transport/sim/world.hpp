@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/testing.hpp>
+#include <belay/testing/options.hpp>
 
 #include "runtime/loop.hpp"
 #include "transport/sim/dice.hpp"
