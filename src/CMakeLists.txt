@@ -6,6 +6,7 @@ set(module_entry belay_module_${PROJECT_VERSION_MAJOR}_${PROJECT_VERSION_MINOR}_
 
 function(belay_configure_library target)
     belay_configure_target(${target})
+    belay_compile_in_batches(${target})
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(${target} PRIVATE fmt::fmt)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition)
@@ -132,7 +133,6 @@ target_compile_definitions(belay_objects PRIVATE
     BELAY_VERSION="${PROJECT_VERSION}"
     BELAY_MODULE_ENTRY_NAME="${module_entry}")
 set_target_properties(belay_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_compile_options(belay_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # false in unity builds
 
 # Folders that call each other for every operation are compiled as one, so that those calls can be inlined.
 function(belay_compile_together group pattern)
