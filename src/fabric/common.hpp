@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/failure.hpp"
+#include "runtime/timer.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -14,21 +15,15 @@
 
 namespace belay::fabric::detail {
 
+using belay::detail::after;
+using belay::detail::Clock;
 using belay::detail::ConstBytes;
 using belay::detail::failure;
+using belay::detail::never;
 using belay::detail::Pinned;
 using belay::detail::raise;
 using belay::detail::system_failure;
-
-using Clock = std::chrono::steady_clock;
-using Instant = Clock::time_point;
-
-inline constexpr Instant never = Instant::max();
-
-/// Saturates at `never`.
-inline Instant after(Instant start, Duration delay) noexcept {
-    return delay >= never - start ? never : start + std::max(delay, Duration::zero());
-}
+using belay::detail::TimePoint;
 
 /// Like `wait_for`, which overflows for long limits.
 template <class Predicate>

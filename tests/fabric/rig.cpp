@@ -1,5 +1,7 @@
 #include "fabric/rig.hpp"
 
+#include "support/variant.hpp"
+
 #include <rdma/fabric.h>
 
 #include <algorithm>
@@ -15,7 +17,8 @@ std::atomic<bool> net_provider_used = false;
 }  // namespace
 
 // The net provider of libfabric 1.17 leaks a little with each endpoint. With the others, a leak would be
-// ours. NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer's name, which it calls at exit.
+// ours.
+// NOLINTNEXTLINE(readability-identifier-naming): LeakSanitizer's name, which it calls at exit.
 extern "C" const char* __lsan_default_suppressions() { return net_provider_used ? "leak:libfabric.so" : ""; }
 
 void await_that(const std::function<bool()>& condition, Where where) {
@@ -28,8 +31,7 @@ void await_that(const std::function<bool()>& condition, Where where) {
 
 Rig::Rig(const std::string& provider) {
     if (provider == "net") net_provider_used = true;
-    const char* host = std::getenv("BELAY_TEST_HOST");
-    options.endpoint = {.provider = provider, .bind_address = host != nullptr ? host : "127.0.0.1"};
+    options.endpoint = {.provider = provider, .bind_address = belay::test::test_host()};
     options.peer_timeout = patience;
     options.cache_entries = 0;  // a Blob frees its memory without invalidating it
 }

@@ -11,8 +11,8 @@ struct Footprint {
 
     std::size_t descriptors = 0;
     std::size_t file_mappings = 0;  ///< Shared memory and devices' queues are among them.
-    std::size_t anonymous_bytes =
-        0;                       ///< Mapped, besides the heap. Zero under a sanitizer, which maps its own.
+    /// Mapped, besides the heap. Zero under a sanitizer, which maps its own.
+    std::size_t anonymous_bytes = 0;
     std::size_t heap_bytes = 0;  ///< In live allocations.
     std::size_t pinned_bytes = 0;
 };

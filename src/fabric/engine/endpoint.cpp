@@ -1,12 +1,12 @@
 #include "fabric/engine/endpoint.hpp"
 
+#include "base/random.hpp"
 #include "base/signals.hpp"
 
 #include <poll.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <sys/eventfd.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -59,8 +59,6 @@ Endpoint::Endpoint(const EndpointOptions& options, Role role)
     if (!bell_) system_failure(Errc::unsupported, "cannot make an event descriptor").raise();
 
     // Opening an EFA endpoint opens one of shm, which installs handlers.
-    static std::mutex one_at_a_time;
-    const std::lock_guard lock(one_at_a_time);
     const belay::detail::KeepSignalHandlers handlers;
 
     fabric_ = ofi::open<fid_fabric>(
@@ -178,8 +176,8 @@ void Endpoint::remove_peer(const Address& peer) noexcept {
 std::uint64_t Endpoint::choose_key(std::uint64_t access) {
     if (has_mode(FI_MR_PROV_KEY)) return 0;
     std::uint64_t key = next_local_key_++;
-    if ((access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0 && getentropy(&key, sizeof key) != 0) {
-        system_failure(Errc::unsupported, "cannot draw a key").raise();
+    if ((access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) {
+        belay::detail::fill_random(std::as_writable_bytes(std::span(&key, 1)));
     }
     const std::size_t size = info_->domain_attr->mr_key_size;
     return size > 0 && size < sizeof key ? key % (std::uint64_t{1} << (8 * size)) : key;
@@ -279,7 +277,7 @@ void Endpoint::poll(std::vector<PieceResult>& results) {
     }
 }
 
-void Endpoint::wait(Instant deadline, bool expecting) {
+void Endpoint::wait(TimePoint deadline, bool expecting) {
     if (queue_fd_ >= 0) {
         const std::lock_guard lock(mutex_);
         fid* queue = &queue_->fid;
@@ -287,7 +285,7 @@ void Endpoint::wait(Instant deadline, bool expecting) {
         if (status == -FI_EAGAIN) return;
         if (status != 0) queue_fd_ = -1;
     }
-    const Instant now = Clock::now();
+    const TimePoint now = Clock::now();
     Duration limit = longest_idle_sleep;
     if (expecting) {
         limit =

@@ -69,7 +69,7 @@ public:
     /// Makes progress, and adds to `results`.
     void poll(std::vector<PieceResult>& results);
     /// Returns by `deadline`, after a wake(), and when poll() is due. Traffic may come if `expecting`.
-    void wait(Instant deadline, bool expecting);
+    void wait(TimePoint deadline, bool expecting);
 
     void wake() const noexcept;
 
@@ -99,7 +99,7 @@ private:
 
     belay::detail::Descriptor bell_;
     int queue_fd_ = -1;  // the provider's, if it has one that works
-    Instant last_activity_;
+    TimePoint last_activity_;
 };
 
 }  // namespace belay::fabric::detail

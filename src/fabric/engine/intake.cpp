@@ -79,7 +79,7 @@ void Intake::withdraw(std::shared_ptr<Job> job) {
     announce(lock);
 }
 
-void Intake::close(Instant deadline) noexcept {
+void Intake::close(TimePoint deadline) noexcept {
     std::unique_lock lock(mutex_);
     stop_by_ = std::min(deadline, stop_by_.value_or(never));
     announce(lock);

@@ -19,7 +19,7 @@ public:
         std::vector<std::shared_ptr<Job>> withdrawn;
         std::vector<Removal> removals;
         /// Once this is set, there are no more submissions.
-        std::optional<Instant> stop_by;
+        std::optional<TimePoint> stop_by;
     };
 
     Intake(Endpoint& endpoint, const Options& options) noexcept
@@ -31,7 +31,7 @@ public:
     std::optional<Error> submit(const std::shared_ptr<Job>& job);
     void withdraw(std::shared_ptr<Job> job);
     /// Accepts no more, and has the fabric thread give up on the rest at `deadline`, or at an earlier one.
-    void close(Instant deadline) noexcept;
+    void close(TimePoint deadline) noexcept;
     std::size_t outstanding() const noexcept { return outstanding_; }
 
     // For the fabric thread.
@@ -55,7 +55,7 @@ private:
     std::mutex mutex_;
     std::unordered_map<ClientId, std::shared_ptr<Peer>> peers_;
     Mail mail_;
-    std::optional<Instant> stop_by_;
+    std::optional<TimePoint> stop_by_;
     bool news_ = false;
     bool asleep_ = false;
     bool collected_last_ = false;

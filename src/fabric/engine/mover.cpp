@@ -37,14 +37,14 @@ Mover::Mover(Endpoint& endpoint, Intake& intake, Registrations& registrations, C
 void Mover::run() {
     for (;;) {
         Intake::Mail mail = intake_.collect();
-        const std::optional<Instant> stop_by = mail.stop_by;
+        const std::optional<TimePoint> stop_by = mail.stop_by;
         admit(std::move(mail));
         poll();
         if (now_ >= stop_by.value_or(never)) return;
         expire();
         serve();
 
-        const Instant due = std::min(tidy(), stop_by.value_or(never));
+        const TimePoint due = std::min(tidy(), stop_by.value_or(never));
         if (stop_by && busy_.empty()) return;
         if (intake_.may_sleep()) endpoint_.wait(due, !busy_.empty());
     }
@@ -54,7 +54,7 @@ bool Mover::drain_reads() {
     const auto is_read = [](const auto& posted) {
         return posted.second->job->order().direction == Direction::from_client;
     };
-    const Instant limit = Clock::now() + longest_drain;
+    const TimePoint limit = Clock::now() + longest_drain;
     while (std::ranges::any_of(by_piece_, is_read)) {
         if (now_ >= limit) return false;
         endpoint_.wait(limit, true);
@@ -156,7 +156,7 @@ void Mover::expire() {
     }
 }
 
-Instant Mover::silence_limit(const Lane& lane) const noexcept {
+TimePoint Mover::silence_limit(const Lane& lane) const noexcept {
     const bool anybody_waits = lane.has_unposted() || lane.posted.size() > lane.stranded;
     if (!anybody_waits) return never;
     if (lane.started() == 0) {
@@ -257,8 +257,8 @@ bool Mover::post(Lane& lane, Position ticket) {
     return true;
 }
 
-Instant Mover::tidy() {
-    Instant due = deadlines_.empty() ? never : deadlines_.begin()->first;
+TimePoint Mover::tidy() {
+    TimePoint due = deadlines_.empty() ? never : deadlines_.begin()->first;
     for (auto next = busy_.begin(); next != busy_.end();) {
         Lane& lane = **next;
         if (lane.has_unposted() || !lane.posted.empty()) {

@@ -45,9 +45,9 @@ private:
         std::optional<std::promise<void>> removal;
 
         /// When a piece last finished, or the first of the current work was started or posted.
-        Instant heard;
+        TimePoint heard;
         /// Nothing is posted before this.
-        Instant resting_until;
+        TimePoint resting_until;
         Duration rest{};
         /// It timed out, and has finished nothing since.
         bool lost = false;
@@ -59,7 +59,7 @@ private:
     struct Abandoned {
         std::size_t pieces = 0;
         /// As Lane::heard, for the lanes that these hold up.
-        Instant heard;
+        TimePoint heard;
     };
     using Position = Tickets::iterator;
 
@@ -73,9 +73,9 @@ private:
     bool start(Lane& lane, Position ticket);
     bool post(Lane& lane, Position ticket);
     /// Unlists the lanes that have drained, and returns when the others next need attention.
-    Instant tidy();
+    TimePoint tidy();
 
-    Instant silence_limit(const Lane& lane) const noexcept;
+    TimePoint silence_limit(const Lane& lane) const noexcept;
     void fail_all(Lane& lane, const Error& error);
     void fail(Position ticket, const Error& error);
     void finish(Position ticket, const std::optional<Error>& error);
@@ -95,9 +95,9 @@ private:
     std::list<Lane*> busy_;  // the listed lanes, the one that was served longest ago first
     std::unordered_map<const Job*, Position> by_job_;
     std::unordered_map<const void*, Position> by_piece_;
-    std::set<std::pair<Instant, const Job*>> deadlines_;
+    std::set<std::pair<TimePoint, const Job*>> deadlines_;
     std::size_t in_flight_ = 0;  // started and not stranded
-    Instant now_;
+    TimePoint now_;
     std::vector<PieceResult> results_;
 };
 

@@ -97,8 +97,8 @@ private:
     Mover mover_;
     std::shared_ptr<Courier> courier_;
     Thread checksum_thread_, fabric_thread_;
-    std::shared_ptr<ServiceEngine>
-        leaked_;  // set if the endpoint would not close, and so may still be at work
+    /// Set if the endpoint would not close, and so may still be at work.
+    std::shared_ptr<ServiceEngine> leaked_;
 };
 
 }  // namespace

@@ -43,7 +43,7 @@ struct Ticket {
 
     std::shared_ptr<Job> job;
     std::shared_ptr<Peer> peer;
-    Instant deadline = never;
+    TimePoint deadline = never;
 
     Phase phase = Phase::queued;
     Effect effect = Effect::none;
