@@ -1,0 +1,31 @@
+# The checks of .ci/run, a job each. `./dev lint` fails if the two lists differ.
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  check:
+    name: ./dev ${{ matrix.check }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    container:
+      image: debian:12
+      # The tests make network namespaces and reach into each other's memory. --init reaps those they kill.
+      options: --privileged --init --ulimit memlock=-1
+    strategy:
+      fail-fast: false
+      matrix:
+        check: [test, test-packages, test-rdma, sanitize, lint]
+    steps:
+      - uses: actions/checkout@v4
+      - run: ./dev ${{ matrix.check }} -DBELAY_WARNINGS_AS_ERRORS=ON
