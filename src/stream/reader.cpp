@@ -161,6 +161,8 @@ void StreamReader::stop() noexcept {
         stop_receiving();
     }
     unread_.drop(unread_.size());
+    // The connection stays open until our writes are through, which may wait for the peer's.
+    session_->receiver.inbox.discard(end_->error());
     connection_ = {};
 }
 

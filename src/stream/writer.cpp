@@ -96,7 +96,7 @@ Operation<void> StreamWriter::close() {
     close_write();
     Host& host = session_->host();
     if (broken_) return failed<void>(&host, broken_->with(Effect::unknown));
-    return ended_ ? connection_.close() : host.spawn(close_after(caught_up_.wait(host), connection_));
+    return drained() ? connection_.close() : host.spawn(close_after(caught_up_.wait(host), connection_));
 }
 
 void StreamWriter::catch_up() {
@@ -106,13 +106,17 @@ void StreamWriter::catch_up() {
     if (!ending_) return;
     if (!ended_ && !broken_ && !submit_end()) return catch_up_later();
     ended_ = true;
+    if (!drained()) return catch_up_later();
     if (closing_) connection_.close().cancel();  // which stops only the wait
     broken_ ? caught_up_.fail(broken_->with(Effect::unknown)) : caught_up_.succeed();
 }
 
 void StreamWriter::catch_up_later() {
     if (std::exchange(retrying_, true)) return;
-    connection_.flush().then([self = Ref<StreamWriter>(this)](const Result<void>& /*flushed*/) {
+    Operation<void> progress = connection_.flush();
+    // The queue is full of what a flush does not wait for.
+    if (progress.ready()) progress = session_->host().sleep(std::chrono::milliseconds(1));
+    std::move(progress).then([self = Ref<StreamWriter>(this)](const Result<void>& /*outcome*/) {
         self->retrying_ = false;
         self->catch_up();
     });

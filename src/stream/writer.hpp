@@ -12,8 +12,8 @@ namespace belay::detail {
 
 /// The outgoing half of a stream.
 ///
-/// A write is cut into messages, all submitted at once, so the connection does the queueing and a close
-/// finishes them. Only where that reaches the connection's cap does the rest of one write wait here.
+/// A write is cut into messages, all submitted at once, so the connection does the queueing.
+/// Only where that reaches the connection's cap does the rest of one write wait here.
 class StreamWriter final : public RefCounted {
 public:
     explicit StreamWriter(Connection connection);
@@ -32,6 +32,8 @@ private:
     template <class Source>
     void submit(StreamWrite& write, Source bytes);
     bool has_backlog() const noexcept { return backlog_ && backlog_->rest(); }
+    /// A close comes no sooner, as it would have the peer take all that waits at once, or refuse it.
+    bool drained() const noexcept { return ended_ && session_->sender.idle(); }
     /// Submits what had to wait: the rest of a write, then the end of the stream, then the close.
     void catch_up();
     void catch_up_later();

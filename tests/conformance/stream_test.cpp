@@ -217,6 +217,34 @@ TEST_P(Streams, DroppingTheLastHandleFinishesWritesAndFailsARead) {
     get(std::move(write));
 }
 
+TEST_P(Streams, ACloseWaitsForASlowReaderAndCutsNothing) {
+    use_small_window();
+    server_options.peer_memory_limit = mib;
+    open();
+    out.write(patterned(*client_worker, 3 * mib, 1)).detach();
+    Operation<void> closed = out.close();
+    for (int turn = 0; turn < 1000; ++turn) {
+        client_worker->poll();
+        server_worker->poll();
+    }
+    EXPECT_FALSE(closed.ready());
+    EXPECT_TRUE(reads_pattern(3 * mib, 1));
+    EXPECT_TRUE(at_end(in));
+    get(std::move(closed));
+}
+
+TEST_P(Streams, BothEndsMayCloseWithWritesThatNobodyReads) {
+    use_small_window();
+    client_options.max_queued_operations = server_options.max_queued_operations = 2;
+    open();
+    out.write(pattern(mib, 1)).detach();
+    in.write(pattern(mib, 2)).detach();
+    const Operation<void> first = out.close(), second = in.close();
+    until([&] { return first.ready() && second.ready(); });
+    EXPECT_EQ(out.connection().stats().operations_in_flight, 0U);
+    EXPECT_EQ(in.connection().stats().operations_in_flight, 0U);
+}
+
 TEST_P(Streams, ALostPeerIsNotTheEndOfTheStream) {
     use_small_window();
     open();
