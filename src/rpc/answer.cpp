@@ -154,9 +154,11 @@ Task<> answer(Callee& callee, const Service::Method& method, const Envelope& cal
     // Released before the reply goes, so that the caller's fences need not ask.
     request.regions.clear();
 
+    // The handler has destroyed the server, whose goodbye has told the caller so.
+    if (!callee.linked()) co_return;
+
     const ConstBytes contents = contents_of(reply);
-    if (callee.linked() && failure_of(reply) == nullptr &&
-        contents.size() <= callee.service().options.inline_limit &&
+    if (failure_of(reply) == nullptr && contents.size() <= callee.service().options.inline_limit &&
         Session::of(callee.connection)->send_at_once(contents, tag_of(Kind::reply, id))) {
         admission.ending = &ServerStats::answered;
         co_return;

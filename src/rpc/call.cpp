@@ -44,7 +44,7 @@ void Call::enqueue(ConstBytes message) {
 bool Call::take_small_reply(ConstBytes reply) noexcept {
     if (!leases_.empty() || sending_ || reply.size() > max_reply_size_) return false;
     std::exchange(caller_, {})->forget(id_);
-    succeed_with([reply] { return Internals::make<Message>(reply, Tag{}); });
+    succeed_with([&] { return Internals::make<Message>(reply, tag_of(Kind::reply, id_)); });
     return true;
 }
 

@@ -28,6 +28,7 @@ public:
     void abandon(const Error& error, Server server = Server::knows) noexcept;
 
 private:
+    [[gnu::flatten]] void destroy() noexcept override { delete this; }
     void on_cancel(Errc why) noexcept override;
     void on_detach() noexcept override;
     bool uses_connection() const noexcept override { return true; }

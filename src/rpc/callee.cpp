@@ -15,7 +15,7 @@ struct Demand {
     const char* option;
 };
 
-[[gnu::cold]] Error excess(const Demand& demand) {
+BELAY_RARE Error excess(const Demand& demand) {
     if (demand.more > demand.limit) {
         return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", demand.more,
                        demand.unit, demand.option, demand.limit);
@@ -111,14 +111,19 @@ std::optional<Error> Callee::overload(Load more) const {
     return std::nullopt;
 }
 
-void Callee::begin(const Service::Method& method, const Envelope& call, const Message& message) {
+[[gnu::flatten]] void Callee::begin(const Service::Method& method, const Envelope& call,
+                                    const Message& message) {
     const CallId id = id_of(message.tag());
 
     Operation<void> task = service_->host().spawn(answer(*this, method, call, message));
     if (task.ready() && std::move(task).take()) return;
     if (!task) return connection.abort();  // there was no memory even to say so
     // The handler may have destroyed the server.
-    if (linked()) running_.try_emplace(id, *this, id, std::move(task).timeout(call.timeout));
+    if (linked()) keep(id, std::move(task), call.timeout);
+}
+
+void Callee::keep(CallId id, Operation<void> task, Duration timeout) {
+    running_.try_emplace(id, *this, id, std::move(task).timeout(timeout));
 }
 
 // The handler's destructors run only once the table is in order again.

@@ -45,6 +45,7 @@ private:
     Task<> read_calls();
     std::optional<Error> refusal(const Envelope& call, const Service::Method* method) const;
     void begin(const Service::Method& method, const Envelope& call, const Message& message);
+    [[gnu::noinline]] void keep(CallId id, Operation<void> task, Duration timeout);
     void cancel(CallId id) noexcept;
     void leave() noexcept;
 
