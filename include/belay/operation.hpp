@@ -91,15 +91,10 @@ private:
         return state_;
     }
 
-    // A shared slot cannot remember that it was taken, so this handle gives it up: for good if the await will
-    // not suspend, and otherwise for one of its own.
-    detail::Ref<detail::Outcome<T>> for_awaiter() {
+    [[gnu::always_inline]] detail::Ref<detail::Outcome<T>> for_awaiter() {
         checked();
         if constexpr (std::is_void_v<T>) {
-            if (state_->shared()) {
-                if (state_->scheduler()->has_budget()) return std::move(state_);
-                state_ = detail::own_success(*state_->scheduler());
-            }
+            if (state_->shared()) return state_->scheduler()->await_success(state_);
         }
         return state_;
     }

@@ -55,8 +55,8 @@ InlineCall::~InlineCall() { --inline_calls; }
 
 bool InlineCall::too_deep() noexcept { return inline_calls > 64; }
 
-Ref<Outcome<void>> own_success(Scheduler& scheduler) {
-    auto state = make_ref<Outcome<void>>(&scheduler);
+Ref<Outcome<void>> Scheduler::own_success() {
+    auto state = make_ref<Outcome<void>>(this);
     state->succeed();
     return state;
 }
@@ -67,7 +67,10 @@ Outcome<void>* Scheduler::new_success() {
     if (!alive_) return state;
     state->status_ = OperationState::Status::shared;
     state->retain();
-    return success_ = state;
+    success_ = state;
+    taken_success_ = own_success().leak();
+    taken_success_->discard_value();
+    return success_;
 }
 
 void OperationState::drop_triggers() noexcept { delete std::exchange(triggers_, nullptr); }

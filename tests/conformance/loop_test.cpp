@@ -139,5 +139,20 @@ TEST_P(Driving, FirstOfWaitsOnSeveralKindsOfInput) {
     EXPECT_EQ(get(std::move(message)).tag(), 6U);
 }
 
+Task<int> count_spent_handles(Connection connection, int sends) {
+    int spent = 0;
+    for (int i = 0; i < sends; ++i) {
+        Operation<void> send = connection.send("");
+        co_await send;
+        spent += send.ready() && !send ? 1 : 0;
+    }
+    co_return spent;
+}
+
+TEST_P(Driving, AnAwaitedSendIsReadyAndTakenWhetherOrNotItSuspended) {
+    connect();
+    EXPECT_EQ(get(client_worker->spawn(count_spent_handles(client, 600))), 600);
+}
+
 }  // namespace
 }  // namespace belay::test

@@ -51,19 +51,25 @@ public:
 
     /// One slot that all share which succeed at once and have no value.
     Outcome<void>* success() { return success_ != nullptr ? success_ : new_success(); }
+    /// That slot cannot remember that it was taken, so a `handle` that is awaited gives it up. Returns what
+    /// to await.
+    Ref<Outcome<void>> await_success(Ref<Outcome<void>>& handle);
 
 protected:
     /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.
     virtual void rouse() noexcept = 0;
 
     List<Runnable> ready_;
-    Outcome<void>* success_ = nullptr;  // retained until the worker is destroyed
+    // Both are retained until the worker is destroyed.
+    Outcome<void>* success_ = nullptr;
+    Outcome<void>* taken_success_ = nullptr;
     std::int64_t budget_ = 0;
     bool alive_ = true;
     bool armed_ = false;
 
 private:
     [[gnu::noinline]] Outcome<void>* new_success();
+    [[gnu::noinline]] Ref<Outcome<void>> own_success();
 };
 
 /// The slot behind an Operation. Work that is in flight holds a reference, and so outlives its handle.
@@ -199,7 +205,10 @@ inline void OperationState::mark_taken() {
     if (!shared()) status_ = Status::taken;
 }
 
-/// A slot that has succeeded, and is not shared.
-BELAY_API Ref<Outcome<void>> own_success(Scheduler& scheduler);
+[[gnu::always_inline]] inline Ref<Outcome<void>> Scheduler::await_success(Ref<Outcome<void>>& handle) {
+    if (budget_ > 0 && taken_success_ != nullptr) return std::exchange(handle, Ref(taken_success_));
+    // The await may suspend, and until it resumes the result is not taken.
+    return handle = own_success();
+}
 
 }  // namespace belay::detail
