@@ -29,15 +29,13 @@ public:
     ~Timer() { stop(); }
 
     void stop() noexcept;
-    TimePoint deadline() const noexcept { return queue_ != nullptr ? deadline_ : never; }
+    TimePoint deadline() const noexcept;
 
 private:
     friend class TimerQueue;
 
     std::function<void()> on_expiry_;
     TimerQueue* queue_ = nullptr;
-    TimePoint deadline_;
-    std::size_t sequence_ = 0;  // equal deadlines expire in the order started
     std::size_t position_ = 0;
 };
 
@@ -49,15 +47,26 @@ public:
 
     void start(Timer& timer, TimePoint deadline);
     void stop(Timer& timer) noexcept;
-    TimePoint earliest() const noexcept { return heap_.empty() ? never : heap_.front()->deadline_; }
+    TimePoint earliest() const noexcept { return heap_.empty() ? never : heap_.front().deadline; }
+    TimePoint deadline_of(const Timer& timer) const noexcept { return heap_[timer.position_].deadline; }
     /// Returns how many expired.
     std::size_t expire(TimePoint now);
 
 private:
-    static bool sooner(const Timer* first, const Timer* second) noexcept;
-    void settle(Timer* timer, std::size_t position) noexcept;
+    // The keys are here rather than in the timers, which are scattered over memory.
+    struct Entry {
+        TimePoint deadline;
+        std::size_t sequence;  // equal deadlines expire in the order started
+        Timer* timer;
 
-    std::vector<Timer*> heap_;
+        bool sooner_than(const Entry& other) const noexcept {
+            return deadline != other.deadline ? deadline < other.deadline : sequence < other.sequence;
+        }
+    };
+
+    void settle(Entry entry, std::size_t position) noexcept;
+
+    std::vector<Entry> heap_;
     std::size_t started_ = 0;
 };
 

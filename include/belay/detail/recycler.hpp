@@ -30,11 +30,16 @@ struct BlockShelf {
     std::size_t room;
 };
 
-/// Blocks come in powers of two. The last shelf stands for all that are too large to keep, and has no room.
-using BlockShelves = std::array<BlockShelf, 22>;
+/// Blocks come in steps of 64 bytes up to 1 KiB, and then in powers of two. The last shelf stands for all
+/// that are too large to keep, and has no room.
+constexpr std::size_t block_step = 64, stepped_shelves = 16;
+using BlockShelves = std::array<BlockShelf, stepped_shelves + 11>;
 constexpr std::size_t shelf_for(std::size_t size) noexcept {
-    const auto order = static_cast<std::size_t>(std::bit_width((size - (size != 0 ? 1 : 0)) | 31U));
-    return order < BlockShelves().size() ? order : BlockShelves().size() - 1;
+    const std::size_t steps = (size - (size != 0 ? 1 : 0)) / block_step;
+    if (steps < stepped_shelves) return steps;
+    const std::size_t shelf =
+        stepped_shelves - 1 + static_cast<std::size_t>(std::bit_width(steps / stepped_shelves));
+    return shelf < BlockShelves().size() ? shelf : BlockShelves().size() - 1;
 }
 
 [[gnu::tls_model("initial-exec")]] BELAY_API extern thread_local constinit BlockShelves block_shelves;
