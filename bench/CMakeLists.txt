@@ -11,3 +11,14 @@ target_link_libraries(belay_scenarios PRIVATE belay::belay fmt::fmt)
 # All that bench/run needs.
 add_custom_target(belay_bench)
 add_dependencies(belay_bench belay_command belay_limits belay_scenarios)
+
+# For bench/count-verbs.
+pkg_check_modules(bench_verbs IMPORTED_TARGET libibverbs)
+find_path(BELAY_VALGRIND_INCLUDE_DIR valgrind/callgrind.h)
+if(bench_verbs_FOUND AND BELAY_VALGRIND_INCLUDE_DIR)
+    add_executable(belay_verbs_cost probes/raw_verbs.cpp probes/verbs_cost.cpp)
+    belay_configure_target(belay_verbs_cost)
+    target_include_directories(belay_verbs_cost SYSTEM PRIVATE ${BELAY_VALGRIND_INCLUDE_DIR})
+    target_link_libraries(belay_verbs_cost PRIVATE belay::belay fmt::fmt PkgConfig::bench_verbs ${CMAKE_DL_LIBS})
+    add_dependencies(belay_bench belay_verbs_cost belay_verbs)
+endif()

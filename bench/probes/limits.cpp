@@ -79,8 +79,10 @@ std::array<int, 2> connected_sockets() {
     checked(connect(client, generic, length), "connect");
     const std::array ends{client, checked(accept(listener, nullptr, nullptr), "accept")};
     const int on = 1;
-    for (const int end : ends)
+    for (const int end : ends) {
         checked(setsockopt(end, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "setsockopt");
+        checked(setsockopt(end, IPPROTO_TCP, TCP_CONGESTION, "reno", 4), "setsockopt");  // which never paces
+    }
     return ends;
 }
 
