@@ -93,6 +93,7 @@ add_library(belay_objects OBJECT
     connection/loan.cpp
     connection/message_receiver.cpp
     connection/message_sender.cpp
+    connection/one_sided.cpp
     connection/requester.cpp
     connection/responder.cpp
     connection/session.cpp
@@ -133,6 +134,8 @@ target_compile_definitions(belay_objects PRIVATE
     BELAY_VERSION="${PROJECT_VERSION}"
     BELAY_MODULE_ENTRY_NAME="${module_entry}")
 set_target_properties(belay_objects PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+# Flattening uses up what g++ lets a unit grow by, and then it stops inlining even the smallest functions.
+target_compile_options(belay_objects PRIVATE $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=200>)
 
 # Folders that call each other for every operation are compiled as one, so that those calls can be inlined.
 function(belay_compile_together group pattern)

@@ -10,8 +10,8 @@
 
 namespace belay {
 
-/// An ordered stream of bytes each way, over a Connection. Releasing the last handle is close_write(), and
-/// lets go of the connection.
+/// An ordered stream of bytes each way, over a Connection. Releasing the last handle is close_write(); it
+/// also discards all input, and lets go of the connection once the writes have gone.
 ///
 /// There is one read at a time: another fails with `invalid_argument` until the last has failed, been awaited
 /// or been dropped. Besides the errors listed, operations fail as those of a Connection do.
@@ -52,8 +52,8 @@ public:
     /// Errors: invalid_argument for an empty handle.
     void close_write();
     /// close_write(), then Connection::close(): discards unread input, and succeeds when the peer's library
-    /// has everything written.
-    /// Cancelling: stops only the wait.
+    /// has everything written. Like a write, it waits for as long as the peer has too much unread.
+    /// Cancelling: stops only the wait. To give up on the peer, abort() the connection.
     Operation<void> close();
 
     /// For leases, one-sided operations, info() and abort(); not for messages.

@@ -3,6 +3,7 @@
 #include <belay/error.hpp>
 
 #include "base/bytes.hpp"
+#include "base/rare.hpp"
 
 #include <fmt/core.h>
 
@@ -18,7 +19,8 @@ template <class... Arguments>
     return {code, fmt::format(format, std::forward<Arguments>(arguments)...)};
 }
 
-inline Error out_of_bounds(const char* what, std::size_t offset, std::size_t size, std::size_t limit) {
+BELAY_RARE inline Error out_of_bounds(const char* what, std::size_t offset, std::size_t size,
+                                      std::size_t limit) {
     return failure(Errc::out_of_bounds, "{} bytes at offset {} do not fit in a {} of {} bytes", size, offset,
                    what, limit);
 }

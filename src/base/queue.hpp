@@ -31,13 +31,18 @@ public:
     Iterator begin() noexcept { return first_; }
     Iterator end() noexcept { return last_; }
 
+    /// After this, the next push cannot fail for want of memory.
+    void make_room() {
+        if (last_ == limit_) [[unlikely]]
+            move_to(2 * size() <= capacity() ? capacity() : 2 * capacity());
+    }
     void push_back(T&& item) {
         push_result([&item] { return std::move(item); });
     }
     /// Adds what `make` returns, without moving it.
     template <class Make>
     void push_result(Make make) {
-        if (last_ == limit_) move_to(2 * size() <= capacity() ? capacity() : 2 * capacity());
+        make_room();
         new (static_cast<void*>(last_)) T(make());
         ++last_;
     }
@@ -74,7 +79,14 @@ private:
 
     void rewind() noexcept {
         first_ = last_ = start_;
-        if (capacity() > most_capacity_kept) move_to(usual_capacity);
+        if (capacity() > most_capacity_kept) shrink();
+    }
+    [[gnu::noinline]] void shrink() noexcept {
+        try {
+            move_to(usual_capacity);
+        } catch (const std::bad_alloc&) {
+            return;  // it keeps what it has
+        }
     }
 
     // With the same capacity, the items are in the back half and move to the front.

@@ -6,12 +6,12 @@
 namespace belay::detail {
 
 /// A request of one frame.
-class Borrower::Errand : public Request {
+class Borrower::Errand : public Work, public Request {
 public:
     virtual void send() = 0;
 
 protected:
-    using Request::Request;
+    using Work::Work;
     ~Errand() = default;
 };
 
@@ -167,9 +167,10 @@ void Borrower::on_recall(wire::LeaseId id) noexcept {
 }
 
 bool Borrower::step() {
-    if (errands_.empty() || !session_.requester.ready()) return false;
+    if (!session_.requester.ready()) return false;
     Errand& errand = errands_.front();
     errand.leave_lane();
+    errand.start();
     session_.requester.expect_reply(errand);
     errand.send();
     return true;

@@ -26,6 +26,7 @@ public:
 
     /// Sends one request, if it can.
     bool step();
+    bool idle() const noexcept { return errands_.empty(); }
     /// Nothing more will arrive.
     void finish(const Error& error) noexcept;
 

@@ -58,7 +58,7 @@ private:
     ~Borrowing() override;
 
     void end() noexcept;
-    void send_release() noexcept;
+    [[gnu::noinline]] void send_release() noexcept;
 
     Ref<Session> session_;
     wire::LeaseId id_;

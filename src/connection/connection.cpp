@@ -1,5 +1,6 @@
 // The public face of a Session: checks of the handles, and failures turned into operations.
-// What runs for every small message is flattened into one function, short of what is marked as rare.
+// What runs for every small message, write or read is flattened into one function, short of what is marked as
+// rare.
 #include <belay/connection.hpp>
 
 #include "connection/session.hpp"
@@ -48,6 +49,13 @@ Operation<T> submit(const Connection& connection, const RemoteRegion& region, Ca
     });
 }
 
+Operation<void> copy(const Connection& connection, Verb verb, Buffer&& local, const RemoteRegion& remote,
+                     std::span<const Segment> segments, std::optional<std::uint32_t> notification) {
+    return submit<void>(connection, remote, [&](Session& session) {
+        return session.transfers.copy(verb, std::move(local), remote, segments, notification);
+    });
+}
+
 }  // namespace
 
 Operation<void> Connection::send(Buffer message, Tag tag) {
@@ -79,28 +87,24 @@ std::optional<Message> Connection::try_receive() {
     return session->receiver.inbox.try_take();
 }
 
-Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
+[[gnu::flatten]] Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
     const Segment whole{0, 0, local.size()};
-    return write_segments(std::move(local), std::move(remote), {&whole, 1}, options);
+    return copy(*this, Verb::write, std::move(local), remote, {&whole, 1}, options.notify);
 }
 
-Operation<void> Connection::read(Buffer local, RemoteRegion remote) {
+[[gnu::flatten]] Operation<void> Connection::read(Buffer local, RemoteRegion remote) {
     const Segment whole{0, 0, local.size()};
-    return read_segments(std::move(local), std::move(remote), {&whole, 1});
+    return copy(*this, Verb::read, std::move(local), remote, {&whole, 1}, std::nullopt);
 }
 
 Operation<void> Connection::write_segments(Buffer local, RemoteRegion remote,
                                            std::span<const Segment> segments, WriteOptions options) {
-    return submit<void>(*this, remote, [&](Session& session) {
-        return session.transfers.copy(Verb::write, std::move(local), remote, segments, options.notify);
-    });
+    return copy(*this, Verb::write, std::move(local), remote, segments, options.notify);
 }
 
 Operation<void> Connection::read_segments(Buffer local, RemoteRegion remote,
                                           std::span<const Segment> segments) {
-    return submit<void>(*this, remote, [&](Session& session) {
-        return session.transfers.copy(Verb::read, std::move(local), remote, segments, std::nullopt);
-    });
+    return copy(*this, Verb::read, std::move(local), remote, segments, std::nullopt);
 }
 
 Operation<std::uint64_t> Connection::fetch_add(RemoteRegion word, std::uint64_t addend) {

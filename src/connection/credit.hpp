@@ -31,6 +31,7 @@ public:
     }
     /// The same, but on failure it asks the peer for the credit. One that is `closing` gets an answer.
     bool take_or_ask(std::size_t cost, bool closing);
+    bool asking() const noexcept { return asked_cost_ != 0; }
     /// With nothing waiting, gives back what was granted for something that has been cancelled since.
     void on_idle() {
         if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive(std::exchange(asked_cost_, 0));

@@ -90,6 +90,10 @@ void Dispatcher::end_frame() {
         case Kind::message_part: return session_.receiver.on_payload_placed();
         case Kind::write: session_.responder.on_write_placed(); break;
         case Kind::read_data: session_.requester.on_read_data_placed(); break;
+        case Kind::reply:
+            // What the replies of this turn make room for goes out as one burst.
+            if (!session_.transfers.idle()) return session_.pump_soon();
+            break;
         default: break;
     }
     session_.pump();
@@ -165,7 +169,7 @@ void Dispatcher::on_immediate(std::uint32_t value) {
     });
 }
 
-void Dispatcher::on_native_done(std::uint64_t previous) {
+[[gnu::flatten]] void Dispatcher::on_native_done(std::uint64_t previous) {
     guarded([&] { session_.transfers.on_native_done(previous); });
 }
 

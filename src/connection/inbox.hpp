@@ -105,8 +105,9 @@ private:
 
     class Request final : public Outcome<T>, public ListNode<Request> {
     public:
-        explicit Request(Inbox& inbox) noexcept
-            : Outcome<T>(&inbox.scheduler_), inbox_(inbox), owner_(&inbox.owner_) {}
+        explicit Request(Inbox& inbox) noexcept : Outcome<T>(&inbox.scheduler_), inbox_(inbox) {
+            inbox.owner_.retain();
+        }
 
         TagFilter filter;
         Label label;
@@ -114,7 +115,9 @@ private:
     private:
         void destroy() noexcept override {
             if (T* item = this->untaken()) inbox_.put_back(std::move(*item), label);
+            RefCounted& owner = inbox_.owner_;
             delete this;
+            owner.release();
         }
         void on_cancel(Errc why) noexcept override {
             ListNode<Request>::unlink();
@@ -123,7 +126,6 @@ private:
         bool uses_connection() const noexcept override { return true; }
 
         Inbox& inbox_;
-        Ref<RefCounted> owner_;
     };
 
     static bool matches(TagFilter filter, std::uint64_t tag) noexcept {

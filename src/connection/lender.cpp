@@ -125,7 +125,6 @@ void Lender::on_ended(Loan& loan) noexcept {
 }
 
 bool Lender::step() {
-    if (offers_.empty()) return false;
     Offer& offer = offers_.front();
     if (!Ref(offer.loan)->usable()) return true;  // which has failed the offer
     if (!session_.outbox.ready() || !offer_window.take_or_ask(wire::item_cost, session_.closing()))

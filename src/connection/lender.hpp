@@ -34,6 +34,7 @@ public:
 
     /// Sends one offer, if it can.
     bool step();
+    bool idle() const noexcept { return offers_.empty(); }
     void fail_waiting(const Error& error) noexcept;
 
     /// Ends every lease. If the link has stopped, their fences need not spare it.

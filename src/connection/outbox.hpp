@@ -39,6 +39,7 @@ public:
         for (; !backlog_.empty() && link_->has_room(); backlog_.pop_front()) send(backlog_.front());
         while (backlog_.empty() && !after_backlog_.empty()) after_backlog_.pop_front().run();
     }
+    bool idle() const noexcept { return backlog_.empty() && after_backlog_.empty(); }
     bool has_backlog() const noexcept { return !backlog_.empty(); }
     void after_backlog(Runnable& job) noexcept { after_backlog_.push_back(job); }
 

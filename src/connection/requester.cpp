@@ -10,7 +10,6 @@ bool Requester::ready() const noexcept {
 }
 
 void Requester::expect_reply(Request& request, std::size_t read_size) {
-    request.start();
     awaited_.push_back({&request, read_size});
     bytes_awaited_ += read_size;
 }

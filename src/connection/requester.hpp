@@ -3,12 +3,13 @@
 #include "base/queue.hpp"
 #include "connection/scatter.hpp"
 #include "connection/wire.hpp"
-#include "connection/work.hpp"
 
 namespace belay::detail {
 
-/// Work that sends requests, and is told of their replies.
-class Request : public Work {
+class Session;
+
+/// Is told of the replies to the requests that it sends.
+class Request {
 public:
     /// `error` is null on success.
     virtual void on_reply(const Error* error, std::uint64_t value) = 0;
@@ -17,7 +18,6 @@ public:
     virtual Placement read_destination() noexcept { return {}; }
 
 protected:
-    using Work::Work;
     ~Request() = default;
 };
 

@@ -90,7 +90,7 @@ void Responder::enqueue(Answer&& answer) {
 }
 
 bool Responder::step() {
-    if (answers_.empty() || !session_.outbox.ready()) return false;
+    if (!session_.outbox.ready()) return false;
     if (std::visit([this](auto& answer) { return send(answer); }, answers_.front())) answers_.pop_front();
     return true;
 }

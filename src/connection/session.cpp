@@ -85,12 +85,12 @@ const Error& Session::queue_full_error() {
     return *queue_full_error_;
 }
 
-void Session::pump() noexcept {
+void Session::pump_parts() noexcept {
     if (ended_ || host_->inherited()) return;
     try {
         const auto bytes_moved = [this] { return outbox.bytes_sent() + transfers.bytes_copied(); };
         const std::size_t pause_at = bytes_moved() + bytes_per_pump;
-        for (bool progress = true; progress;) {
+        for (bool progress = true; progress && !idle();) {
             if (bytes_moved() >= pause_at) return host_->schedule(pump_job_);
             outbox.send_backlog();
             progress = false;
@@ -112,11 +112,11 @@ void Session::pump() noexcept {
 
 bool Session::step(unsigned part) {
     switch (part) {
-        case 0: return responder.step();
+        case 0: return !responder.idle() && responder.step();
         case 1: return sender.step();
-        case 2: return transfers.step();
-        case 3: return borrower.step();
-        default: return lender.step();
+        case 2: return !transfers.idle() && transfers.step();
+        case 3: return !borrower.idle() && borrower.step();
+        default: return !lender.idle() && lender.step();
     }
 }
 

@@ -43,8 +43,8 @@ public:
     const ConnectionInfo& info() const noexcept { return info_; }
 
     /// An error that names this connection. The first does not allocate.
-    Error error(Errc code) const noexcept { return label_.with(code); }
-    Error error(Errc code, std::string_view cause) const;
+    BELAY_RARE Error error(Errc code) const noexcept { return label_.with(code); }
+    BELAY_RARE Error error(Errc code, std::string_view cause) const;
 
     // Keeping count, on slow paths.
 
@@ -78,7 +78,9 @@ public:
         return submitted(std::move(work));
     }
     /// Gives each part with something to send a turn, until none can go on.
-    void pump() noexcept;
+    void pump() noexcept {
+        if (end_error_ || !idle()) pump_parts();
+    }
     void pump_soon() noexcept;
     Operation<void> flush();
 
@@ -117,6 +119,11 @@ private:
     static constexpr unsigned part_count = 5;
 
     BELAY_RARE const Error& queue_full_error();
+    bool idle() const noexcept {
+        return responder.idle() && transfers.idle() && sender.idle() && !sender.window.asking() &&
+               borrower.idle() && lender.idle() && outbox.idle();
+    }
+    [[gnu::noinline]] void pump_parts() noexcept;
     bool step(unsigned part);
     void advance_close();
     void discard_input() noexcept;

@@ -13,9 +13,7 @@ constexpr std::size_t read_requests_awaited = 4;
 }  // namespace
 
 Transfer::Transfer(Session& session, OperationState& operation, const TransferPlan& plan, Buffer local)
-    : Request(session, operation),
-      verb_(plan.verb),
-      region_(plan.region),
+    : OneSided(session, operation, plan.verb),
       notification_(plan.notification),
       operand_(plan.operand),
       desired_(plan.desired) {
@@ -32,7 +30,7 @@ Transfer::Transfer(Session& session, OperationState& operation, const TransferPl
     local_ = filling_ = Scatter(ranges.first(count));
     remote_ = Scatter(ranges.subspan(most, count));
     if (local) claim_.hold(std::move(local), verb_ == Verb::read, ranges.first(count));
-    ++region_->transfers;
+    use(*plan.region);
 }
 
 bool Transfer::step() {
@@ -121,9 +119,7 @@ bool Transfer::post_piece(Import& target) {
     remote_.see_through(nullptr);
     previous_ = posted.previous;
     if (posted.status == Posted::pending) {
-        ++posts_pending_;
-        region_->on_post();
-        session().transfers.on_posted(*this);
+        on_posted();
     } else {
         session().transfers.on_copied(link.limits().max_request_bytes - room);
     }
@@ -142,8 +138,7 @@ std::optional<std::uint32_t> Transfer::take_immediate() {
 
 void Transfer::on_native_done(std::uint64_t previous) {
     previous_ = previous;
-    --posts_pending_;
-    region_->on_post_done();
+    on_post_done();
     settle();
 }
 
@@ -207,6 +202,7 @@ bool Transfer::send_atomic() {
 }
 
 void Transfer::expect_reply(std::size_t read_size) {
+    start();
     ++replies_pending_;
     session().requester.expect_reply(*this, read_size);
 }
@@ -249,14 +245,13 @@ void Transfer::finish_sending() {
 }
 
 void Transfer::settle() {
-    if (sending_ || replies_pending_ > 0 || posts_pending_ > 0) return;
+    if (sending_ || replies_pending_ > 0 || with_device()) return;
     Transfers& transfers = session().transfers;
     if (std::exchange(blocks_native_, false)) --transfers.checked_writes_;
     if (!error_ && notification_ && pointless()) error_ = session().error(Errc::revoked);
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers.queue_notification(*this);
-    if (!cancelled()) transfers.count(verb_, size_);
-    is_atomic(verb_) ? succeed<std::uint64_t>(previous_) : succeed();
+    complete(previous_);
 }
 
 void Transfer::let_go() noexcept {
@@ -264,9 +259,7 @@ void Transfer::let_go() noexcept {
     if (std::exchange(blocks_native_, false)) --transfers.checked_writes_;
     if (std::exchange(notification_deferred_, false)) --transfers.deferred_notifications_;
     session().outbox.reclaim(this);
-    session().host().discard(claim_.release());
-    session().borrower.on_transfer_over(*region_);
-    region_ = {};
+    OneSided::let_go();
     many_segments_ = RecycledVector<Range>();
 }
 

@@ -8,9 +8,11 @@ namespace belay::detail {
 
 namespace {
 
-const char* describe(Verb verb) noexcept {
-    if (is_atomic(verb)) return "atomics, which need Access::all";
-    return verb == Verb::write ? "writes" : "reads";
+BELAY_RARE Error not_allowed(const Session& session, Verb verb) {
+    const char* const copies = verb == Verb::write ? "writes" : "reads";
+    return session.error(
+        Errc::access_denied,
+        fmt::format("the lease allows no {}", is_atomic(verb) ? "atomics, which need Access::all" : copies));
 }
 
 }  // namespace
@@ -19,7 +21,7 @@ Transfers::Transfers(Session& session, std::size_t credit)
     : notification_window(wire::Lane::notifications, credit, session.outbox, session.counters),
       session_(session) {}
 
-Operation<void> Transfers::copy(Verb verb, Buffer local, const RemoteRegion& remote,
+Operation<void> Transfers::copy(Verb verb, Buffer&& local, const RemoteRegion& remote,
                                 std::span<const Segment> segments,
                                 std::optional<std::uint32_t> notification) {
     const TransferPlan plan{verb, borrowing_of(remote), Internals::bytes(remote).offset, segments,
@@ -37,21 +39,11 @@ Operation<std::uint64_t> Transfers::atomic(Verb verb, const RemoteRegion& word, 
 
 template <class T>
 Operation<T> Transfers::submit(const TransferPlan& plan, Buffer* local, std::size_t remote_size) {
-    Host& host = session_.host();
     if (std::optional<Error> error = check(plan, local, remote_size))
         return session_.refuse<T>(std::move(*error));
-    if (const std::optional<Posted> posted = post_at_once(plan, local)) {
-        if (posted->status == Posted::revoked) return session_.refuse<T>(session_.error(Errc::revoked));
-        if constexpr (std::is_void_v<T>) {
-            return succeeded<T>(host);
-        } else {
-            return succeeded<T>(host, posted->previous);
-        }
-    }
-    auto transfer = make_ref<WorkOperation<T, Transfer>>(host, session_, plan,
-                                                         local != nullptr ? std::move(*local) : Buffer());
-    queue_.push_back(*transfer);
-    return session_.submit(std::move(transfer));
+    Operation<T> posted = post_at_once<T>(plan, local);
+    if (Internals::state(posted)) return posted;
+    return enqueue<T>(plan, local);
 }
 
 std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* local,
@@ -60,10 +52,7 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
     if (local != nullptr) {
         if (const Error* error = refusal(*local, fills_local, {})) return *error;
     }
-    if (!allows(plan.region->access(), plan.verb)) {
-        return session_.error(Errc::access_denied,
-                              fmt::format("the lease allows no {}", describe(plan.verb)));
-    }
+    if (!allows(plan.region->access(), plan.verb)) return not_allowed(session_, plan.verb);
     const bool may_be_busy = local != nullptr && storage_of(*local).has_abandoned_work();
     for (const Segment& segment : plan.segments) {
         if (!fits(segment.remote_offset, segment.size, remote_size)) {
@@ -84,33 +73,52 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
     return std::nullopt;
 }
 
-// The short way, for one piece that is over when post() returns: nothing needs to be held or remembered.
-std::optional<Posted> Transfers::post_at_once(const TransferPlan& plan, const Buffer* local) {
+// The short way, for one piece that the link can take now. An empty handle means that nothing has moved.
+template <class T>
+Operation<T> Transfers::post_at_once(const TransferPlan& plan, Buffer* local) {
+    if (plan.segments.size() != 1 || plan.notification || !queue_.empty() || checked_writes_ > 0) return {};
+    const Segment segment = plan.segments.front();
     Link& link = session_.link();
-    if (!link.limits().posts_are_synchronous || !queue_.empty() || checked_writes_ > 0) return std::nullopt;
     Import* target = plan.region->import_for(plan.verb);
-    if (target == nullptr || plan.region->pages() != nullptr) return std::nullopt;
-    if (plan.segments.size() != 1 || plan.notification) return std::nullopt;
-    const Segment& segment = plan.segments.front();
-    if (segment.size == 0 || segment.size > link.limits().max_request_bytes) return std::nullopt;
+    if (target == nullptr || plan.region->pages() != nullptr) return {};
+    if (segment.size == 0 || segment.size > link.limits().max_request_bytes) return {};
 
     const Extent extent{local != nullptr ? memory_of(*local).data() + segment.local_offset : nullptr,
                         plan.region_offset + segment.remote_offset, segment.size};
-    const Posted posted = link.post({plan.verb,
-                                     target,
-                                     local != nullptr ? &region_of(*local) : nullptr,
-                                     {&extent, 1},
-                                     plan.operand,
-                                     plan.desired});
-    if (posted.status == Posted::declined) {
-        plan.region->decline_import();
-        return std::nullopt;
+    const NativeRequest request{plan.verb,    target,       local != nullptr ? &region_of(*local) : nullptr,
+                                {&extent, 1}, plan.operand, plan.desired};
+    // Nothing may fail once a device has the request.
+    Ref<SinglePostOperation<T>> work;
+    if (!link.limits().posts_are_synchronous) {
+        posted_.make_room();
+        work = make_ref<SinglePostOperation<T>>(session_.host(), session_, plan.verb);
+        if (local != nullptr) work->hold(std::move(*local), segment);
     }
-    if (posted.status == Posted::done) {
-        on_copied(segment.size);
-        count(plan.verb, segment.size);
+    const Posted posted = link.try_post(request);
+    if (posted.status == Posted::pending) {
+        session_.workload.add(*work);
+        work->begin(*plan.region, segment.size);
+        return submitted(std::move(work));
     }
-    return posted;
+    if (work && local != nullptr) *local = work->give_back();
+    if (posted.status == Posted::revoked) return session_.refuse<T>(session_.error(Errc::revoked));
+    if (posted.status == Posted::declined) plan.region->decline_import();
+    if (posted.status != Posted::done) return {};
+    on_copied(segment.size);
+    count(plan.verb, segment.size);
+    if constexpr (std::is_void_v<T>) {
+        return succeeded<T>(session_.host());
+    } else {
+        return succeeded<T>(session_.host(), posted.previous);
+    }
+}
+
+template <class T>
+Operation<T> Transfers::enqueue(TransferPlan plan, Buffer* local) {
+    auto transfer = make_ref<WorkOperation<T, Transfer>>(session_.host(), session_, plan,
+                                                         local != nullptr ? std::move(*local) : Buffer());
+    queue_.push_back(*transfer);
+    return session_.submit(std::move(transfer));
 }
 
 bool Transfers::step() {
@@ -128,9 +136,9 @@ bool Transfers::step_notification() {
 }
 
 void Transfers::on_native_done(std::uint64_t previous) {
-    Transfer& transfer = *posted_.front();
+    OneSided& oldest = *posted_.front();
     posted_.pop_front();
-    transfer.on_native_done(previous);
+    oldest.on_native_done(previous);
 }
 
 void Transfers::drop_pointless_notifications() {
@@ -144,11 +152,11 @@ void Transfers::fail_waiting(const Error& error) noexcept {
 }
 
 void Transfers::halt_all(const Error& error) {
-    for (Transfer* transfer : posted_) transfer->halt_if_unfinished(error);
+    for (OneSided* operation : posted_) operation->halt_if_unfinished(error);
 }
 
 void Transfers::on_link_stopped(const Error* error) noexcept {
-    Transfer* oldest = posted_.empty() ? nullptr : posted_.front();
+    OneSided* oldest = posted_.empty() ? nullptr : posted_.front();
     for (; !posted_.empty(); posted_.pop_front()) posted_.front()->on_link_stopped();
     if (oldest != nullptr && error != nullptr) oldest->fail(*error);
 }

@@ -12,13 +12,14 @@ class Transfers : Pinned {
 public:
     Transfers(Session& session, std::size_t credit);
 
-    Operation<void> copy(Verb verb, Buffer local, const RemoteRegion& remote,
+    Operation<void> copy(Verb verb, Buffer&& local, const RemoteRegion& remote,
                          std::span<const Segment> segments, std::optional<std::uint32_t> notification);
     Operation<std::uint64_t> atomic(Verb verb, const RemoteRegion& word, std::uint64_t operand,
                                     std::uint64_t desired);
 
     /// Sends one piece, and one notification, if it can.
     bool step();
+    bool idle() const noexcept { return queue_.empty() && notifications_.empty(); }
     void on_native_done(std::uint64_t previous);
     bool any_with_device() const noexcept { return !posted_.empty(); }
 
@@ -35,16 +36,20 @@ public:
     SendWindow notification_window;
 
 private:
+    friend class OneSided;
     friend class Transfer;
 
-    std::optional<Error> check(const TransferPlan& plan, const Buffer* local, std::size_t remote_size) const;
-    std::optional<Posted> post_at_once(const TransferPlan& plan, const Buffer* local);
     template <class T>
     Operation<T> submit(const TransferPlan& plan, Buffer* local, std::size_t remote_size);
+    std::optional<Error> check(const TransferPlan& plan, const Buffer* local, std::size_t remote_size) const;
+    template <class T>
+    Operation<T> post_at_once(const TransferPlan& plan, Buffer* local);
+    template <class T>
+    [[gnu::noinline]] Operation<T> enqueue(TransferPlan plan, Buffer* local);
     bool step_notification();
 
-    // For Transfer.
-    void on_posted(Transfer& transfer) { posted_.push_back(&transfer); }
+    // For the operations.
+    void on_posted(OneSided& operation) { posted_.push_back(&operation); }
     void on_copied(std::size_t size) noexcept;
     void aim_immediates_at(wire::LeaseId lease);
     bool take_notification_credit() noexcept;
@@ -56,7 +61,7 @@ private:
     Session& session_;
     Lane<Transfer> queue_;
     Lane<Transfer> notifications_;
-    Queue<Transfer*> posted_;  // one entry for each pending request
+    Queue<OneSided*> posted_;  // one entry for each pending request
     std::optional<wire::LeaseId> immediate_target_;
     std::size_t bytes_copied_ = 0;
 };

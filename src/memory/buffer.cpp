@@ -2,6 +2,7 @@
 #include <belay/message.hpp>
 
 #include "base/failure.hpp"
+#include "base/rare.hpp"
 #include "memory/storage.hpp"
 
 #include <cstdint>
@@ -39,20 +40,21 @@ private:
     std::shared_ptr<void> owner_;
 };
 
+enum class Fault { empty, read_only, busy };
+
 // Never destroyed, so that static destructors can still use Buffers.
-const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
+BELAY_RARE const Error* error_for(Fault fault) noexcept {
+    static const auto* const errors = new std::array{
+        Error(Errc::invalid_argument, "the Buffer is empty"),
+        Error(Errc::access_denied, "the Buffer was adopted read-only"),
+        Error(Errc::buffer_busy,
+              "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer")};
+    return &(*errors)[static_cast<std::size_t>(fault)];
+}
 
 const Error* unusable(const Buffer& buffer, bool writes) noexcept {
-    if (!buffer) {
-        static const Error* const empty = constant_error(Errc::invalid_argument, "the Buffer is empty");
-        return empty;
-    }
-    if (writes && !region_of(buffer).writable()) {
-        static const Error* const read_only =
-            constant_error(Errc::access_denied, "the Buffer was adopted read-only");
-        return read_only;
-    }
-    return nullptr;
+    if (!buffer) return error_for(Fault::empty);
+    return writes && !region_of(buffer).writable() ? error_for(Fault::read_only) : nullptr;
 }
 
 }  // namespace
@@ -67,11 +69,8 @@ const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> p
     Storage& storage = storage_of(buffer);
     if (!storage.has_abandoned_work()) return nullptr;
     for (const Range& part : parts) {
-        if (!storage.refuses(memory_of(buffer).subspan(part.offset, part.size), writes)) continue;
-        static const Error* const busy = constant_error(
-            Errc::buffer_busy,
-            "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer");
-        return busy;
+        if (storage.refuses(memory_of(buffer).subspan(part.offset, part.size), writes))
+            return error_for(Fault::busy);
     }
     return nullptr;
 }

@@ -34,8 +34,13 @@ private:
 };
 
 void Claim::hold(Buffer buffer, bool writes) {
-    whole_ = {0, buffer.size()};
-    hold(std::move(buffer), writes, {&whole_, 1});
+    const Range whole{0, buffer.size()};
+    hold(std::move(buffer), writes, whole);
+}
+
+void Claim::hold(Buffer buffer, bool writes, Range part) {
+    only_part_ = part;
+    hold(std::move(buffer), writes, std::span(&only_part_, 1));
 }
 
 void Claim::hold(Buffer buffer, bool writes, std::span<const Range> parts) {
@@ -57,16 +62,21 @@ void Claim::abandon() {
 Buffer Claim::release() noexcept {
     if (!buffer_) return {};
     announce_release(this);
-    RecycledVector<Promise<void>> waiting;
-    {
-        const std::lock_guard lock(storage_of(buffer_).mutex_);
-        unlink();
-        if (std::exchange(abandoned_, false)) count_as_busy(-1);
-        while (!watches_.empty()) waiting.push_back(watches_.pop_front().released);
-    }
-    for (Promise<void>& promise : waiting) promise.set();
+    std::unique_lock lock(storage_of(buffer_).mutex_);
+    unlink();
+    if (abandoned_ || !watches_.empty()) release_observed(std::move(lock));
     return std::move(buffer_);
 }
+
+void Claim::release_observed(std::unique_lock<SpinLock> lock) noexcept {
+    if (std::exchange(abandoned_, false)) count_as_busy(-1);
+    RecycledVector<Promise<void>> waiting;
+    while (!watches_.empty()) waiting.push_back(watches_.pop_front().released);
+    lock.unlock();
+    for (Promise<void>& promise : waiting) promise.set();
+}
+
+void Claim::drop() noexcept { static_cast<void>(release()); }
 
 std::size_t Claim::bytes_held() const noexcept {
     std::size_t total = 0;

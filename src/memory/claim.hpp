@@ -2,6 +2,7 @@
 
 #include <belay/promise.hpp>
 
+#include "base/rare.hpp"
 #include "memory/storage.hpp"
 
 #include <span>
@@ -16,9 +17,12 @@ class Loop;
 class Claim : public ListNode<Claim> {
 public:
     Claim() noexcept = default;
-    ~Claim() { static_cast<void>(release()); }
+    ~Claim() {
+        if (buffer_) drop();
+    }
 
     void hold(Buffer buffer, bool writes);
+    void hold(Buffer buffer, bool writes, Range part);
     /// `parts` are relative to `buffer`, and must last until the release.
     void hold(Buffer buffer, bool writes, std::span<const Range> parts);
     /// Does nothing if it is abandoned already, or holds nothing.
@@ -34,11 +38,13 @@ public:
 private:
     friend class ClaimWatch;
 
+    BELAY_RARE void drop() noexcept;
+    BELAY_RARE void release_observed(std::unique_lock<SpinLock> lock) noexcept;
     void count_as_busy(int change);
     bool overlaps(ConstBytes range) const noexcept;
 
     Buffer buffer_;
-    Range whole_{};
+    Range only_part_{};
     std::span<const Range> parts_;
     List<ClaimWatch> watches_;
     bool writes_ = false;

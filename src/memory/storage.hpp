@@ -4,6 +4,7 @@
 #include <belay/detail/internals.hpp>
 #include <belay/detail/list.hpp>
 
+#include "base/spin_lock.hpp"
 #include "memory/busy_map.hpp"
 #include "memory/region.hpp"
 
@@ -22,9 +23,7 @@ public:
     bool has_abandoned_work() const noexcept { return has_abandoned_work_.load(std::memory_order_acquire); }
     /// Whether abandoned work forbids this access.
     bool refuses(ConstBytes range, bool writes) noexcept {
-        if (!has_abandoned_work()) return false;
-        const std::lock_guard lock(mutex_);
-        return abandoned_.conflicts(range, writes);
+        return has_abandoned_work() && conflicts(range, writes);
     }
 
 protected:
@@ -35,9 +34,14 @@ private:
     friend class Claim;
     friend class ClaimWatch;
 
+    [[gnu::noinline]] bool conflicts(ConstBytes range, bool writes) noexcept {
+        const std::lock_guard lock(mutex_);
+        return abandoned_.conflicts(range, writes);
+    }
+
     Region& region_;
     std::atomic<bool> has_abandoned_work_{false};
-    std::mutex mutex_;
+    SpinLock mutex_;
     List<Claim> claims_;
     BusyMap abandoned_;
 };

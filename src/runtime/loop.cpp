@@ -70,8 +70,7 @@ void Loop::start(Timer& timer, TimePoint deadline) {
     if (armed_) reactor_.wake_by(deadline);
 }
 
-void Loop::discard(Buffer buffer) {
-    if (!buffer || !Internals::state(buffer)->has_owner()) return;
+void Loop::discard_later(Buffer buffer) {
     discarded_.push_back(std::move(buffer));
     if (armed_) rouse();
 }
@@ -128,13 +127,13 @@ void Loop::run_until_ready(OperationState& operation) {
         if (work == 0 && !operation.ready()) idle(now_ - idle_since);
     }
     // The caller may not poll again for a long time.
-    run_all(flushes_);
     release_owners();
+    run_all(flushes_);
     // A foreign loop that is waiting has to arm again, and any earlier signal to it has been consumed.
     if (watched_) rouse();
 }
 
-std::size_t Loop::turn() {
+[[gnu::flatten]] std::size_t Loop::turn() {
     std::size_t work = 0;
     budget_ = turn_budget;
     ++turns_;
@@ -300,7 +299,9 @@ void Loop::close() noexcept {
     budget_ = final_budget;
     while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);
     run_all(ready_);
-    if (success_ != nullptr) std::exchange(success_, nullptr)->release();
+    for (Outcome<void>** kept : {&success_, &taken_success_}) {
+        if (*kept != nullptr) std::exchange(*kept, nullptr)->release();
+    }
     options_.on_unhandled_exception = nullptr;
     reactor_.close();
 }

@@ -94,7 +94,9 @@ public:
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
 
     /// Drops `buffer` where it is safe to run its owner's destructor: in the next release_owners().
-    void discard(Buffer buffer);
+    void discard(Buffer buffer) {
+        if (buffer && Internals::state(buffer)->has_owner()) discard_later(std::move(buffer));
+    }
     void release_owners() noexcept {
         if (!discarded_.empty()) release_discarded();
     }
@@ -130,7 +132,7 @@ public:
 
     void enlist(OperationState& operation) noexcept;
     std::size_t count_operations_on_connections() noexcept;
-    void report(const std::exception_ptr& exception) noexcept;
+    BELAY_RARE void report(const std::exception_ptr& exception) noexcept;
     std::uint64_t unhandled_exceptions() const noexcept { return unhandled_exceptions_; }
 
     // The worker's destruction, in this order.
@@ -155,6 +157,7 @@ private:
     bool prepare_to_sleep();
     void idle(Duration idle_for);
     void open(Mailbox::Letters letters) noexcept;
+    [[gnu::noinline]] void discard_later(Buffer buffer);
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
 

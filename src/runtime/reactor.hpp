@@ -45,7 +45,7 @@ public:
 
     int fd() const noexcept { return epoll_.get(); }
     /// Calls the watches that are ready, and returns how many there were.
-    std::size_t dispatch(bool wait);
+    [[gnu::noinline]] std::size_t dispatch(bool wait);
     /// Makes fd() readable no later than `deadline`.
     void wake_by(TimePoint deadline) noexcept;
     /// Gives the descriptors back, while handles may still refer to this.

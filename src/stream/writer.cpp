@@ -8,6 +8,8 @@ namespace belay::detail {
 
 namespace {
 
+constexpr Duration retry_interval = std::chrono::milliseconds(10);
+
 Buffer part_of(const Buffer& bytes, std::size_t offset, std::size_t size) {
     return bytes.slice(offset, size);
 }
@@ -106,16 +108,16 @@ void StreamWriter::catch_up() {
     if (!ending_) return;
     if (!ended_ && !broken_ && !submit_end()) return catch_up_later();
     ended_ = true;
-    if (!drained()) return catch_up_later();
+    if (!drained()) return;
     if (closing_) connection_.close().cancel();  // which stops only the wait
     broken_ ? caught_up_.fail(broken_->with(Effect::unknown)) : caught_up_.succeed();
 }
 
 void StreamWriter::catch_up_later() {
     if (std::exchange(retrying_, true)) return;
-    Operation<void> progress = connection_.flush();
-    // The queue is full of what a flush does not wait for.
-    if (progress.ready()) progress = session_->host().sleep(std::chrono::milliseconds(1));
+    // A flush is only a hint: it waits for one-sided work too, and not for all that can fill the queue.
+    Operation<void> progress = connection_.flush().timeout(retry_interval);
+    if (progress.ready()) progress = session_->host().sleep(retry_interval);
     std::move(progress).then([self = Ref<StreamWriter>(this)](const Result<void>& /*outcome*/) {
         self->retrying_ = false;
         self->catch_up();
@@ -126,7 +128,13 @@ void StreamWriter::catch_up_later() {
 bool StreamWriter::submit_end() {
     Operation<void> send = connection_.send(ConstBytes(), stream_end_tag);
     const Result<void> result = accepted(send);
-    if (send) std::move(send).detach();
+    if (send) {
+        end_waiting_ = true;
+        std::move(send).then([self = Ref<StreamWriter>(this)](const Result<void>& /*sent*/) {
+            self->end_waiting_ = false;
+            self->catch_up();
+        });
+    }
     return result || result.error().code() != Errc::queue_full;
 }
 

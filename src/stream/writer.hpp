@@ -33,7 +33,7 @@ private:
     void submit(StreamWrite& write, Source bytes);
     bool has_backlog() const noexcept { return backlog_ && backlog_->rest(); }
     /// A close comes no sooner, as it would have the peer take all that waits at once, or refuse it.
-    bool drained() const noexcept { return ended_ && session_->sender.idle(); }
+    bool drained() const noexcept { return ended_ && !end_waiting_; }
     /// Submits what had to wait: the rest of a write, then the end of the stream, then the close.
     void catch_up();
     void catch_up_later();
@@ -50,6 +50,7 @@ private:
     bool retrying_ = false;
     bool ending_ = false;
     bool ended_ = false;
+    bool end_waiting_ = false;  // for credit, behind the last write
     bool closing_ = false;
 };
 

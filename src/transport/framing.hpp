@@ -4,6 +4,7 @@
 #include <belay/buffer.hpp>
 #include <belay/detail/copy.hpp>
 
+#include "base/rare.hpp"
 #include "transport/link.hpp"
 
 #include <cstdint>
@@ -34,6 +35,11 @@ inline std::byte* copy_frame(std::byte* destination, ConstBytes head,
     return destination;
 }
 
+inline void copy_frame(std::byte* destination, ConstBytes head, ConstBytes payload) noexcept {
+    copy_bytes(destination, head.data(), head.size());
+    copy_bytes(destination + head.size(), payload.data(), payload.size());
+}
+
 /// Calls `deliver(head, payload)` for each frame in `frames`, for as long as that returns true.
 /// Returns false on meeting one that is cut short or has too long a head.
 template <class Deliver>
@@ -52,7 +58,7 @@ bool parse_whole_frames(ConstBytes frames, Deliver deliver) {
     return true;
 }
 
-inline Error malformed_frame() {
+BELAY_RARE inline Error malformed_frame() {
     return {Errc::protocol_error, "the peer sent a frame of an impossible size"};
 }
 

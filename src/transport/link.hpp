@@ -111,6 +111,12 @@ public:
     /// Needs the two above. Writes and atomics take effect in order and, unless the limits say otherwise,
     /// before later frames.
     virtual Posted post(const NativeRequest& /*request*/) { return {Posted::declined}; }
+    /// Those three in one call, for a request of one extent and no immediate.
+    virtual Posted try_post(const NativeRequest& request) {
+        if (!can_post()) return {Posted::later};
+        if (request.local != nullptr) make_usable(request);
+        return post(request);
+    }
 
 protected:
     LinkLimits limits_;

@@ -83,6 +83,7 @@ struct Posted {
         pending,   ///< LinkEvents::on_native_done follows.
         revoked,   ///< The lease is fenced, and nothing moved.
         declined,  ///< This import does not work; the checked path will.
+        later,     ///< Only from Link::try_post: there is no room now.
     };
 
     Status status;

@@ -52,10 +52,7 @@ public:
         write(head.size(), size_of(payload), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
     [[gnu::flatten]] void send_copied(ConstBytes head, ConstBytes payload) override {
-        write(head.size(), payload.size(), [=](std::byte* frame) {
-            copy_bytes(frame, head.data(), head.size());
-            copy_bytes(frame + head.size(), payload.data(), payload.size());
-        });
+        write(head.size(), payload.size(), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
 
     Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access /*access*/) override {
@@ -65,6 +62,7 @@ public:
         return importer_.import_key(key, size);
     }
     Posted post(const NativeRequest& request) override { return importer_.post(request); }
+    Posted try_post(const NativeRequest& request) override { return importer_.post(request); }
 
 private:
     // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.

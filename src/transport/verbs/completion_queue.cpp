@@ -33,6 +33,7 @@ std::uint64_t CompletionQueue::join(CompletionSink& sink, std::size_t entries) {
 
 void CompletionQueue::leave(std::uint64_t id, std::size_t entries) noexcept {
     if (sinks_.erase(static_cast<std::uint32_t>(id >> sink_shift)) != 0) reserved_ -= entries;
+    recent_ = {};
 }
 
 void CompletionQueue::drain() {
@@ -43,10 +44,16 @@ std::size_t CompletionQueue::poll() {
     fetch();
     const std::size_t count = std::exchange(fetched_, 0);
     for (const ibv_wc& completion : std::span(batch_).first(count)) {
-        const auto sink = sinks_.find(static_cast<std::uint32_t>(completion.wr_id >> sink_shift));
-        if (sink != sinks_.end()) sink->second->on_completion(completion);
+        const auto number = static_cast<std::uint32_t>(completion.wr_id >> sink_shift);
+        if (number != recent_.first) look_up(number);
+        if (recent_.second != nullptr) recent_.second->on_completion(completion);
     }
     return count;
+}
+
+void CompletionQueue::look_up(std::uint32_t number) noexcept {
+    const auto sink = sinks_.find(number);
+    recent_ = {number, sink != sinks_.end() ? sink->second : nullptr};
 }
 
 // A notification ignores what is queued already, so look once more after asking for it.

@@ -41,6 +41,7 @@ private:
     std::size_t poll() override;
     bool arm() override;
     void fetch() noexcept;
+    void look_up(std::uint32_t number) noexcept;
     void on_event() noexcept;
 
     Loop& loop_;
@@ -51,6 +52,7 @@ private:
     Cq queue_;
     Watch watch_;
     std::unordered_map<std::uint32_t, CompletionSink*> sinks_;
+    std::pair<std::uint32_t, CompletionSink*> recent_{};
     std::uint32_t last_sink_ = 0;
     std::array<ibv_wc, 32> batch_{};
     std::size_t fetched_ = 0;

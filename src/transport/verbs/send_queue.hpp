@@ -3,6 +3,7 @@
 #include "transport/verbs/queue_pair.hpp"
 
 #include <array>
+#include <bit>
 #include <vector>
 
 namespace belay::detail::verbs {
@@ -16,7 +17,7 @@ public:
         bool frees_slot = false;
         bool ends_request = false;
         bool is_atomic = false;
-        std::size_t request_bytes = 0;
+        std::uint32_t request_bytes = 0;
     };
 
     /// At most `most_unsignalled` work requests go by without a completion being asked for.
@@ -24,27 +25,34 @@ public:
         : queue_pair_(queue_pair),
           id_(id),
           most_unsignalled_(most_unsignalled),
-          receipts_(queue_pair.settings().sends),
-          parts_(longest_chain * queue_pair.settings().scatter_entries) {}
+          depth_(queue_pair.settings().sends),
+          receipts_(std::bit_ceil(depth_)),
+          mask_(receipts_.size() - 1),
+          parts_(longest_chain * queue_pair.settings().scatter_entries) {
+        for (std::size_t index = 0; index < longest_chain; ++index) {
+            chain_[index].sg_list = &parts_[index * queue_pair.settings().scatter_entries];
+            chain_[index].next = &chain_[index] + 1;
+        }
+    }
 
     std::uint64_t id() const noexcept { return id_; }
-    std::size_t room() const noexcept { return receipts_.size() - (added_ - retired_); }
-    bool has_unposted() const noexcept { return chained_ > 0; }
-    /// A number below the depth that no other unfinished work request has: the next one's, and the oldest's.
-    std::size_t next_index() const noexcept { return added_ % receipts_.size(); }
-    std::size_t oldest_index() const noexcept { return retired_ % receipts_.size(); }
+    std::size_t room() const noexcept { return depth_ - (added_ - retired_); }
+    bool has_unposted() const noexcept { return next_ != chain_.begin(); }
+    /// A number below the depth that no other unfinished work request has: the next one's, and the
+    /// oldest's.
+    std::size_t next_index() const noexcept { return added_ % depth_; }
+    std::size_t oldest_index() const noexcept { return retired_ % depth_; }
 
     /// Needs room(). The caller fills in the rest; `part` may be empty.
     ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge part, Receipt receipt) noexcept {
-        if (chained_ == chain_.size()) post();
-        wants_completion_ = wants_completion_ || receipt.ends_request;
-        receipts_[next_index()] = receipt;
-        ibv_send_wr& request = chain_[chained_++];
-        request.wr_id = id_ | (added_++ & sequence_mask);
-        request.sg_list = &parts_[parts_used_];
-        request.num_sge = 0;
-        extend(part);
-        request.next = &request + 1;
+        if (next_ == chain_.end()) [[unlikely]]
+            post();
+        ibv_send_wr& request = *next_++;
+        if (receipt.ends_request) wants_completion_ = true;
+        request.wr_id = id_ | (added_ & sequence_mask);
+        receipts_[added_++ & mask_] = receipt;
+        *request.sg_list = part;
+        request.num_sge = part.length > 0 ? 1 : 0;
         request.opcode = opcode;
         request.send_flags = 0;
         request.imm_data = 0;  // Soft-RoCE refuses a bind that has one
@@ -53,23 +61,22 @@ public:
 
     /// Gives the work request that was just added one more part. It may have Settings::scatter_entries.
     void extend(ibv_sge part) noexcept {
-        if (part.length == 0) return;
-        parts_[parts_used_++] = part;
-        ++chain_[chained_ - 1].num_sge;
+        ibv_send_wr& request = next_[-1];
+        if (part.length > 0) request.sg_list[request.num_sge++] = part;
     }
 
-    void post() noexcept {
-        if (chained_ == 0) return;
-        ibv_send_wr& last = chain_[chained_ - 1];
-        last.next = nullptr;
-        parts_used_ = 0;
-        unsignalled_ += std::exchange(chained_, 0);
+    [[gnu::noinline]] void post() noexcept {
+        if (!has_unposted()) return;
+        const std::span chain(chain_.begin(), std::exchange(next_, chain_.begin()));
+        unsignalled_ += chain.size();
         if (std::exchange(wants_completion_, false) || unsignalled_ > most_unsignalled_) {
-            last.send_flags |= IBV_SEND_SIGNALED;
+            chain.back().send_flags |= IBV_SEND_SIGNALED;
             unsignalled_ = 0;
         }
+        ibv_send_wr* const successor = std::exchange(chain.back().next, nullptr);
         ibv_send_wr* refused = nullptr;
-        if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain_.data(), &refused);
+        if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain.data(), &refused);
+        chain.back().next = successor;
     }
     /// The errno of a post that the device refused, after which none is tried.
     int failure() const noexcept { return failure_; }
@@ -81,7 +88,8 @@ public:
         return ((completion.wr_id - retired_) & sequence_mask) +
                (completion.status == IBV_WC_SUCCESS ? 1 : 0);
     }
-    Receipt retire_oldest() noexcept { return receipts_[retired_++ % receipts_.size()]; }
+    const Receipt& oldest() const noexcept { return receipts_[retired_ & mask_]; }
+    Receipt retire_oldest() noexcept { return receipts_[retired_++ & mask_]; }
 
     /// The ids of receives have this bit, and those of sends do not.
     static constexpr std::uint64_t receive_bit = std::uint64_t{1} << 31;
@@ -93,14 +101,16 @@ private:
     const QueuePair& queue_pair_;
     std::uint64_t id_;
     std::size_t most_unsignalled_;
+    std::size_t depth_;
     std::vector<Receipt> receipts_;
+    std::size_t mask_;
     std::uint64_t added_ = 0;
     std::uint64_t retired_ = 0;
 
-    std::array<ibv_send_wr, longest_chain> chain_{};
+    using Chain = std::array<ibv_send_wr, longest_chain>;
+    Chain chain_{};
+    Chain::iterator next_ = chain_.begin();
     std::vector<ibv_sge> parts_;
-    std::size_t parts_used_ = 0;
-    std::size_t chained_ = 0;
     std::size_t unsignalled_ = 0;
     bool wants_completion_ = false;
     int failure_ = 0;

@@ -51,8 +51,7 @@ VerbsLink::VerbsLink(Loop& loop, Berth berth)
       alarm_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
       flush_job_([this] {
           flush();
-          if (send_queue_.failure() != 0)
-              fail(device_failure(device_.name(), "post work", send_queue_.failure()));
+          if (send_queue_.failure() != 0) fail_to("post work", send_queue_.failure());
       }),
       early_job_([this] { deliver_early(); }) {
     const std::size_t max_payload = Slots::slot_size - sizeof(FramePrefix) - max_head_size;
@@ -103,24 +102,38 @@ void VerbsLink::stop() noexcept {
 // ---- Sending frames
 
 void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
-    const FramePrefix prefix{static_cast<std::uint32_t>(head.size()),
-                             static_cast<std::uint32_t>(size_of(payload))};
-    const std::size_t size = sizeof prefix + head.size() + prefix.payload_size;
-    if (size > Slots::slot_size - slot_filled_) seal_slot();
-    if (slot_filled_ == 0) {
-        --credits_;
-        ++slots_in_use_;
-    }
-    std::byte* frame = &slots_.send_slot(slots_sealed_ % slots_.sends())[slot_filled_];
-    std::memcpy(frame, &prefix, sizeof prefix);
-    copy_frame(frame + sizeof prefix, head, payload);
-    slot_filled_ += size;
+    copy_frame(add_frame(head.size(), size_of(payload)), head, payload);
     submit();
 }
 
+[[gnu::flatten]] void VerbsLink::send_copied(ConstBytes head, ConstBytes payload) {
+    copy_frame(add_frame(head.size(), payload.size()), head, payload);
+    submit();
+}
+
+// Returns where its head and payload go.
+std::byte* VerbsLink::add_frame(std::size_t head_size, std::size_t payload_size) noexcept {
+    const FramePrefix prefix{static_cast<std::uint32_t>(head_size), static_cast<std::uint32_t>(payload_size)};
+    const std::size_t size = sizeof prefix + head_size + payload_size;
+    if (size > Slots::slot_size - slot_filled_) seal_slot();
+    if (slot_filled_ == 0) {
+        open_slot_ = slots_.send_slot(next_slot_).data();
+        if (++next_slot_ == slots_.sends()) next_slot_ = 0;
+        --credits_;
+        ++slots_in_use_;
+    }
+    std::byte* const frame = open_slot_ + slot_filled_;
+    slot_filled_ += size;
+    std::memcpy(frame, &prefix, sizeof prefix);
+    return frame + sizeof prefix;
+}
+
 void VerbsLink::seal_slot() noexcept {
-    if (slot_filled_ == 0) return;
-    add_send(slots_.send_slot(slots_sealed_++ % slots_.sends()).first(std::exchange(slot_filled_, 0)));
+    if (slot_filled_ != 0) add_open_slot();
+}
+
+[[gnu::flatten]] void VerbsLink::add_open_slot() noexcept {
+    add_send({open_slot_, std::exchange(slot_filled_, 0)});
 }
 
 void VerbsLink::add_send(Bytes contents) noexcept {
@@ -133,14 +146,13 @@ void VerbsLink::add_send(Bytes contents) noexcept {
 
 // The first work of a turn goes at once; the rest shares a doorbell at the turn's end.
 void VerbsLink::submit() noexcept {
-    if (!flush_job_.linked()) {
-        flush();
-        loop_.before_sleep(flush_job_);
-    }
+    const bool first = std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns();
+    if (first) flush();
+    if (!flush_job_.linked() && (!first || send_queue_.failure() != 0)) loop_.before_sleep(flush_job_);
     update_room();
 }
 
-void VerbsLink::flush() noexcept {
+[[gnu::flatten]] void VerbsLink::flush() noexcept {
     seal_slot();
     if (2 * credits_owed_ >= options_.receive_queue_depth && send_queue_.room() > 0) add_send({});
     if (!send_queue_.has_unposted()) return;
@@ -189,11 +201,24 @@ void VerbsLink::make_usable(const NativeRequest& request) {
     }
 }
 
-Posted VerbsLink::post(const NativeRequest& request) {
+[[gnu::noinline]] Posted VerbsLink::post(const NativeRequest& request) {
     // Frames come first: one may name the lease of this request's immediate, or be an earlier write.
     seal_slot();
     const RemoteKey& remote = static_cast<const Target&>(*request.target).remote;
     is_atomic(request.verb) ? add_atomic(request, remote) : add_copies(request, remote);
+    submit();
+    return {Posted::pending};
+}
+
+[[gnu::flatten]] Posted VerbsLink::try_post(const NativeRequest& request) {
+    if (is_atomic(request.verb)) return Link::try_post(request);
+    if (!can_post()) return {Posted::later};
+    const Extent& extent = request.extents.front();
+    ibv_mr* const memory =
+        goes_inline(request.verb, extent.size) ? nullptr : device_.registration_of(*request.local);
+    seal_slot();
+    add_copy(request.verb, extent, memory, static_cast<const Target&>(*request.target).remote,
+             {.ends_request = true, .request_bytes = static_cast<std::uint32_t>(extent.size)});
     submit();
     return {Posted::pending};
 }
@@ -218,42 +243,52 @@ std::size_t VerbsLink::gather(const NativeRequest& request, std::size_t first) c
     return count;
 }
 
+// Without `memory`, it goes inline.
+ibv_send_wr& VerbsLink::add_copy(Verb verb, const Extent& first, ibv_mr* memory, const RemoteKey& remote,
+                                 SendQueue::Receipt receipt) noexcept {
+    ibv_send_wr& work = send_queue_.add(
+        verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+        scatter_entry({first.local, first.size}, memory != nullptr ? memory->lkey : 0), receipt);
+    work.wr.rdma = {remote.address + first.remote, remote.key};
+    if (memory == nullptr) work.send_flags |= IBV_SEND_INLINE;
+    // A write may otherwise pass an earlier atomic, which may have been abandoned.
+    if (atomics_pending_ > 0 && verb == Verb::write) work.send_flags |= IBV_SEND_FENCE;
+    request_bytes_pending_ += receipt.request_bytes;
+    return work;
+}
+
 void VerbsLink::add_copies(const NativeRequest& request, const RemoteKey& remote) {
-    std::size_t bytes = 0;
-    for (const Extent& extent : request.extents) bytes += extent.size;
+    std::uint32_t bytes = 0;
+    for (const Extent& extent : request.extents) bytes += static_cast<std::uint32_t>(extent.size);
     for (std::size_t next = 0; next < request.extents.size();) {
         const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
         next += group.size();
         const bool last = next == request.extents.size();
-        const bool is_inline = goes_inline(request.verb, group.front().size);
-        const std::uint32_t key = is_inline ? 0 : device_.registration_of(*request.local)->lkey;
-        ibv_wr_opcode opcode = request.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-        if (last && request.immediate) opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-
-        ibv_send_wr& work =
-            send_queue_.add(opcode, {}, {.ends_request = last, .request_bytes = last ? bytes : 0});
-        for (const Extent& extent : group)
-            send_queue_.extend(scatter_entry({extent.local, extent.size}, key));
-        work.wr.rdma = {remote.address + group.front().remote, remote.key};
-        work.imm_data = htobe32(request.immediate.value_or(0));
-        if (is_inline) work.send_flags |= IBV_SEND_INLINE;
-        // A write may otherwise pass an earlier atomic, which may have been abandoned.
-        if (request.verb == Verb::write && atomics_pending_ > 0) work.send_flags |= IBV_SEND_FENCE;
+        ibv_mr* const memory =
+            goes_inline(request.verb, group.front().size) ? nullptr : device_.registration_of(*request.local);
+        ibv_send_wr& work = add_copy(request.verb, group.front(), memory, remote,
+                                     {.ends_request = last, .request_bytes = last ? bytes : 0});
+        for (const Extent& extent : group.subspan(1))
+            send_queue_.extend(scatter_entry({extent.local, extent.size}, work.sg_list->lkey));
+        if (!last || !request.immediate) continue;
+        work.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+        work.imm_data = htobe32(*request.immediate);
+        --credits_;
     }
-    request_bytes_pending_ += bytes;
-    if (request.immediate) --credits_;
 }
 
 // ---- Completions
 
-void VerbsLink::on_completion(const ibv_wc& completion) {
-    if (events_ == nullptr || !early_.empty()) return early_.push_back(completion);
+[[gnu::flatten]] void VerbsLink::on_completion(const ibv_wc& completion) {
+    if (events_ == nullptr || !early_.empty()) return keep_for_later(completion);
     (completion.wr_id & SendQueue::receive_bit) != 0 ? on_received(completion) : on_sent(completion);
     if (stopped_) return;
     if (2 * credits_owed_ >= options_.receive_queue_depth) submit();
     update_room();
     events_->on_room();
 }
+
+void VerbsLink::keep_for_later(const ibv_wc& completion) { early_.push_back(completion); }
 
 void VerbsLink::deliver_early() {
     for (const ibv_wc& completion : std::exchange(early_, {})) {
@@ -263,19 +298,24 @@ void VerbsLink::deliver_early() {
 
 void VerbsLink::on_sent(const ibv_wc& completion) {
     for (std::size_t left = send_queue_.succeeded_by(completion); left > 0 && !stopped_; --left) {
-        const Bytes word = slots_.word(send_queue_.oldest_index());
+        std::uint64_t previous = 0;
+        if (send_queue_.oldest().is_atomic) {
+            --atomics_pending_;
+            previous = load_unaligned<std::uint64_t>(slots_.word(send_queue_.oldest_index()).data());
+        }
         const SendQueue::Receipt receipt = send_queue_.retire_oldest();
-        if (receipt.frees_slot) --slots_in_use_;
-        if (receipt.is_atomic) --atomics_pending_;
-        request_bytes_pending_ -= receipt.request_bytes;
-        if (!receipt.ends_request) continue;
-        events_->on_native_done(receipt.is_atomic ? load_unaligned<std::uint64_t>(word.data()) : 0);
+        if (receipt.ends_request) {
+            request_bytes_pending_ -= receipt.request_bytes;
+            events_->on_native_done(previous);
+        } else if (receipt.frees_slot) {
+            --slots_in_use_;
+        }
     }
-    if (completion.status != IBV_WC_SUCCESS) fail(completion_error(device_.name(), completion.status));
+    if (completion.status != IBV_WC_SUCCESS) fail(completion.status);
 }
 
 void VerbsLink::on_received(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) return fail(completion_error(device_.name(), completion.status));
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion.status);
     const std::size_t slot = completion.wr_id & (SendQueue::receive_bit - 1);
     const std::uint32_t immediate = be32toh(completion.imm_data);
     const bool is_write = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
@@ -287,8 +327,7 @@ void VerbsLink::on_received(const ibv_wc& completion) {
             slots_.receive_slot(slot).first(std::min<std::size_t>(completion.byte_len, Slots::slot_size)));
     }
     if (stopped_) return;
-    if (const int status = post_receive(slot))
-        return fail(device_failure(device_.name(), "post a receive", status));
+    if (const int status = post_receive(slot)) return fail_to("post a receive", status);
     if (is_write || completion.byte_len > 0) ++credits_owed_;
 }
 
@@ -310,6 +349,12 @@ void VerbsLink::lose(const Error& error) {
     deliver_early();
     completions_->drain();
     fail(error);
+}
+
+void VerbsLink::fail(ibv_wc_status status) { fail(completion_error(device_.name(), status)); }
+
+void VerbsLink::fail_to(const char* action, int status) {
+    fail(device_failure(device_.name(), action, status));
 }
 
 void VerbsLink::fail(const Error& error) {

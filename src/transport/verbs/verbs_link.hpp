@@ -32,23 +32,29 @@ public:
     std::vector<std::string> devices() const override { return {device_.name()}; }
 
     void send(ConstBytes head, std::span<const Piece> payload) override;
+    void send_copied(ConstBytes head, ConstBytes payload) override;
 
     Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override;
     std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override;
     bool can_post() noexcept override;
     void make_usable(const NativeRequest& request) override;
     Posted post(const NativeRequest& request) override;
+    Posted try_post(const NativeRequest& request) override;
 
 private:
+    std::byte* add_frame(std::size_t head_size, std::size_t payload_size) noexcept;
     void seal_slot() noexcept;
+    [[gnu::noinline]] void add_open_slot() noexcept;
     void add_send(Bytes contents) noexcept;
     void add_atomic(const NativeRequest& request, const RemoteKey& remote) noexcept;
+    ibv_send_wr& add_copy(Verb verb, const Extent& first, ibv_mr* memory, const RemoteKey& remote,
+                          SendQueue::Receipt receipt) noexcept;
     void add_copies(const NativeRequest& request, const RemoteKey& remote);
     std::size_t gather(const NativeRequest& request, std::size_t first) const noexcept;
     bool goes_inline(Verb verb, std::size_t size) const noexcept;
     void bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept;
     void submit() noexcept;
-    void flush() noexcept;
+    [[gnu::noinline]] void flush() noexcept;
     void update_room() noexcept;
 
     void on_completion(const ibv_wc& completion) override;
@@ -58,7 +64,10 @@ private:
     void deliver_frames(ConstBytes frames);
     int post_receive(std::size_t slot) noexcept;
     void lose(const Error& error);
-    void fail(const Error& error);
+    BELAY_RARE void fail(const Error& error);
+    BELAY_RARE void fail(ibv_wc_status status);
+    BELAY_RARE void fail_to(const char* action, int status);
+    BELAY_RARE void keep_for_later(const ibv_wc& completion);
 
     Loop& loop_;
     const VerbsOptions& options_;
@@ -77,9 +86,11 @@ private:
     Job early_job_;
     std::vector<ibv_wc> early_;  // the peer may be done with the handshake first
 
+    std::uint64_t last_submit_turn_ = ~std::uint64_t{0};
     std::size_t credits_ = 0;
     std::size_t credits_owed_ = 0;
-    std::size_t slots_sealed_ = 0;
+    std::size_t next_slot_ = 0;
+    std::byte* open_slot_ = nullptr;
     std::size_t slots_in_use_ = 0;
     std::size_t slot_filled_ = 0;  // of the open slot; there is none if this is zero
     std::size_t request_bytes_pending_ = 0;
