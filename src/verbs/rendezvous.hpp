@@ -10,7 +10,7 @@
 
 #include <functional>
 
-struct ibv_qp_attr;
+struct ibv_qp_attr;  // NOLINT(readability-identifier-naming): the name is libibverbs'
 
 namespace belay::detail::verbs {
 
