@@ -15,6 +15,8 @@ check() {
     install -D --mode=644 /dev/null "tree/$file"
   done
   echo "#include $2" >"tree/$1"
+  mkdir tree/docs
+  sed "${manual_edit-}" "$checkout/docs/architecture.md" >tree/docs/architecture.md
   start check "$python" "$checkout/scripts/check-includes" tree
 }
 
@@ -76,6 +78,11 @@ test_programs_use_only_public_headers() {
 test_new_folder_needs_a_layer() {
   expect_fault src/gpu/memory.cpp '<vector>' 'is in no layer'
   expect_fault include/belay/gpu.hpp '<vector>' 'is in no layer'
+}
+
+test_manual_must_have_the_same_layers() {
+  manual_edit='/^| .memory. |/d' check src/base/error.cpp '<vector>'
+  expect_exit check 1 '^docs/architecture.md: its table of folders differs'
 }
 
 run_cases
