@@ -102,10 +102,12 @@ add_library(belay_objects OBJECT
     connection/work.cpp
     handshake/acceptor.cpp
     handshake/address.cpp
+    handshake/client.cpp
     handshake/connector.cpp
     handshake/conversation.cpp
     handshake/handshake.cpp
     handshake/proof.cpp
+    handshake/server.cpp
     stream/reader.cpp
     stream/stream.cpp
     stream/unread_bytes.cpp

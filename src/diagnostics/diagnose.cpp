@@ -3,7 +3,7 @@
 
 #include "base/failure.hpp"
 #include "base/mapping.hpp"
-#include "handshake/handshake.hpp"
+#include "handshake/engine.hpp"
 #include "transport/socket.hpp"
 
 #include <dlfcn.h>

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
+#include "handshake/handshake.hpp"
 
 namespace belay::detail {
 

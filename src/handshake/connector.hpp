@@ -1,6 +1,8 @@
 #pragma once
 
-#include "handshake/handshake.hpp"
+#include <belay/connection.hpp>
+
+#include "handshake/engine.hpp"
 
 #include <string_view>
 

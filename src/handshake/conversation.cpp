@@ -89,9 +89,7 @@ Task<> Conversation::read(Bytes bytes, ConstBytes expected_start) {
         if (size == 0 && heard_belay_) failure(Errc::peer_lost, "{} left during the handshake", peer).raise();
         if (size == 0) {
             failure(Errc::incompatible_peer,
-                    "{} hung up without a handshake: it is not Belay, or has just "
-                    "stopped listening",
-                    peer)
+                    "{} hung up without a handshake: it is not Belay, or has just stopped listening", peer)
                 .raise();
         }
         filled += size;

@@ -46,6 +46,7 @@ private:
     bool heard_belay_ = false;
 };
 
+/// As much of `text` as a message has room for.
 Blob text_blob(std::string_view text);
 
 }  // namespace belay::detail

@@ -1,40 +1,53 @@
+// Agreeing on version, secret and transport. client.cpp and server.cpp each have one end's turns.
 #pragma once
-
-#include "connection/host.hpp"
-#include "handshake/address.hpp"
-#include "transport/registry.hpp"
-#include "transport/tcp_network.hpp"
 
 #include <belay/connection.hpp>
 
+#include "handshake/conversation.hpp"
+#include "handshake/engine.hpp"
+
+#include <array>
+#include <memory>
+#include <string>
+
 namespace belay::detail {
 
-/// A Host with the means to make connections.
-class Engine final : public Host {
-public:
-    explicit Engine(Options options)
-        : Host(std::move(options)), network(make_tcp_network(*this)), transports(*this) {}
-
-    /// Throws `invalid_argument`. A simulated worker has one transport, which stands for any that is named.
-    Address parse(std::string_view text) const {
-        Address address = Address::parse(text);
-        return environment() == nullptr ? address : Address{{}, false, address.host, address.port};
-    }
-
-    std::unique_ptr<Network> network;
-    TransportRegistry transports;
-    /// Each stops one listener.
-    List<Runnable> listeners;
-    /// Handshakes that have been promised a place among Options::max_connections.
-    std::size_t places_promised = 0;
-    /// Connections that wait for accept(). They keep their place, and their input, even if they have ended.
-    std::size_t connections_unaccepted = 0;
-};
-
-// Each agrees on version, secret and transport over `stream`, and throws if that fails.
-// `address` says which transport, if any, this end insists on.
+// Each throws if the handshake fails. `address` says which transport, if any, this end insists on.
 
 Task<Connection> shake_hands_as_client(Engine& engine, std::unique_ptr<Stream> stream, Address address);
 Task<Connection> shake_hands_as_server(Engine& engine, std::unique_ptr<Stream> stream, Address address);
+
+/// What the two ends have in common.
+class Handshake : Pinned {
+public:
+    Handshake(Engine& engine, Stream& stream, Address address);
+    ~Handshake();
+
+protected:
+    /// A proposal is this, followed by the transport's own blob.
+    using TransportName = std::array<char, 8>;
+
+    /// Holds a place among Options::max_connections from now on, or throws `refused`.
+    void take_place();
+    void check_secrets_agree() const;
+    /// Enough to let it choose a transport that is not open to strangers.
+    bool trusts_peer() const;
+    Connection finish();
+
+    Engine& engine_;
+    const Options& options_;
+    Conversation talk_;
+    Address address_;
+    Hello mine_;
+    Hello theirs_{};
+    std::string transport_;
+    std::unique_ptr<LinkSetup> setup_;
+    std::string passed_over_;  // why the transports before it were not chosen
+
+private:
+    std::string reason() const;
+
+    bool has_place_ = false;
+};
 
 }  // namespace belay::detail
