@@ -16,20 +16,24 @@ void require_within(const char* name, std::size_t value, std::size_t least, std:
     if (value > most) failure(Errc::invalid_argument, "{} is {}, above {}", name, value, most).raise();
 }
 
-void require_at_least(const char* name, Duration value, Duration least) {
-    if (value >= least) return;
-    failure(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count()).raise();
-}
-
 template <class T>
 void require_within(const char* name, const std::optional<T>& value, std::size_t least, std::size_t most) {
     if (value) require_within(name, *value, least, most);
 }
 
-void require_between(const char* name, Duration value, Duration least, Duration most) {
-    require_at_least(name, value, least);
-    if (value <= most) return;
-    failure(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count()).raise();
+void require_within(const char* name, Duration value, Duration least, Duration most = Duration::max()) {
+    if (value < least)
+        failure(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count())
+            .raise();
+    if (value > most)
+        failure(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count())
+            .raise();
+}
+
+void require_power_of_two(const char* name, std::size_t value, std::size_t least, std::size_t most) {
+    require_within(name, value, least, most);
+    if (!std::has_single_bit(value))
+        failure(Errc::invalid_argument, "{} is {}, not a power of two", name, value).raise();
 }
 
 }  // namespace
@@ -47,14 +51,12 @@ void validate(const VerbsOptions& options) {
     require_within("Options::verbs.outstanding_reads", options.outstanding_reads, 1, 255);
 
     if (options.ack_timeout)
-        require_between("Options::verbs.ack_timeout", *options.ack_timeout, 1ns, 4096ns * (1LL << 31));
+        require_within("Options::verbs.ack_timeout", *options.ack_timeout, 1ns, 4096ns * (1LL << 31));
     require_within("Options::verbs.retry_count", options.retry_count, 0, 7);
     require_within("Options::verbs.rnr_retry_count", options.rnr_retry_count, 0, 7);
-    require_between("Options::verbs.rnr_timer", options.rnr_timer, 10us, 655'360us);
+    require_within("Options::verbs.rnr_timer", options.rnr_timer, 10us, 655'360us);
 
-    require_within("Options::verbs.mtu", options.mtu, 256, 4096);
-    if (options.mtu && !std::has_single_bit(*options.mtu))
-        failure(Errc::invalid_argument, "Options::verbs.mtu is {}, not a power of two", *options.mtu).raise();
+    if (options.mtu) require_power_of_two("Options::verbs.mtu", *options.mtu, 256, 4096);
     if (options.partition_key && (*options.partition_key & 0x7fff) == 0) {
         failure(Errc::invalid_argument, "Options::verbs.partition_key is {:#x}, which names no partition",
                 *options.partition_key)
@@ -77,25 +79,23 @@ Options validated(Options options) {
     require_within("Options::max_connections", options.max_connections, 1);
     require_within("Options::max_handshakes", options.max_handshakes, 1);
 
-    require_at_least("Options::peer_timeout", options.peer_timeout, Duration(1));
-    require_at_least("Options::handshake_timeout", options.handshake_timeout, Duration(1));
-    require_at_least("Options::revoke_grace", options.revoke_grace, Duration::zero());
-    require_at_least("Options::linger", options.linger, Duration::zero());
-    require_at_least("Options::spin_time", options.spin_time, Duration::zero());
-    require_at_least("Options::pool_idle_time", options.pool_idle_time, Duration::zero());
+    require_within("Options::peer_timeout", options.peer_timeout, Duration(1));
+    require_within("Options::handshake_timeout", options.handshake_timeout, Duration(1));
+    require_within("Options::revoke_grace", options.revoke_grace, Duration::zero());
+    require_within("Options::linger", options.linger, Duration::zero());
+    require_within("Options::spin_time", options.spin_time, Duration::zero());
+    require_within("Options::pool_idle_time", options.pool_idle_time, Duration::zero());
 
-    require_within("Options::shm.ring_size", options.shm.ring_size, shm::smallest_ring, shm::largest_ring);
-    if (!std::has_single_bit(options.shm.ring_size)) {
-        raise(Errc::invalid_argument, "Options::shm.ring_size is not a power of two");
-    }
+    require_power_of_two("Options::shm.ring_size", options.shm.ring_size, shm::smallest_ring,
+                         shm::largest_ring);
     require_within("Options::tcp.piece_size", options.tcp.piece_size, 4 * kibibyte, 16 * mebibyte);
     validate(options.verbs);
     return options;
 }
 
 SimulationOptions validated(const SimulationOptions& options) {
-    require_at_least("SimulationOptions::max_delay", options.max_delay, Duration(1));
-    require_at_least("SimulationOptions::time_limit", options.time_limit, Duration::zero());
+    require_within("SimulationOptions::max_delay", options.max_delay, Duration(1));
+    require_within("SimulationOptions::time_limit", options.time_limit, Duration::zero());
     require_within("SimulationOptions::piece_size", options.piece_size, sizeof(std::uint64_t),
                    256 * mebibyte);
     require_within("SimulationOptions::queue_depth", options.queue_depth, 1);
