@@ -87,8 +87,8 @@ belay::Task<> server(belay::Worker& worker, belay::Connection client) {
     for (std::uint32_t id = 0; id < requests; ++id) {
         const std::size_t count = 1 + random() % most_pages;
         const std::size_t pages_before_abort = random() % 3 == 0 ? random() % count : count;
-        Pages pages =
-            co_await pool->take(worker, count);  // as many requests at once as the pool has room for
+        // As many requests at once as the pool has room for.
+        Pages pages = co_await pool->take(worker, count);
         decodes.spawn(decode(client, id, std::move(pages), pages_before_abort, tally));
     }
     co_await decodes.join();

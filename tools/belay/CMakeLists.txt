@@ -30,7 +30,8 @@ add_executable(belay_command
     transfer/input_file.cpp
     transfer/output_file.cpp
     transfer/progress_bar.cpp
-    transfer/protocol.cpp)
+    transfer/protocol.cpp
+    transfer/run.cpp)
 belay_configure_target(belay_command)
 set_target_properties(belay_command PROPERTIES OUTPUT_NAME belay)
 target_include_directories(belay_command PRIVATE .)

@@ -8,6 +8,7 @@
 #include "transfer/progress_bar.hpp"
 #include "transfer/protocol.hpp"
 #include "transfer/ring.hpp"
+#include "transfer/run.hpp"
 
 #include <belay/belay.hpp>
 

@@ -16,6 +16,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 
 namespace belay::cli {
 
@@ -30,11 +31,9 @@ enum class Step : std::uint64_t {
     failed,
 };
 
-enum class Role { sender, receiver };
-
-/// What a finished transfer moved.
-struct Receipt {
-    std::uint64_t size, checksum;
+/// The cause that the peer gave in Step::failed.
+struct PeerFailed {
+    std::string cause;
 };
 
 inline Operation<void> tell(Connection& peer, Step step, std::span<const std::byte> body = {}) {
@@ -46,12 +45,12 @@ Operation<void> tell(Connection& peer, Step step, const T& value) {
     return tell(peer, step, std::as_bytes(std::span(&value, 1)));
 }
 
+/// Throws PeerFailed if that is what `message` says.
+void throw_if_failure(const Message& message);
 /// The next message, which must be `step`.
 Task<Message> expect(Connection& peer, Step step);
 
+/// Throws ExitCode::corrupt unless they are equal.
 void verify_checksums(std::uint64_t sent, std::uint64_t received);
-
-/// Runs one end of a transfer, and prints its receipt. Whichever end fails, both throw the cause.
-void run_transfer(Worker& worker, Connection peer, Role role, Task<Receipt> transfer);
 
 }  // namespace belay::cli

@@ -1,0 +1,65 @@
+#include "transfer/run.hpp"
+
+#include "support/console.hpp"
+#include "support/failure.hpp"
+#include "support/interrupt.hpp"
+#include "support/units.hpp"
+#include "transfer/protocol.hpp"
+
+#include <fmt/core.h>
+
+namespace belay::cli {
+namespace {
+
+constexpr Duration last_words_timeout = std::chrono::seconds(2);
+
+/// A failing peer takes its lease and its connection with it, which may show before its explanation is read.
+Task<> throw_last_words(Connection peer) {
+    for (;;) {
+        const Result<Message> message = co_await peer.receive().result();
+        if (!message) co_return;
+        throw_if_failure(*message);
+    }
+}
+
+Receipt run_to_the_end(Worker& worker, Connection& peer, Task<Receipt> transfer) {
+    try {
+        return worker.run(worker.spawn(std::move(transfer)).stop_on(interrupt_token()));
+    } catch (const Exception&) {
+        if (current_failure().code() != ExitCode::peer) throw;
+        const Failure symptom = current_failure();
+        try {
+            worker.run(worker.spawn(throw_last_words(peer)).timeout(last_words_timeout));
+        } catch (const Exception&) {
+            // The peer is silent, so the symptom is all there is to report.
+        }
+        throw PeerFailed{symptom.what()};
+    }
+}
+
+void print_receipt(const Receipt& receipt, Role role, const Connection& peer, Seconds elapsed) {
+    print_line(fmt::format(
+        "{} {} over {} in {} ({}), xxh3 {:016x} verified", role == Role::sender ? "sent" : "received",
+        format_size(receipt.size), peer.info().transport, format_time(elapsed),
+        format_bandwidth(static_cast<double>(receipt.size) / elapsed.count()), receipt.checksum));
+}
+
+}  // namespace
+
+void run_transfer(Worker& worker, Connection peer, Role role, Task<Receipt> transfer) {
+    const Clock::time_point start = Clock::now();
+    Receipt receipt{};
+    try {
+        receipt = run_to_the_end(worker, peer, std::move(transfer));
+    } catch (const PeerFailed& failed) {
+        const auto* culprit = role == Role::sender ? "receiver" : "sender";
+        throw Failure(ExitCode::peer, fmt::format("the {} failed: {}", culprit, failed.cause));
+    } catch (...) {
+        // ~Worker sees it out, within Options::linger.
+        peer.send(current_failure().what(), Tag{static_cast<std::uint64_t>(Step::failed)}).detach();
+        throw;
+    }
+    print_receipt(receipt, role, peer, Clock::now() - start);
+}
+
+}  // namespace belay::cli
