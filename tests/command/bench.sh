@@ -11,9 +11,7 @@ measure() {
   expect_exit bench 0
 }
 
-expect_rows() {
-  jq --exit-status ".rows | length > 0 and all($1)" results.json >/dev/null || fail "this is not true of every row: $1"
-}
+expect_rows() { expect_json results.json ".rows | length > 0 and all($1)"; }
 
 test_arithmetic() {
   python3 -B "$bench/test_harness.py"

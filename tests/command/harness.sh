@@ -51,6 +51,15 @@ expect_output() {
   done
 }
 
+# expect_json FILE JQ_CONDITION...
+expect_json() {
+  command -v jq >/dev/null || skip "jq, which reads the JSON, is not installed"
+  local condition
+  for condition in "${@:2}"; do
+    [[ $(jq "$condition" "$1") == true ]] || fail "${1##*/} does not satisfy: $condition"
+  done
+}
+
 # expect_refusal STATUS PATTERN_OF_THE_ERROR ARGUMENT_OF_BELAY...
 expect_refusal() {
   start refused "$belay" "${@:3}"

@@ -12,10 +12,7 @@ report() {
   [[ ! -s $logs/text.err && ! -s $logs/json.err ]] || fail "it wrote to standard error"
 }
 
-expect_report() {
-  jq --exit-status "def transport(\$name): .transports[] | select(.name == \$name); $1" "$logs/json.out" >/dev/null ||
-    fail "this is not true of the report: $1"
-}
+expect_report() { expect_json "$logs/json.out" "def transport(\$name): .transports[] | select(.name == \$name); $1"; }
 
 has_module() { [[ -e $build/lib/belay/libbelay_$1.so ]]; }
 
@@ -93,7 +90,7 @@ test_library_that_cannot_start_points_to_its_settings() {
 test_log_goes_to_standard_error() {
   start perf BELAY_LOG=info "$belay" perf -t "$transport" --host "$host" -o send -s 8 -d 1ms --json
   expect_exit perf 0 "belay\[[0-9]+\] info: connected to peer $host:[0-9]+ over $transport: "
-  jq --exit-status '.results | length == 1' "$logs/perf.out" >/dev/null || fail "the log got into the results"
+  expect_json "$logs/perf.out" '.results | length == 1'
 }
 
 run_cases

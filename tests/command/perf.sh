@@ -5,15 +5,6 @@ source "$(dirname "$0")/harness.sh"
 
 local_perf=("$belay" perf --transport "$transport" --host "$host")
 
-# expect_json NAME JQ_CONDITION...
-expect_json() {
-  command -v jq >/dev/null || skip "jq, which reads the JSON, is not installed"
-  local condition
-  for condition in "${@:2}"; do
-    [[ $(jq "$condition" "$logs/$1.out") == true ]] || fail "the JSON of $1 does not satisfy: $condition"
-  done
-}
-
 test_table_has_a_row_for_every_operation_and_size() {
   start perf "${local_perf[@]}" --duration 2ms --in-flight 4
   expect_exit perf 0
@@ -25,7 +16,7 @@ test_table_has_a_row_for_every_operation_and_size() {
 test_json_is_complete_and_consistent() {
   start perf "${local_perf[@]}" --json -d 5ms -o send,read -o fetch-add -s 1,1.5k --in-flight 8 --path checked
   expect_exit perf 0
-  expect_json perf \
+  expect_json "$logs/perf.out" \
     '.in_flight == 8 and .duration_seconds == 0.005 and .path == "checked"' \
     '[.results[] | "\(.operation) \(.size)"] == ["send 1", "send 1536", "read 1", "read 1536", "fetch-add 8"]' \
     "all(.results[]; .transport == \"$transport\")" \
@@ -39,7 +30,7 @@ test_operations_do_not_allocate() {
   start perf "${local_perf[@]}" --json -d 200ms -s 8 --in-flight 4
   expect_exit perf 0
   # Not zero: a queue may still grow to a length that the warm-up did not reach.
-  expect_json perf '[.results[].allocations_per_operation] | length == 5 and max < 0.1'
+  expect_json "$logs/perf.out" '[.results[].allocations_per_operation] | length == 5 and max < 0.1'
 }
 
 test_listener_serves_one_client_after_another() {
