@@ -9,6 +9,14 @@ test_paths_may_have_spaces_and_accents() {
   transfer
 }
 
+test_paths_may_look_like_subcommands_or_lists_or_be_no_utf8() {
+  for input in info '[a,b]' $'caf\xe9'; do
+    output=$input.copy
+    echo contents >"$input"
+    transfer
+  done
+}
+
 test_checksum_is_xxh3() {
   prepare_files
   : >input

@@ -26,20 +26,46 @@ test_bad_arguments_are_named() {
   expect_refusal 2 "'jump' is not one of send, write" perf --operation jump
   expect_refusal 2 "'0' is not a duration" perf --duration 0
   expect_refusal 2 in-flight perf --in-flight 0
-  expect_refusal 2 pigeon perf --transport pigeon
+  expect_refusal 2 "'pigeon' is not one of shm, tcp" perf --transport pigeon
   expect_refusal 2 'not both' perf "$endpoint:1" --transport shm
   local size
-  for size in k 4x -1 1e30 nan '4 k'; do
+  for size in k 4x -1 1e30 nan '4 0' 4kk; do
     expect_refusal 2 "'$size' is not a size" perf --size="$size"
   done
 }
 
 test_sizes_are_read_as_people_type_them() {
-  start perf "$belay" perf -t "$transport" -o write -d 1ms -s 0,512B,4k,4K,4KiB,4kB,1.5M,1MB --json
+  start perf "$belay" perf -t "$transport" -o write -d 1ms -s '0,512B,4k,4K,4KiB,4Ki,4 KiB,4kB,1M,1.5M,1MB' --json
   expect_exit perf 0
   local sizes
   sizes=$(sed -n 's/.*"size": //p' "$logs/perf.out" | tr -d '\n')
-  [[ $sizes == 0,512,4096,4096,4096,4000,1572864,1000000, ]] || fail "the sizes were read as $sizes"
+  [[ $sizes == 0,512,4096,4096,4096,4096,4096,4000,1048576,1572864,1000000, ]] || fail "the sizes were read as $sizes"
+}
+
+test_size_beyond_the_machine_is_named() {
+  expect_refusal 1 'cannot allocate' perf -t "$transport" -o write -s 1000000G
+}
+
+test_output_that_cannot_be_written_is_a_failure() {
+  local flag
+  for flag in --version --help; do
+    # shellcheck disable=SC2016
+    start full bash -c '"$@" >/dev/full' bash "$belay" "$flag"
+    expect_exit full 3 'cannot write to standard output'
+  done
+}
+
+test_nothing_is_coloured_or_redrawn_off_a_terminal() {
+  export TERM=xterm-256color
+  echo contents >file
+  start_server receiver "$belay" receive "$endpoint:0" output
+  start sender "$belay" send file "$address"
+  start help "$belay" --help
+  start perf "$belay" perf -t "$transport" -o send -s 8 -d 1ms
+  local name
+  for name in sender receiver help perf; do expect_exit $name 0; done
+  expect_refusal 2 sned sned
+  ! grep '[[:cntrl:]]' "$logs"/* || fail "there are control characters"
 }
 
 test_malformed_address_is_a_usage_error() {

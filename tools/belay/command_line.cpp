@@ -1,5 +1,6 @@
 #include "command_line.hpp"
 
+#include "support/console.hpp"
 #include "support/failure.hpp"
 #include "support/units.hpp"
 
@@ -8,6 +9,7 @@
 #include <fmt/format.h>
 #include <CLI/CLI.hpp>
 
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -113,14 +115,17 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
     const auto for_client = [listen](CLI::Option* option, const std::string& value_name) {
         return option->type_name(value_name)->excludes(listen);
     };
-    const auto verbatim = [](const std::string& word) { return word; };
-    for_client(add_parsed_list(*app, "-t,--transport", command.transports, verbatim,
+    const auto parse_transport = [](const std::string& word) {
+        return std::string(name_of(parse_name<Scheme>(word)));
+    };
+    for_client(add_parsed_list(*app, "-t,--transport", command.transports, parse_transport,
                                "shm, tcp, verbs, ucx, ofi [shm,tcp; with ADDRESS, its choice]"),
                "LIST");
     for_client(add_parsed_list(*app, "-o,--operation", command.verbs, parse_name<Verb>,
                                "send, write, read, fetch-add, compare-exchange [all]"),
                "LIST");
-    for_client(add_parsed_list(*app, "-s,--size", command.sizes, parse_size, "In bytes [8,4k,64k,1M]"),
+    for_client(add_parsed_list(*app, "-s,--size", command.sizes, parse_size,
+                               "Such as 512, 4k or 4KiB (4096), 4kB (4000) [8,4k,64k,1M]"),
                "LIST");
     for_client(add_parsed(*app, "-d,--duration", command.method.duration, parse_duration,
                           "Of each measurement [100ms]"),
@@ -156,6 +161,15 @@ public:
     }
 };
 
+/// Not by CLI11 itself, which would not notice if standard output failed.
+void print_answer(const CLI::App& belay, const CLI::Success& answer) {
+    std::ostringstream text;
+    belay.exit(answer, text);
+    std::string_view lines = text.view();
+    if (lines.ends_with('\n')) lines.remove_suffix(1);
+    print_line(lines);
+}
+
 }  // namespace
 
 std::optional<Command> parse_command_line(int argc, char** argv) {
@@ -179,7 +193,7 @@ std::optional<Command> parse_command_line(int argc, char** argv) {
         // Checked here, because CLI11 would say this of a misspelt subcommand too, without naming it.
         if (belay.get_subcommands().empty()) throw CLI::RequiredError("One of info, send, receive and perf");
     } catch (const CLI::Success& answered) {
-        belay.exit(answered);
+        print_answer(belay, answered);
         return std::nullopt;
     } catch (const CLI::ParseError& error) {
         throw Failure(ExitCode::usage, fmt::format("{} (see --help)", error.what()));

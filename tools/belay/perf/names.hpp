@@ -16,6 +16,16 @@ namespace belay::cli {
 template <class Enum, std::size_t Count>
 using Names = std::array<std::pair<Enum, std::string_view>, Count>;
 
+enum class Scheme { shm, tcp, verbs, ucx, ofi };
+
+constexpr Names<Scheme, 5> names(Scheme /*type*/) {
+    return {{{Scheme::shm, "shm"},
+             {Scheme::tcp, "tcp"},
+             {Scheme::verbs, "verbs"},
+             {Scheme::ucx, "ucx"},
+             {Scheme::ofi, "ofi"}}};
+}
+
 constexpr Names<Verb, 5> names(Verb /*type*/) {
     return {{{Verb::send, "send"},
              {Verb::write, "write"},

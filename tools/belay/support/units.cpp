@@ -27,15 +27,18 @@ bool equal_ignoring_case(std::string_view left, std::string_view right) {
     return std::ranges::equal(left, right, {}, lower, lower);
 }
 
-/// A number followed by one of `units`, in the range that a double counts exactly.
+/// A number, perhaps a space as in our own output, and one of `units`; in the range that a double counts
+/// exactly.
 std::optional<double> parse_quantity(std::string_view text, Units units) {
     double number = 0;
     const char* const end = std::to_address(text.end());
     const auto [rest, error] = std::from_chars(std::to_address(text.begin()), end, number);
     if (error != std::errc{}) return std::nullopt;
+    std::string_view name(rest, end);
+    if (name.starts_with(' ')) name.remove_prefix(1);
     for (const Unit& unit : units) {
         const double value = number * unit.factor;
-        if (equal_ignoring_case({rest, end}, unit.name) && value >= 0 && value <= 0x1p53) return value;
+        if (equal_ignoring_case(name, unit.name) && value >= 0 && value <= 0x1p53) return value;
     }
     return std::nullopt;
 }
@@ -55,9 +58,9 @@ std::string format_quantity(double value, Units units) {
 std::size_t parse_size(std::string_view text) {
     // clang-format off
     const auto bytes = parse_quantity(text, {{"", 1},     {"B", 1},
-                                             {"k", kibi}, {"KiB", kibi}, {"kB", 1e3},
-                                             {"M", mebi}, {"MiB", mebi}, {"MB", 1e6},
-                                             {"G", gibi}, {"GiB", gibi}, {"GB", 1e9}});
+                                             {"k", kibi}, {"Ki", kibi}, {"KiB", kibi}, {"kB", 1e3},
+                                             {"M", mebi}, {"Mi", mebi}, {"MiB", mebi}, {"MB", 1e6},
+                                             {"G", gibi}, {"Gi", gibi}, {"GiB", gibi}, {"GB", 1e9}});
     // clang-format on
     if (!bytes) throw Failure(ExitCode::usage, fmt::format("'{}' is not a size, like 512, 4k or 1MiB", text));
     return static_cast<std::size_t>(std::llround(*bytes));
