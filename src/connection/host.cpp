@@ -42,6 +42,11 @@ void Host::remove(Loan& loan) noexcept {
     check_drained();
 }
 
+void Host::remove(Job& abort) noexcept {
+    abort.unlink();
+    check_drained();
+}
+
 Operation<void> Host::drain() {
     // Closing releases owners, whose destructors may close others.
     std::vector<Ref<Session>> open;
@@ -53,7 +58,7 @@ Operation<void> Host::drain() {
 }
 
 void Host::check_drained() noexcept {
-    if (sessions_.empty() && loans_.empty()) drained_.succeed();
+    if (sessions_.empty() && loans_.empty() && other_closes_.empty()) drained_.succeed();
 }
 
 void Host::close() noexcept {
@@ -65,6 +70,7 @@ void Host::close() noexcept {
     }
     while (!sessions_.empty()) sessions_.front().abort();
     while (!loans_.empty()) loans_.front().leak();
+    while (!other_closes_.empty()) other_closes_.pop_front().run();
     Loop::close();
     pool_.reset();
 }

@@ -26,6 +26,9 @@ public:
     void remove(Session& session) noexcept;
     void add(Loan& loan) noexcept;
     void remove(Loan& loan) noexcept;
+    /// drain() also waits for whatever `abort` ends, such as a raw connection. close() runs it.
+    void add(Job& abort) noexcept { other_closes_.push_back(abort); }
+    void remove(Job& abort) noexcept;
     std::size_t session_count() const noexcept { return session_count_; }
 
     /// Closes every connection, and those that are made meanwhile; succeeds when all is closed and fenced.
@@ -49,6 +52,7 @@ private:
     List<Session> sessions_;
     std::size_t session_count_ = 0;
     List<Loan> loans_;
+    List<Runnable> other_closes_;
     Counters past_totals_;
     Signal<void> drained_;
 };

@@ -303,6 +303,7 @@ void Loop::close() noexcept {
         if (*kept != nullptr) std::exchange(*kept, nullptr)->release();
     }
     options_.on_unhandled_exception = nullptr;
+    options_.verbs.on_event = nullptr;
     reactor_.close();
 }
 

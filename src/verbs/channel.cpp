@@ -19,14 +19,11 @@ public:
 
 private:
     ~Handle() override {
-        Engine& engine = channel->engine();
-        if (engine.inherited()) {
+        if (channel->engine().inherited()) {
             channel.leak();
-            return;
+        } else {
+            channel->close_within_linger();
         }
-        channel->begin_close();
-        if (channel->stage_ != Stage::ended)
-            engine.start_after(channel->linger_timer_, engine.options().linger);
     }
 };
 
@@ -46,7 +43,11 @@ Channel::Channel(Engine& engine)
                       engine_->options().handshake_timeout / std::chrono::milliseconds(1)));
       }),
       linger_timer_([this] { end_here(); }),
-      shutdown_job_([this] { end_here(); }),
+      shutdown_job_([this] {
+          engine_->add(abort_job_);
+          close_within_linger();
+      }),
+      abort_job_([this] { end_here(); }),
       farewell_job_([this] { let_go(); }) {
     engine.listeners.push_back(shutdown_job_);  // which the worker runs as it shuts down
 }
@@ -97,6 +98,12 @@ void Channel::begin_close() noexcept {
     refusal_ = closed_here();
 }
 
+void Channel::close_within_linger() noexcept {
+    begin_close();
+    if (stage_ != Stage::ended && linger_timer_.deadline() == never)
+        engine_->start_after(linger_timer_, engine_->options().linger);
+}
+
 void Channel::end_here() noexcept { end(closed_here()); }
 
 void Channel::end(const Error& error) noexcept {
@@ -123,6 +130,7 @@ void Channel::end(const Error& error) noexcept {
     receives_.finish(*refusal_);
     if (step_) std::exchange(step_, {})->fail(*refusal_);
     loss_ ? closed_.fail(*loss_) : closed_.succeed();
+    engine_->remove(abort_job_);
 
     // Later, because this may be running under the queues.
     engine_->alive() ? engine_->schedule(farewell_job_) : let_go();

@@ -66,6 +66,7 @@ private:
     void on_news(const Rendezvous::News& news);
 
     void begin_close() noexcept;
+    void close_within_linger() noexcept;
     void end_here() noexcept;
     void let_go() noexcept;
 
@@ -92,6 +93,7 @@ private:
     Timer step_timer_;
     Timer linger_timer_;
     Job shutdown_job_;
+    Job abort_job_;
     Job farewell_job_;
 };
 

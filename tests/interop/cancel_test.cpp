@@ -85,7 +85,19 @@ TEST_F(RawCancel, DroppingTheLastHandleGivesUpOnStuckWorkAfterTheLinger) {
     EXPECT_TRUE(fails(far.receive(), Errc::closed));
 }
 
+TEST_F(RawCancel, DestroyingTheWorkerLetsDetachedWorkFinish) {
+    client_options.linger = patience;
+    client_options.verbs.send_queue_depth = 16;
+    join();
+    constexpr std::uint32_t count = 32;
+    for (std::uint32_t i = 0; i < count; ++i) far.post_receive(server_worker->allocate(8));
+    for (std::uint32_t i = 0; i < count; ++i) near.send(client_worker->copy("word"), i).detach();
+    client_worker.reset();
+    for (std::uint32_t i = 0; i < count; ++i) EXPECT_EQ(get(far.receive()).immediate, i);
+}
+
 TEST_F(RawCancel, DestroyingTheWorkerFreesAllMemoryAndLeavesHandlesSafe) {
+    client_options.linger = 20ms;
     join();
     std::array<std::weak_ptr<void>, 3> owners;
     verbs::Listener second = verbs::listen(*client_worker, host_port(test_host(), 0));
@@ -115,6 +127,16 @@ TEST(WithoutDevice, TheLastCallbacksOfAWorkerMakeNoRawConnection) {
         });
     }
     EXPECT_TRUE(refused);
+}
+
+TEST(WithoutDevice, AHandleThatOutlivesItsWorkerDoesNotKeepTheEventCallback) {
+    const auto captured = std::make_shared<int>();
+    Operation<void> survivor;
+    {
+        Worker worker({.verbs = {.on_event = [captured](const verbs::Event&) {}}});
+        survivor = worker.sleep(patience);
+    }
+    EXPECT_EQ(captured.use_count(), 1);
 }
 
 TEST_F(RawCancel, AForkedChildCannotUseOrHarmItsParentsHandles) {

@@ -1,4 +1,5 @@
 #include "interop/raw.hpp"
+#include "interop/spy.hpp"
 
 namespace belay::test {
 namespace {
@@ -88,6 +89,33 @@ TEST_F(RawData, MistakesThatShowHereSpareTheConnection) {
     Operation<void> send = near.send(constant);
     EXPECT_EQ(text_in(next_at(far).message()), "constant");
     get(std::move(send));
+}
+
+TEST_F(RawData, WriteProtectedPagesCanBeSentAndLent) {
+    static constexpr std::array<char, 8 * kib> constant{"write-protected"};
+    const Buffer source = Buffer::adopt_read_only(std::as_bytes(std::span(constant)), nullptr);
+    join();
+    far.post_receive(server_worker->allocate(source.size()));
+    get(near.send(source));
+    EXPECT_TRUE(same(get(far.receive()).message(), source.bytes()));
+
+    connect();
+    const Loan loan = share(source, {.access = Access::read, .path = Path::native});
+    const Buffer copy = client_worker->allocate(source.size());
+    get(client.read(copy, loan.region));
+    EXPECT_TRUE(same(copy.bytes(), source.bytes()));
+}
+
+TEST_F(RawData, MemoryStaysHeldIfTheDeviceKeepsItsKeyBeyondTheConnection) {
+    for (const int refusal : {EBUSY, EIO}) {
+        join_by_hand();
+        std::weak_ptr<void> owner;
+        const verbs::Exposure exposure = far.expose(adopted(kib, &owner));
+        spy.deregistration_error = refusal;
+        far.abort();
+        spy.deregistration_error = 0;
+        EXPECT_EQ(owner.expired(), refusal == EIO);  // which is how a removed device answers
+    }
 }
 
 TEST_F(RawData, AWriteToMemoryExposedForReadingEndsTheConnection) {

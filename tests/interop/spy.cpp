@@ -38,6 +38,11 @@ int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
     return genuine<ibv_modify_qp>("ibv_modify_qp")(qp, attr, attr_mask);
 }
 
+int ibv_dereg_mr(ibv_mr* mr) {
+    return spy.deregistration_error != 0 ? spy.deregistration_error
+                                         : genuine<ibv_dereg_mr>("ibv_dereg_mr")(mr);
+}
+
 int ibv_get_async_event(ibv_context* context, ibv_async_event* event) {
     if (!spy.forged || context->device->name != spy.device)
         return genuine<ibv_get_async_event>("ibv_get_async_event")(context, event);

@@ -13,6 +13,7 @@ struct Spy {
     ibv_qp_cap capacities{};  ///< As they were asked of it.
     ibv_qp_attr receiving{};  ///< Of the last move to RTR,
     ibv_qp_attr sending{};    ///< and to RTS.
+    int deregistration_error = 0;
 
     std::string device;                     ///< What the rest applies to.
     std::optional<ibv_async_event> forged;  ///< The next event to be read, though it wakes nobody.

@@ -128,8 +128,9 @@ MemoryRegion Device::register_memory(Bytes memory, unsigned access) const {
 }
 
 ibv_mr* Device::register_region(Region& region) {
-    const unsigned access = (region.writable() ? unsigned{IBV_ACCESS_LOCAL_WRITE} : 0) |
-                            (has_windows() ? unsigned{IBV_ACCESS_MW_BIND} : 0);
+    // Linux pins pages for writing if a window may be bound to them, which fails on write-protected ones.
+    const unsigned for_windows = has_windows() ? unsigned{IBV_ACCESS_MW_BIND} : 0;
+    const unsigned access = region.writable() ? unsigned{IBV_ACCESS_LOCAL_WRITE} | for_windows : 0;
     auto local = std::make_unique<Local>(shared_from_this(), register_memory(region.bytes(), access));
     return static_cast<Local&>(region.attach(std::move(local))).memory.get();
 }

@@ -28,9 +28,8 @@ public:
           device_(ring.device_),
           remote_{reinterpret_cast<std::uintptr_t>(memory.data()), 0, has_atomics ? 1U : 0U} {
         const unsigned flags = remote_access(access, has_atomics);
-        if (!memory.empty())
-            ring.use_windows_&& memory.size() <= longest_window ? make_window(region, memory, flags)
-                                                                : register_alone(memory, flags);
+        const bool by_window = ring.use_windows_ && region.writable() && memory.size() <= longest_window;
+        if (!memory.empty()) by_window ? make_window(region, memory, flags) : register_alone(memory, flags);
         ring.keys_.push_back(*this);
     }
 
@@ -42,7 +41,9 @@ public:
     }
 
     bool fence(Peer peer) noexcept override {
-        if (ring_ == nullptr || (!window_ && !registration_)) return true;
+        if (!window_ && !registration_) return true;
+        // A window is out of reach without its queue pair, but any on the device honours a registration.
+        if (ring_ == nullptr) return window_ || withdraw();
         if (peer == Peer::holds_key) return false;
         if (peer == Peer::overdue && !std::exchange(quarantined_, true)) {
             device_->quarantine(remote_.key);
@@ -88,8 +89,10 @@ private:
 
     // If the device refuses, the memory is still within the peer's reach.
     bool withdraw() noexcept {
-        if (window_ && ibv_dealloc_mw(window_.get()) == 0) static_cast<void>(window_.release());
-        if (registration_ && ibv_dereg_mr(registration_.get()) == 0)
+        // EIO says that the device was removed, and the key with it.
+        const auto gone = [](int status) { return status == 0 || status == EIO; };
+        if (window_ && gone(ibv_dealloc_mw(window_.get()))) static_cast<void>(window_.release());
+        if (registration_ && gone(ibv_dereg_mr(registration_.get())))
             static_cast<void>(registration_.release());
         return !window_ && !registration_;
     }
