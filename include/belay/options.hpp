@@ -33,7 +33,7 @@ struct ShmOptions {
 /// Settings of the `tcp` transport.
 struct TcpOptions {
     /// Long transfers go in pieces of this size, with other traffic in between: 4 KiB to 16 MiB.
-    std::size_t piece_size = std::size_t{512} << 10;
+    std::size_t piece_size = std::size_t{1} << 20;
 };
 
 /// Settings of the `ucx` transport.

@@ -14,6 +14,9 @@ namespace {
 // A send this long after the last one is not part of a burst, and has nothing to wait for.
 constexpr Duration burst_gap = std::chrono::microseconds(100);
 
+// What the kernel has queued cannot be overtaken by a recall or a small message.
+constexpr std::size_t most_unsent = 256 * kibibyte;
+
 // Within one host there is no network to be fair on, and an algorithm that paces, as BBR does, only costs
 // time.
 void forgo_pacing(const Descriptor& socket) noexcept {
@@ -33,8 +36,8 @@ public:
           heartbeat_(loop, socket_, peer_timeout, [this] { ping(); }) {
         limits_.max_payload = loop.options().tcp.piece_size;
         limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
-        // What the kernel has queued cannot be overtaken by a recall or a small message.
-        set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(limits_.max_payload));
+        set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+                          static_cast<int>(std::min(limits_.max_payload, most_unsent)));
         if (SocketAddress::local_of(socket_).ip() == SocketAddress::peer_of(socket_).ip())
             forgo_pacing(socket_);
     }
