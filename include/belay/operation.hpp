@@ -35,11 +35,13 @@ public:
     explicit operator bool() const noexcept { return state_ && !state_->taken(); }
 
     /// Gives the value, or throws Exception. Destroying the awaiting coroutine cancels the work.
-    detail::OperationAwaiter<T, false> operator co_await() {
+    [[gnu::always_inline]] detail::OperationAwaiter<T, false> operator co_await() {
         return detail::OperationAwaiter<T, false>(for_awaiter());
     }
     /// `co_await operation.result()` returns the failure instead of throwing it.
-    detail::OperationAwaiter<T, true> result() { return detail::OperationAwaiter<T, true>(for_awaiter()); }
+    [[gnu::always_inline]] detail::OperationAwaiter<T, true> result() {
+        return detail::OperationAwaiter<T, true>(for_awaiter());
+    }
 
     /// Cancels with `timed_out` once `limit` has passed, from now. Of several limits the earliest counts.
     Operation timeout(Duration limit) && {

@@ -28,7 +28,7 @@ protected:
 };
 
 template <class Awaitable>
-decltype(auto) awaiter_of(Awaitable&& awaitable) {
+[[gnu::always_inline]] inline decltype(auto) awaiter_of(Awaitable&& awaitable) {
     if constexpr (requires { std::forward<Awaitable>(awaitable).operator co_await(); }) {
         return std::forward<Awaitable>(awaitable).operator co_await();
     } else if constexpr (requires { operator co_await(std::forward<Awaitable>(awaitable)); }) {
@@ -43,7 +43,7 @@ decltype(auto) awaiter_of(Awaitable&& awaitable) {
 template <class Awaitable>
 class TrackedAwaiter {
 public:
-    TrackedAwaiter(Awaitable&& awaitable, TaskRoot* root)
+    [[gnu::always_inline]] TrackedAwaiter(Awaitable&& awaitable, TaskRoot* root)
         : inner_(awaiter_of(std::forward<Awaitable>(awaitable))), root_(root) {}
 
     bool await_ready() { return !cancelled() && inner_.await_ready(); }
@@ -106,7 +106,7 @@ public:
     void unhandled_exception() noexcept { exception = std::current_exception(); }
 
     template <class Awaitable>
-    TrackedAwaiter<Awaitable> await_transform(Awaitable&& awaitable) {
+    [[gnu::always_inline]] TrackedAwaiter<Awaitable> await_transform(Awaitable&& awaitable) {
         return {std::forward<Awaitable>(awaitable), root};
     }
     template <class T>
