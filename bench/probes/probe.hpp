@@ -33,8 +33,8 @@ Status checked(Status status, const char* call) {
 template <class Number>
 Number positive(std::string_view text) {
     Number number{};
-    const char* const end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, number).ptr != end || !(number > 0))
+    const char* const end = std::to_address(text.end());
+    if (std::from_chars(std::to_address(text.begin()), end, number).ptr != end || !(number > 0))
         throw std::invalid_argument(fmt::format("'{}' is not a positive number", text));
     return number;
 }

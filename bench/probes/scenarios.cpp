@@ -141,6 +141,7 @@ struct Pieces {
 
 Task<> many_operations(Bench& bench, const Pieces& pieces) {
     std::vector<Operation<void>> writes;
+    writes.reserve(pieces.segments.size());
     for (const Segment& piece : pieces.segments) {
         writes.push_back(bench.connection.write(pieces.local.slice(piece.local_offset, piece.size),
                                                 pieces.remote.slice(piece.remote_offset, piece.size)));
@@ -169,6 +170,7 @@ Task<> many_leases(Bench& bench, const Pieces& pieces) {
 // As with timeouts, all are cancelled before they are due.
 Task<> many_timers(Bench& bench, const Pieces& pieces) {
     std::vector<Operation<void>> timers;
+    timers.reserve(pieces.segments.size());
     for (const Segment& piece : pieces.segments)
         timers.push_back(bench.worker.sleep(std::chrono::seconds(60 + piece.remote_offset)));
     co_return;

@@ -5,6 +5,7 @@
 // is empty when it is default-constructed or moved from. Giving work to an empty one is `invalid_argument`.
 #pragma once
 
+#include <belay/access.hpp>
 #include <belay/buffer.hpp>
 #include <belay/connection.hpp>
 #include <belay/duration.hpp>

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <belay/detail/ref.hpp>
+#include <belay/detail/anchor.hpp>
+#include <belay/detail/copy.hpp>
 #include <belay/error.hpp>
 
-#include <array>
-#include <atomic>
-#include <bit>
-#include <cassert>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -28,41 +25,7 @@ concept PlainData = std::is_trivially_copyable_v<T> && !std::is_pointer_v<std::r
                     !std::is_member_pointer_v<T> && !std::ranges::enable_borrowed_range<std::remove_cv_t<T>>;
 
 namespace detail {
-
-class Storage;
 struct Internals;
-
-/// What a Buffer keeps alive: a Storage, or an extra owner on top of one.
-class BELAY_API Anchor : Pinned {
-public:
-    void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
-    void release() noexcept {
-        const std::size_t before = references_.fetch_sub(1, std::memory_order_acq_rel);
-        assert(before > 0 && "a Buffer was destroyed twice: see 'g++ 12 and coroutines' in the manual");
-        if (before == 1) dispose();
-    }
-    Storage& storage() const noexcept { return *storage_; }
-    /// Whether the last release destroys an owner, and so runs the user's code.
-    bool has_owner() const noexcept { return has_owner_; }
-
-protected:
-    Anchor(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
-    ~Anchor() = default;
-    virtual void dispose() noexcept = 0;
-
-private:
-    std::atomic<std::size_t> references_{0};
-    Storage* storage_;
-    bool has_owner_;
-};
-
-template <class T>
-T load_unaligned(const std::byte* source) noexcept {
-    std::array<std::byte, sizeof(T)> bytes;
-    std::memcpy(bytes.data(), source, sizeof(T));
-    return std::bit_cast<T>(bytes);
-}
-
 }  // namespace detail
 
 /// A handle to a range of memory that transports can reach. Copies and slices keep the whole storage alive,

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <belay/access.hpp>
 #include <belay/duration.hpp>
-#include <belay/lease.hpp>
 #include <belay/verbs/options.hpp>
 
 #include <chrono>

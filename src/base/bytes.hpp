@@ -1,5 +1,7 @@
 #pragma once
 
+#include <belay/detail/copy.hpp>
+
 #include <cstddef>
 #include <span>
 #include <type_traits>

@@ -152,7 +152,7 @@ Task<> answer(Callee& callee, const Service::Method& method, const Envelope& cal
         reply = thrown_by(method.first);
     }
     // Released before the reply goes, so that the caller's fences need not ask.
-    request.regions.clear();
+    request.regions.clear();  // NOLINT(bugprone-use-after-move): a handler is only lent it
 
     // The handler has destroyed the server, whose goodbye has told the caller so.
     if (!callee.linked()) co_return;

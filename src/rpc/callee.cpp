@@ -116,8 +116,10 @@ std::optional<Error> Callee::overload(Load more) const {
     const CallId id = id_of(message.tag());
 
     Operation<void> task = service_->host().spawn(answer(*this, method, call, message));
-    if (task.ready() && std::move(task).take()) return;
-    if (!task) return connection.abort();  // there was no memory even to say so
+    if (task.ready()) {
+        if (!std::move(task).take()) connection.abort();  // there was no memory even to say so
+        return;
+    }
     // The handler may have destroyed the server.
     if (linked()) keep(id, std::move(task), call.timeout);
 }

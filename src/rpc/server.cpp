@@ -2,7 +2,7 @@
 #include <belay/rpc/server.hpp>
 #include <belay/worker.hpp>
 
-#include "handshake/handshake.hpp"
+#include "handshake/engine.hpp"
 #include "rpc/service.hpp"
 
 namespace belay::rpc {

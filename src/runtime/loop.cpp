@@ -70,14 +70,14 @@ void Loop::start(Timer& timer, TimePoint deadline) {
     if (armed_) reactor_.wake_by(deadline);
 }
 
-void Loop::discard_later(Buffer buffer) {
-    discarded_.push_back(std::move(buffer));
+void Loop::discard_later(Ref<Anchor> memory) {
+    discarded_.push_back(std::move(memory));
     if (armed_) rouse();
 }
 
 void Loop::release_discarded() noexcept {
     while (!discarded_.empty()) {
-        const Buffer last = std::move(discarded_.back());
+        const Ref<Anchor> last = std::move(discarded_.back());
         discarded_.pop_back();
     }
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/buffer.hpp>
+#include <belay/detail/anchor.hpp>
 #include <belay/detail/spawned.hpp>
 #include <belay/options.hpp>
 #include <belay/promise.hpp>
@@ -93,9 +93,10 @@ public:
     /// Data is moving over sockets, so every turn should ask about descriptors for a while.
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
 
-    /// Drops `buffer` where it is safe to run its owner's destructor: in the next release_owners().
-    void discard(Buffer buffer) {
-        if (buffer && Internals::state(buffer)->has_owner()) discard_later(std::move(buffer));
+    /// Drops a Buffer where it is safe to run its owner's destructor: in the next release_owners().
+    void discard(auto buffer) {
+        Ref<Anchor>& memory = Internals::state(buffer);
+        if (memory && memory->has_owner()) discard_later(std::move(memory));
     }
     void release_owners() noexcept {
         if (!discarded_.empty()) release_discarded();
@@ -157,7 +158,7 @@ private:
     bool prepare_to_sleep();
     void idle(Duration idle_for);
     void open(Mailbox::Letters letters) noexcept;
-    [[gnu::noinline]] void discard_later(Buffer buffer);
+    [[gnu::noinline]] void discard_later(Ref<Anchor> memory);
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
 
@@ -171,7 +172,7 @@ private:
     List<Poller> pollers_;
     List<Runnable> flushes_;
     List<OperationState> pending_;
-    std::vector<Buffer> discarded_;
+    std::vector<Ref<Anchor>> discarded_;
 
     TimePoint now_;
     TimePoint next_descriptor_check_;

@@ -4,7 +4,7 @@
 // A link calls its events only from the loop, never from inside one of its own functions.
 #pragma once
 
-#include <belay/lease.hpp>
+#include <belay/access.hpp>
 #include <belay/result.hpp>
 
 #include "base/bytes.hpp"

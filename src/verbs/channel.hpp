@@ -1,6 +1,6 @@
 #pragma once
 
-#include "handshake/handshake.hpp"
+#include "handshake/engine.hpp"
 #include "verbs/receives.hpp"
 #include "verbs/sends.hpp"
 

@@ -4,7 +4,7 @@
 #include <belay/worker.hpp>
 
 #include "base/failure.hpp"
-#include "handshake/handshake.hpp"
+#include "handshake/engine.hpp"
 
 namespace belay::detail::verbs {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstddef>
 #include <cstring>
 
@@ -22,6 +24,13 @@ namespace belay::detail {
     } else if (size != 0) {
         std::memcpy(to, from, size);
     }
+}
+
+template <class T>
+T load_unaligned(const std::byte* source) noexcept {
+    std::array<std::byte, sizeof(T)> bytes;
+    std::memcpy(bytes.data(), source, sizeof(T));
+    return std::bit_cast<T>(bytes);
 }
 
 }  // namespace belay::detail

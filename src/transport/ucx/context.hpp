@@ -1,5 +1,6 @@
 #pragma once
 
+#include <belay/error.hpp>
 #include <belay/options.hpp>
 
 #include "base/fork.hpp"

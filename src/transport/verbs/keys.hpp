@@ -5,8 +5,8 @@
 // overdue.
 #pragma once
 
+#include <belay/access.hpp>
 #include <belay/detail/list.hpp>
-#include <belay/lease.hpp>
 
 #include "transport/native.hpp"
 #include "transport/verbs/device.hpp"

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <belay/detail/ref.hpp>
+
+#include <atomic>
+#include <cassert>
+#include <cstddef>
+
+namespace belay::detail {
+
+class Storage;
+
+/// What a Buffer keeps alive: a Storage, or an extra owner on top of one.
+class BELAY_API Anchor : Pinned {
+public:
+    void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
+    void release() noexcept {
+        const std::size_t before = references_.fetch_sub(1, std::memory_order_acq_rel);
+        assert(before > 0 && "a Buffer was destroyed twice: see 'g++ 12 and coroutines' in the manual");
+        if (before == 1) dispose();
+    }
+    Storage& storage() const noexcept { return *storage_; }
+    /// Whether the last release destroys an owner, and so runs the user's code.
+    bool has_owner() const noexcept { return has_owner_; }
+
+protected:
+    Anchor(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
+    ~Anchor() = default;
+    virtual void dispose() noexcept = 0;
+
+private:
+    std::atomic<std::size_t> references_{0};
+    Storage* storage_;
+    bool has_owner_;
+};
+
+}  // namespace belay::detail
