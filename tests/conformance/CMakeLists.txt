@@ -9,6 +9,7 @@ add_executable(belay_conformance
     diagnostics_test.cpp
     failure_test.cpp
     hygiene_test.cpp
+    large_packet_test.cpp
     lease_test.cpp
     library_test.cpp
     loop_test.cpp

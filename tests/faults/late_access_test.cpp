@@ -76,7 +76,9 @@ TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
         get(call.revoke());
 
         write_pattern(arguments.mutable_bytes(), 2);
-        const Lease next_call = lend_to_child(arguments, {.access = Access::read});
+        const Lease next_call = get(client.lend(arguments, {.access = Access::read}));
+        const Token token = next_call.token();
+        EXPECT_EQ(static_cast<bool>(finish(client.send(token.bytes))), !variant.fence_disconnects());
         child->resume();
         EXPECT_EQ(exit_status(*child), 0);
     }

@@ -38,7 +38,10 @@ struct Variant {
     /// Whether the owner of memory outlives a peer that goes with native operations in flight.
     bool survives_initiator() const { return transport != "ucx" || rdma || !native(); }
     /// More bytes than the transport can take off our hands while the peer is stalled.
-    std::size_t large() const { return std::size_t{transport == "tcp" ? 12U : 1U} << 20; }
+    std::size_t large() const {
+        if (transport == "tcp") return std::size_t{12} << 20;
+        return std::size_t{on_library() && !rdma && provider.empty() ? 4U : 1U} << 20;
+    }
 };
 
 void PrintTo(const Variant& variant, std::ostream* out);

@@ -5,6 +5,7 @@
 #include "transport/framing.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <numeric>
@@ -16,9 +17,8 @@ namespace {
 /// Keeps what it is given, for the test to deliver.
 class IdleCarrier final : public Carrier {
 public:
-    explicit IdleCarrier(bool orders_writes = false)
-        : Carrier({.library = "", .lanes = "", .devices = {}, .orders_writes = orders_writes}, 4 * kibibyte,
-                  40) {
+    explicit IdleCarrier(const CarrierTraits& traits = {})
+        : Carrier(traits, traits.over_socket ? Staging::socket_packet_size : 4 * kibibyte, 40) {
         std::iota(free_slots.begin(), free_slots.end(), 0);
     }
 
@@ -26,11 +26,18 @@ public:
         if (accepting) sent.push_back({slot, size});
         return accepting;
     }
+    bool send_at_once(ConstBytes front, ConstBytes rest) noexcept override {
+        if (sends_at_once) sent_at_once.push_back({Blob(front.begin(), front.end()), rest});
+        return sends_at_once;
+    }
     bool start(std::size_t index, const CarrierAccess& /*access*/) noexcept override {
         if (accepting) started.push_back(index);
         return accepting;
     }
     void receive_again(std::size_t slot) noexcept override { free_slots.push_back(slot); }
+    void vacate_receive_slots() noexcept override {
+        for (const std::size_t slot : free_slots) Staging::vacate(staging().receive_slot(slot));
+    }
 
     Blob address() const override { return {}; }
     void connect(ConstBytes /*address*/, CarrierEvents& /*events*/) override {}
@@ -46,19 +53,27 @@ public:
     void make_usable(Region& /*region*/) override {}
 
     bool accepting = true;
+    bool sends_at_once = false;
+    std::vector<std::pair<Blob, ConstBytes>> sent_at_once;
     std::vector<std::pair<std::size_t, std::size_t>> sent;
     std::vector<std::size_t> started;
     std::vector<std::size_t> free_slots = std::vector<std::size_t>(Staging::receive_slots);
 };
 
 struct PacketEnd {
-    PacketEnd(std::uint64_t cookie, std::uint64_t peer_cookie) : stream(carrier, cookie) {
+    PacketEnd(std::uint64_t cookie, std::uint64_t peer_cookie, bool over_socket = false)
+        : carrier({.library = "", .lanes = "", .devices = {}, .over_socket = over_socket}),
+          stream(carrier, cookie) {
         stream.set_peer_cookie(peer_cookie);
     }
 
     void send(std::uint64_t number) {
         stream.add(bytes_of(number), {});
         stream.flush();
+    }
+    void send(std::uint64_t number, Bytes payload) {
+        const Piece piece{payload.data(), payload.size()};
+        stream.add(bytes_of(number), {&piece, 1});
     }
     void deliver(std::size_t position, PacketEnd& to) {
         const auto [slot, size] = carrier.sent[position];
@@ -121,6 +136,63 @@ TEST(Packets, OneThatComesTwiceBreaksTheStream) {
     EXPECT_TRUE(other.stream.broken());
 }
 
+TEST(Packets, LargeOnesWaitForTheReaderLongBeforeTheSlotsRunOut) {
+    PacketEnd one(1, 2, true), other(2, 1, true);
+    Blob payload(one.stream.max_payload());
+    for (std::size_t round = 1; round <= 3 * Staging::window; ++round) {
+        while (one.stream.has_room()) one.send(round, payload);
+        ASSERT_EQ(one.carrier.sent.size(), PacketStream::most_unread_bytes / payload.size());
+        while (!one.carrier.sent.empty()) one.deliver(0, other);
+        ASSERT_FALSE(one.stream.has_room());
+        other.read();
+        ASSERT_EQ(other.carrier.sent.size(), 1U) << "it is to return the credit";
+        other.deliver(0, one);
+    }
+}
+
+TEST(Packets, ALargePayloadGoesFromWhereItIsAndBehindLittleElse) {
+    PacketEnd one(1, 2, true);
+    one.carrier.sends_at_once = true;
+    Blob small(kibibyte), large(64 * kibibyte);
+    for (int count = 0; count < 100; ++count) one.send(1, small);
+    one.send(2, large);
+    one.stream.flush();
+
+    EXPECT_EQ(one.carrier.sent.size(), 1U);
+    ASSERT_EQ(one.carrier.sent_at_once.size(), 1U);
+    const auto& [front, rest] = one.carrier.sent_at_once.front();
+    EXPECT_EQ(front.size(), sizeof(PacketStream::Header) + sizeof(FramePrefix) + sizeof(std::uint64_t));
+    EXPECT_EQ(load_unaligned<PacketStream::Header>(front.data()).number, 1U);
+    EXPECT_EQ(rest.data(), large.data());
+}
+
+std::size_t resident_slot_bytes(const PacketEnd& end) {
+    const Bytes all = end.carrier.staging().all();
+    std::vector<unsigned char> pages(round_up(all.size(), page_size()) / page_size());
+    EXPECT_EQ(mincore(all.data(), all.size(), pages.data()), 0);
+    return page_size() * std::ranges::count_if(pages, [](unsigned char page) { return (page & 1U) != 0; });
+}
+
+TEST(Packets, ShrinkingSparesThoseOnTheirWayAndThenLeavesLittleResident) {
+    PacketEnd one(1, 2, true), other(2, 1, true);
+    Blob payload(one.stream.max_payload(), std::byte{0x5a});
+    for (const std::uint64_t number : {1, 2}) one.send(number, payload);
+    one.stream.shrink();
+    while (!one.carrier.sent.empty()) one.deliver(0, other);
+    other.stream.shrink();
+    ASSERT_TRUE(other.stream.front());
+    EXPECT_TRUE(std::ranges::equal(other.stream.front()->last(payload.size()), payload));
+    other.read();
+
+    for (PacketEnd* end : {&one, &other}) {
+        ASSERT_TRUE(end->stream.swollen());
+        ASSERT_GE(resident_slot_bytes(*end), 2 * payload.size());
+        end->stream.shrink();
+        EXPECT_FALSE(end->stream.swollen());
+        EXPECT_LT(resident_slot_bytes(*end), payload.size());
+    }
+}
+
 void add_access(AccessQueue& queue, Verb verb, RemoteWindow& target, std::size_t offset) {
     const Extent extent{nullptr, offset, 8};
     queue.add({verb, &target, nullptr, {&extent, 1}});
@@ -143,7 +215,7 @@ TEST(Accesses, FinishInTheOrderPosted) {
 
 TEST(Accesses, AWriteWaitsOnlyForAnEarlierOneToTheSameBytesThatItCouldOvertake) {
     for (const bool ordered : {false, true}) {
-        IdleCarrier carrier(ordered);
+        IdleCarrier carrier({.library = "", .lanes = "", .devices = {}, .orders_writes = ordered});
         AccessQueue queue(carrier);
         RemoteWindow lease(4096, true), overlapping_lease(4100, true);
         add_access(queue, Verb::write, lease, 0);

@@ -5,6 +5,8 @@
 #include "base/text.hpp"
 #include "transport/carrier/carrier_link.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <mutex>
 #include <set>
@@ -87,6 +89,15 @@ Staging::Staging(std::size_t packet_size, std::size_t prefix)
       stride_(round_up(prefix + packet_size, cache_line)),
       memory_(Mapping::anonymous(first_slot + ((send_slots + receive_slots) * stride_))) {
     if (!memory_) system_failure(Errc::out_of_memory, "cannot map a connection's slots").raise();
+    // Where huge pages are the default, the first packet would make two mebibytes resident.
+    madvise(all().data(), all().size(), MADV_NOHUGEPAGE);
+}
+
+void Staging::vacate(Bytes slot) noexcept {
+    void* first = slot.data();
+    std::size_t size = slot.size();
+    if (std::align(page_size(), page_size(), first, size) != nullptr)
+        madvise(first, size - (size % page_size()), MADV_DONTNEED);
 }
 
 std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier) {

@@ -15,10 +15,14 @@ class BELAY_API Staging {
 public:
     /// Packets with frames that may be unread at the peer.
     static constexpr std::size_t window = 16;
-    /// The last one is for packets without frames, of which the peer can have two on their way.
+    /// The last one is for packets without frames, of which the peer can have two on their way. (Over a
+    /// socket there may be more, and they wait in it.)
     static constexpr std::size_t send_slots = window + 1;
     static constexpr std::size_t receive_slots = window + 2;
     static constexpr std::size_t most_accesses = 64;
+    /// For a socket, where each packet costs system calls at both ends. It takes a round payload and any
+    /// head.
+    static constexpr std::size_t socket_packet_size = (512 + 4) * kibibyte;
 
     struct Words {
         std::uint64_t previous, operand, desired;
@@ -34,6 +38,9 @@ public:
     Bytes receive_slot(std::size_t index) const noexcept { return send_slot(send_slots + index); }
     Words& words(std::size_t access) const noexcept { return reinterpret_cast<Words*>(all().data())[access]; }
     std::size_t packet_size() const noexcept { return packet_size_; }
+
+    /// Gives the whole pages of an unused slot back to the system. Not for memory that a device has pinned.
+    static void vacate(Bytes slot) noexcept;
 
 private:
     static constexpr std::size_t first_slot = round_up(most_accesses * sizeof(Words), cache_line);
@@ -100,6 +107,8 @@ struct CarrierTraits {
     std::vector<std::string> devices;  ///< Empty unless an RDMA device moves the bytes.
     std::size_t max_access_size = SIZE_MAX;
     bool orders_writes = false;
+    /// Whether it has packets of Staging::socket_packet_size, in slots that can be vacated.
+    bool over_socket = false;
     /// Whether it can be polled with accesses waiting from a peer that has gone.
     bool survives_initiator = true;
     bool has_atomics = false;
@@ -126,7 +135,13 @@ public:
     virtual bool send(std::size_t slot, std::size_t size) noexcept = 0;
     virtual bool start(std::size_t index, const CarrierAccess& access) noexcept = 0;
 
+    /// Sends a packet that is in two parts, the first under 8 KiB, and is through with both on return. False
+    /// if it cannot do that now.
+    virtual bool send_at_once(ConstBytes /*front*/, ConstBytes /*rest*/) noexcept { return false; }
+
     virtual void receive_again(std::size_t slot) noexcept = 0;
+    /// Vacates the receive slots that hold no part of a packet, now or as it is polled.
+    virtual void vacate_receive_slots() noexcept = 0;
     /// Returns whether anything happened.
     virtual bool progress() noexcept = 0;
 

@@ -70,6 +70,10 @@ CarrierLink::CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint
       accesses_(*carrier_),
       watch_([this](std::uint32_t) { loop_.wake(*this); }),
       look_timer_([this] { loop_.wake(*this); }),
+      shrink_timer_([this] {
+          packets_.shrink();
+          loop_.wake(*this);
+      }),
       flush_job_([this] { flush(); }) {
     const CarrierTraits& traits = carrier_->traits();
     limits_ = {.max_payload = packets_.max_payload(),
@@ -119,8 +123,10 @@ void CarrierLink::stop() noexcept {
 
 void CarrierLink::close_endpoint() noexcept {
     if (!std::exchange(open_, false)) return;
+    has_room_ = false;  // after a fence, so that what is sent waits for the next poll to fail it
     watch_.stop();
     look_timer_.stop();
+    shrink_timer_.stop();
     flush_job_.unlink();
     while (!exposed_.empty()) exposed_.front().close();
     carrier_->close();
@@ -151,10 +157,7 @@ void CarrierLink::on_failure(const Error& error) noexcept {
 
 // The first frame of a turn goes at once; the rest share packets.
 void CarrierLink::send(ConstBytes head, std::span<const Piece> payload) {
-    if (!open_) {  // a fence has closed it, and the next poll will say so
-        has_room_ = false;
-        return;
-    }
+    if (!open_) return;
     packets_.add(head, payload);
     if (!flush_job_.linked()) {
         flush();
@@ -216,6 +219,8 @@ std::size_t CarrierLink::poll() {
     if (!open_) return work;
     packets_.flush();
     accesses_.flush();
+    if (packets_.swollen() && shrink_timer_.deadline() == never)
+        loop_.start_after(shrink_timer_, loop_.options().pool_idle_time);
     const bool had_room = std::exchange(has_room_, packets_.has_room());
     if (events_ != nullptr && (work > 0 || has_room_ != had_room)) events_->on_room();
     return work;

@@ -62,6 +62,7 @@ private:
 
     Watch watch_;
     Timer look_timer_;
+    Timer shrink_timer_;
     Job flush_job_;
     bool active_ = true;  // since it was last armed
     TimePoint idle_since_;

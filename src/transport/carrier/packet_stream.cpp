@@ -2,9 +2,18 @@
 
 #include "transport/framing.hpp"
 
+#include <bit>
 #include <numeric>
 
 namespace belay::detail {
+
+namespace {
+
+// Below this, a copy costs less than the system call that sharing a packet saves.
+constexpr std::size_t least_bulk_payload = 32 * kibibyte;
+constexpr std::size_t small_packet = 4 * kibibyte;
+
+}  // namespace
 
 PacketStream::PacketStream(Carrier& carrier, std::uint64_t cookie)
     : carrier_(carrier), staging_(carrier.staging()), cookie_(cookie), free_slots_(Staging::window) {
@@ -12,7 +21,18 @@ PacketStream::PacketStream(Carrier& carrier, std::uint64_t cookie)
 }
 
 std::size_t PacketStream::max_payload() const noexcept {
-    return staging_.packet_size() - sizeof(Header) - sizeof(FramePrefix) - max_head_size;
+    const std::size_t room = staging_.packet_size() - sizeof(Header) - sizeof(FramePrefix) - max_head_size;
+    return carrier_.traits().over_socket ? std::bit_floor(room) : room;
+}
+
+void PacketStream::note_use(std::size_t size) noexcept {
+    if (size > small_packet && carrier_.traits().over_socket) swollen_ = true;
+}
+
+void PacketStream::shrink() noexcept {
+    swollen_ = false;
+    for (const std::size_t slot : free_slots_) Staging::vacate(staging_.send_slot(slot));
+    carrier_.vacate_receive_slots();
 }
 
 // ---- Sending
@@ -21,34 +41,57 @@ void PacketStream::add(ConstBytes head, std::span<const Piece> payload) noexcept
     const FramePrefix prefix{static_cast<std::uint32_t>(head.size()),
                              static_cast<std::uint32_t>(size_of(payload))};
     const std::size_t size = sizeof prefix + head.size() + prefix.payload_size;
-    if (size > staging_.packet_size() - open_.size) flush();
+    const bool bulk = prefix.payload_size >= least_bulk_payload;
+    if (size > staging_.packet_size() - open_.size || (bulk && open_.size > small_packet)) flush();
     if (open_.size == 0) {
         open_ = {free_slots_.back(), sizeof(Header)};
         free_slots_.pop_back();
-        ++opened_;
+        bytes_before_[opened_++ % Staging::window] = bytes_added_;
     }
+    bytes_added_ += size;
     std::byte* frame = &staging_.send_slot(open_.slot)[open_.size];
     std::memcpy(frame, &prefix, sizeof prefix);
-    copy_frame(frame + sizeof prefix, head, payload);
-    open_.size += size;
+    copy_bytes(frame + sizeof prefix, head.data(), head.size());
+    open_.size += sizeof prefix + head.size();
+
+    if (bulk && payload.size() == 1 && send_without_copy({payload[0].data, payload[0].size})) return;
+    copy_frame(frame + sizeof prefix + head.size(), {}, payload);
+    open_.size += prefix.payload_size;
+    if (bulk) flush();  // while it is in the cache, and so that the peer can start on it
+}
+
+bool PacketStream::send_without_copy(ConstBytes payload) noexcept {
+    write_header(open_.slot, Header::frames);
+    if (!carrier_.send_at_once(staging_.send_slot(open_.slot).first(open_.size), payload)) return false;
+    free_slots_.push_back(std::exchange(open_, {}).slot);
+    return true;
 }
 
 void PacketStream::flush() noexcept {
     if (open_.size > 0) seal(std::exchange(open_, {}), Header::frames);
-    if (!due_ && read_ - read_as_told_ >= Staging::window / 2) due_ = Header::credit;
+    if (!due_ &&
+        (read_ - read_as_told_ >= Staging::window / 2 || bytes_read_untold_ >= most_unread_bytes / 2))
+        due_ = Header::credit;
     if (due_ && std::exchange(bare_slot_free_, false))
         seal({bare_slot, sizeof(Header)}, *std::exchange(due_, std::nullopt));
     while (!sealed_.empty() && carrier_.send(sealed_.front().slot, sealed_.front().size)) sealed_.pop_front();
 }
 
-void PacketStream::seal(Filled packet, Header::Kind kind) noexcept {
+void PacketStream::write_header(std::size_t slot, Header::Kind kind) noexcept {
     read_as_told_ = read_;
+    bytes_read_untold_ = 0;
     const Header header{peer_cookie_, opened_ - 1, read_, kind, 0};
-    std::memcpy(staging_.send_slot(packet.slot).data(), &header, sizeof header);
+    std::memcpy(staging_.send_slot(slot).data(), &header, sizeof header);
+}
+
+void PacketStream::seal(Filled packet, Header::Kind kind) noexcept {
+    write_header(packet.slot, kind);
+    sealed_sizes_[packet.slot] = packet.size;
     sealed_.push_back(Filled(packet));
 }
 
 void PacketStream::on_sent(std::size_t slot) noexcept {
+    note_use(sealed_sizes_[slot]);
     if (slot == bare_slot) {
         bare_slot_free_ = true;
     } else {
@@ -84,7 +127,10 @@ std::optional<ConstBytes> PacketStream::front() const noexcept {
 }
 
 void PacketStream::pop_front() noexcept {
-    carrier_.receive_again(std::exchange(arrived_[read_++ % Staging::window], {}).slot);
+    const Filled packet = std::exchange(arrived_[read_++ % Staging::window], {});
+    bytes_read_untold_ += packet.size;
+    note_use(packet.size);
+    carrier_.receive_again(packet.slot);
 }
 
 }  // namespace belay::detail

@@ -21,14 +21,24 @@ public:
         std::uint32_t unused;
     };
 
+    /// Enough to fill a fast link. Any more would only delay a recall, and spill out of the caches.
+    static constexpr std::size_t most_unread_bytes = 2 * mebibyte;
+
     PacketStream(Carrier& carrier, std::uint64_t cookie);
     void set_peer_cookie(std::uint64_t cookie) noexcept { peer_cookie_ = cookie; }
 
     std::size_t max_payload() const noexcept;
 
+    /// Whether large packets have left pages behind, which shrink() would give back.
+    bool swollen() const noexcept { return swollen_; }
+    void shrink() noexcept;
+
     // Sending.
 
-    bool has_room() const noexcept { return opened_ - peer_read_ < Staging::window && !free_slots_.empty(); }
+    bool has_room() const noexcept {
+        return opened_ - peer_read_ < Staging::window && unread_bytes() < most_unread_bytes &&
+               !free_slots_.empty();
+    }
     void add(ConstBytes head, std::span<const Piece> payload) noexcept;
     /// Has the peer answer with a packet of any kind.
     void greet() noexcept { due_ = Header::greeting; }
@@ -52,24 +62,35 @@ private:
     };
     static constexpr std::size_t bare_slot = Staging::window;
 
+    std::uint64_t unread_bytes() const noexcept {
+        return peer_read_ == opened_ ? 0 : bytes_added_ - bytes_before_[peer_read_ % Staging::window];
+    }
+    bool send_without_copy(ConstBytes payload) noexcept;
+    void write_header(std::size_t slot, Header::Kind kind) noexcept;
     void seal(Filled packet, Header::Kind kind) noexcept;
+    void note_use(std::size_t size) noexcept;
 
     Carrier& carrier_;
     const Staging& staging_;
     std::uint64_t cookie_;
     std::uint64_t peer_cookie_ = 0;
+    bool swollen_ = false;
 
     std::vector<std::size_t> free_slots_;
+    std::array<std::size_t, Staging::send_slots> sealed_sizes_{};
     Filled open_;
     Queue<Filled> sealed_;
     bool bare_slot_free_ = true;
     std::optional<Header::Kind> due_;
     std::uint64_t opened_ = 0;
     std::uint64_t peer_read_ = 0;
+    std::uint64_t bytes_added_ = 0;
+    std::array<std::uint64_t, Staging::window> bytes_before_{};  // each unread packet
 
     std::array<Filled, Staging::window> arrived_;
     std::uint64_t read_ = 0;
     std::uint64_t read_as_told_ = 0;
+    std::size_t bytes_read_untold_ = 0;
     bool heard_ = false;
     bool broken_ = false;
 };

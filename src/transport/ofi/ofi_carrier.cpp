@@ -15,6 +15,15 @@ namespace {
 // The most that rxm sends eagerly. A larger send never completes if its peer dies.
 constexpr std::size_t usual_packet_size = 16 * kibibyte;
 
+// Receives are filled in turn, so every slot that is posted ends up resident, and out of the cache. A packet
+// that finds none waits in the socket.
+constexpr std::size_t receives_posted_on_socket = 4;
+
+std::size_t packet_size_of(const Provider& provider) {
+    return std::min(provider.is_plain_tcp() ? Staging::socket_packet_size : usual_packet_size,
+                    provider.info()->ep_attr->max_msg_size);
+}
+
 CarrierTraits traits_of(const Provider& provider) {
     const fi_info& info = *provider.info();
     CarrierTraits traits{
@@ -24,6 +33,7 @@ CarrierTraits traits_of(const Provider& provider) {
         .max_access_size = info.ep_attr->max_msg_size};
     traits.orders_writes = (info.tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 &&
                            info.ep_attr->max_order_waw_size >= std::min(mebibyte, traits.max_access_size);
+    traits.over_socket = provider.is_plain_tcp();
     if (!provider.in_hardware()) return traits;
     traits.devices = {info.domain_attr->name};
     traits.atomic_domain = atomic_domain_named("ofi " + traits.devices.front());
@@ -48,7 +58,7 @@ struct Key final : RemoteWindow {
 
 /// All that a provider may use until an operation completes.
 struct Pending {
-    enum Kind { send, receive, access };
+    enum Kind { send, receive, withdrawn_receive, access };
 
     fi_context2 context{};  // first, so that a completion leads here
     Kind kind{};
@@ -63,8 +73,7 @@ struct Pending {
 class OfiCarrier final : public Carrier {
 public:
     explicit OfiCarrier(std::shared_ptr<Domain> domain)
-        : Carrier(traits_of(domain->provider()),
-                  std::min(usual_packet_size, domain->provider().info()->ep_attr->max_msg_size),
+        : Carrier(traits_of(domain->provider()), packet_size_of(domain->provider()),
                   domain->provider().message_prefix()),
           domain_(std::move(domain)),
           prefix_(domain_->provider().message_prefix()) {
@@ -150,12 +159,21 @@ public:
         post_receives();
     }
 
+    // Only a receive that no packet has begun to fill can be cancelled. Any other completes as usual.
+    void vacate_receive_slots() noexcept override {
+        for (const std::size_t slot : unposted_) Staging::vacate(staging().receive_slot(slot));
+        for (Pending& pending : receives_) {
+            pending.kind = Pending::withdrawn_receive;
+            fi_cancel(&endpoint_->fid, &pending);
+        }
+    }
+
     bool progress() noexcept override {
         std::array<fi_cq_msg_entry, 32> entries;
         const ssize_t count = fi_cq_read(queue_.get(), entries.data(), entries.size());
         if (count == -FI_EAVAIL) {
             fi_cq_err_entry entry{};
-            if (fi_cq_readerr(queue_.get(), &entry, 0) > 0) fail(entry.err);
+            if (fi_cq_readerr(queue_.get(), &entry, 0) > 0) complete_with_error(entry);
         } else if (count < 0 && count != -FI_EAGAIN) {
             fail(count);
         }
@@ -165,7 +183,7 @@ public:
     }
 
     Rest prepare_to_rest() noexcept override {
-        if (fd_ < 0 || !unposted_.empty()) return Rest::on_timer;
+        if (fd_ < 0 || wants_receives()) return Rest::on_timer;
         fid* queue = &queue_->fid;
         if (fi_trywait(domain_->fabric(), &queue, 1) != FI_SUCCESS) return Rest::not_yet;
         // A software provider serves the peer's accesses one per call, with no completion to show for it.
@@ -255,8 +273,12 @@ private:
                                  FI_UINT64, FI_CSWAP, &pending);
     }
 
+    bool wants_receives() const noexcept {
+        return !unposted_.empty() && (!traits_.over_socket || posted_ < receives_posted_on_socket);
+    }
+
     void post_receives() noexcept {
-        for (; !unposted_.empty(); unposted_.pop_back()) {
+        for (; wants_receives(); unposted_.pop_back(), ++posted_) {
             const std::size_t slot = unposted_.back();
             const Bytes memory = staging().receive_slot(slot);
             if (!taken(fi_recv(endpoint_.get(), memory.data() - prefix_, prefix_ + memory.size(),
@@ -273,9 +295,22 @@ private:
             case Pending::send: return events_->on_sent(pending.index);
             case Pending::access: return events_->on_accessed(pending.index);
             case Pending::receive:
+            case Pending::withdrawn_receive:
+                --posted_;
                 if (!events_->on_received(pending.index, entry.len - prefix_))
                     unposted_.push_back(pending.index);
         }
+    }
+
+    void complete_with_error(const fi_cq_err_entry& entry) noexcept {
+        const auto* pending = static_cast<const Pending*>(entry.op_context);
+        const auto is_it = [pending](const Pending& receive) { return &receive == pending; };
+        if (entry.err != FI_ECANCELED || std::ranges::none_of(receives_, is_it) ||
+            pending->kind != Pending::withdrawn_receive)
+            return fail(entry.err);
+        --posted_;
+        Staging::vacate(staging().receive_slot(pending->index));
+        unposted_.push_back(pending->index);
     }
 
     // For a dead peer, some providers say "try again" for ever. The lifeline ends that.
@@ -294,6 +329,7 @@ private:
     std::array<Pending, Staging::receive_slots> receives_;
     std::array<Pending, Staging::most_accesses> accesses_;
     std::vector<std::size_t> unposted_;
+    std::size_t posted_ = 0;
     Handle<fid_cq> queue_;
     Handle<fid_av> addresses_;
     Handle<fid_mr> staging_handle_;

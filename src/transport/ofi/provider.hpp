@@ -20,6 +20,8 @@ public:
     std::string name() const { return info_->fabric_attr->prov_name; }
     /// Whether an RDMA device moves the bytes.
     bool in_hardware() const;
+    /// Whether it is libfabric's own TCP provider, which has no buffers between ours and the socket.
+    bool is_plain_tcp() const { return name() == "tcp" || name() == "net"; }
     /// Whether it resends lost packets only when it is polled, so that it cannot be left to a descriptor.
     bool needs_polling() const { return name().ends_with("ofi_rxd"); }
     /// The one of libfabric 1.17 that is called "net" advertises atomics, and has none. Those of rxm are no

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "base/signals.hpp"
+#include "transport/carrier/carrier.hpp"
 
 #include <ucs/debug/log_def.h>
 
@@ -56,6 +57,18 @@ std::vector<std::string> rdma_ports_among(const std::string& devices) {
 
 using Settings = std::map<std::string, std::string>;
 
+void add_tcp_settings(Settings& settings, bool ipv6) {
+    const std::string tcp = is_older_than(16) ? "" : "TCP_";
+    if (ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
+    // A packet that fits a segment is a "short" message: the socket gets it from where it is, and only what
+    // the socket does not take is copied.
+    settings[tcp + "TX_SEG_SIZE"] = settings[tcp + "RX_SEG_SIZE"] =
+        std::to_string(Staging::socket_packet_size + room_for_headers);
+    settings[tcp + "TX_BUFS_GROW"] = settings[tcp + "RX_BUFS_GROW"] = "1";
+    // The newer protocols would end "short" early for these, and set 2 MiB aside for each worker.
+    if (!is_older_than(16)) settings.insert({{"ZCOPY_THRESH", "inf"}, {"RNDV_THRESH", "inf"}});
+}
+
 Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const UcxOptions& options) {
     Settings settings{{"TLS", on_rdma ? "rc" : "tcp"},
                       {"KEEPALIVE_INTERVAL", "inf"},
@@ -67,10 +80,18 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
     // Its queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
     if (on_rdma)
         settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
-    if (ipv6 && !on_rdma) settings[is_older_than(16) ? "AF_PRIO" : "TCP_AF_PRIO"] = "inet6,inet";
+    if (!on_rdma) add_tcp_settings(settings, ipv6);
 
-    for (const auto& [name, value] : options.settings)
+    for (const auto& [name, value] : options.settings) {
+        if (name.ends_with("X_SEG_SIZE")) {
+            failure(
+                Errc::invalid_argument,
+                "Options::ucx.settings cannot have {}, as UCX aborts on a packet that exceeds its segment",
+                name)
+                .raise();
+        }
         settings[name.starts_with("UCX_") ? name.substr(4) : name] = value;
+    }
     if (settings.contains("NET_DEVICES"))
         raise(Errc::invalid_argument, "name UCX's devices in Options::ucx.devices, not in its settings");
     if (settings.contains("SHM_DEVICES") || settings.contains("SELF_DEVICES")) {

@@ -15,6 +15,9 @@
 
 namespace belay::detail::ucx {
 
+/// What UCX may add to a packet, in a segment of TCP or of a device.
+constexpr std::size_t room_for_headers = 128;
+
 /// Whether the UCX that is loaded came before 1.MINOR.
 bool is_older_than(unsigned wanted_minor);
 

@@ -1,6 +1,7 @@
 #include "transport/ucx/ucx_carrier.hpp"
 
 #include "base/failure.hpp"
+#include "transport/framing.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -10,8 +11,7 @@ namespace belay::detail::ucx {
 namespace {
 
 constexpr unsigned packet_message = 1;
-// With UCX's own headers it fills a segment, of TCP or of a device.
-constexpr std::size_t packet_size = (8 * kibibyte) - 128;
+constexpr std::size_t device_packet_size = (8 * kibibyte) - room_for_headers;
 constexpr int most_rounds_to_close = 1000;
 
 CarrierTraits traits_of(const Context& context) {
@@ -19,7 +19,8 @@ CarrierTraits traits_of(const Context& context) {
                          .lanes = "TCP",
                          .devices = context.rdma_ports()};
     traits.survives_initiator = !traits.devices.empty();  // over TCP, it aborts when it cannot answer
-    if (traits.devices.empty()) return traits;
+    traits.over_socket = traits.devices.empty();
+    if (traits.over_socket) return traits;
     traits.lanes = "RDMA";
     // Over several devices, UCX does not say which performs atomics. Its newer protocols, the default from
     // 1.16 on, answer one by failing the endpoint.
@@ -54,7 +55,8 @@ private:
 class UcxCarrier final : public Carrier {
 public:
     explicit UcxCarrier(std::shared_ptr<Context> context)
-        : Carrier(traits_of(*context), packet_size, 0),
+        : Carrier(traits_of(*context),
+                  context->rdma_ports().empty() ? Staging::socket_packet_size : device_packet_size, 0),
           context_(std::move(context)),
           free_slots_(Staging::receive_slots) {
         std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
@@ -141,6 +143,17 @@ public:
         return true;
     }
 
+    bool send_at_once(ConstBytes front, ConstBytes rest) noexcept override {
+        ucp_request_param_t parameters{};
+        parameters.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+        parameters.flags = UCP_AM_SEND_FLAG_EAGER;
+        ucs_status_ptr_t outcome = ucp_am_send_nbx(endpoint_, packet_message, front.data(), front.size(),
+                                                   rest.data(), rest.size(), &parameters);
+        const ucs_status_t status = UCS_PTR_STATUS(outcome);
+        if (status != UCS_OK && status != UCS_ERR_NO_RESOURCE) fail(status);
+        return status != UCS_ERR_NO_RESOURCE;
+    }
+
     bool start(std::size_t index, const CarrierAccess& access) noexcept override {
         ucp_request_param_t parameters = calling<&CarrierEvents::on_accessed>(index);
         if (over_at_once(is_atomic(access.verb) ? start_atomic(index, access, parameters)
@@ -150,6 +163,9 @@ public:
     }
 
     void receive_again(std::size_t slot) noexcept override { free_slots_.push_back(slot); }
+    void vacate_receive_slots() noexcept override {
+        for (const std::size_t slot : free_slots_) Staging::vacate(staging().receive_slot(slot));
+    }
     bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
     Rest prepare_to_rest() noexcept override {
         // On some devices, arming ignores completions that are queued already.
@@ -257,14 +273,18 @@ private:
                                  static_cast<const Key*>(access.target)->get(), &parameters);
     }
 
-    static ucs_status_t on_message(void* argument, const void* /*header*/, std::size_t /*header_size*/,
-                                   void* data, std::size_t size, const ucp_am_recv_param_t* parameters) {
+    static ucs_status_t on_message(void* argument, const void* front, std::size_t front_size, void* rest,
+                                   std::size_t rest_size, const ucp_am_recv_param_t* parameters) {
         auto& self = *static_cast<UcxCarrier*>(argument);
-        if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0 || size > packet_size) return UCS_OK;
+        if ((parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0 ||
+            !fits(front_size, rest_size, self.staging().packet_size()))
+            return UCS_OK;
         // A packet keeps its slot only if it had credit, so there is always one to spare.
         const std::size_t slot = self.free_slots_.back();
-        std::memcpy(self.staging().receive_slot(slot).data(), data, size);
-        if (self.events_->on_received(slot, size)) self.free_slots_.pop_back();
+        copy_frame(self.staging().receive_slot(slot).data(),
+                   {static_cast<const std::byte*>(front), front_size},
+                   ConstBytes(static_cast<const std::byte*>(rest), rest_size));
+        if (self.events_->on_received(slot, front_size + rest_size)) self.free_slots_.pop_back();
         return UCS_OK;
     }
 
