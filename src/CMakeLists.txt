@@ -17,6 +17,8 @@ endfunction()
 function(belay_limit_exports target map)
     target_link_options(${target} PRIVATE "LINKER:--version-script=${map}")
     set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${map}")
+    # Clang leaves its sanitizers' runtime for the program to bring.
+    target_link_options(${target} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
 endfunction()
 
 # A part that is loaded on first use, so that the library does not link what it needs.
@@ -25,7 +27,6 @@ function(belay_add_module name)
     add_library(belay_${name} MODULE ${module_SOURCES})
     belay_configure_library(belay_${name})
     target_link_libraries(belay_${name} PRIVATE belay ${module_LIBRARIES})
-    target_link_options(belay_${name} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
     target_compile_definitions(belay_${name} PRIVATE BELAY_MODULE_ENTRY=${module_entry})
     set_target_properties(belay_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/belay)
     belay_limit_exports(belay_${name} ${PROJECT_SOURCE_DIR}/src/module.map)
