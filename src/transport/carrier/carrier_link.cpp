@@ -68,7 +68,11 @@ CarrierLink::CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint
       carrier_(std::move(carrier)),
       packets_(*carrier_, cookie),
       accesses_(*carrier_),
-      watch_([this](std::uint32_t) { loop_.wake(*this); }),
+      // Part of a large packet completes nothing, but more is coming, and a sleep now would slow its sender.
+      watch_([this](std::uint32_t) {
+          has_news_ = true;
+          loop_.wake(*this);
+      }),
       look_timer_([this] { loop_.wake(*this); }),
       shrink_timer_([this] {
           packets_.shrink();
