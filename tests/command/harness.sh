@@ -82,11 +82,21 @@ wait_until() {
   done
 }
 
+# Only a whole line counts, as a server may print it in pieces.
+read_address() {
+  local line
+  while IFS= read -r line; do
+    [[ $line == 'listening on '* ]] || continue
+    address=${line#listening on }
+    return 0
+  done <"$1"
+  return 1
+}
+
 # start_server NAME COMMAND...: returns once it listens, with $address set.
 start_server() {
   start "$@"
-  wait_until "$1" grep -q '^listening on ' "$logs/$1.out"
-  address=$(sed -n 's/^listening on //p' "$logs/$1.out")
+  wait_until "$1" read_address "$logs/$1.out"
 }
 
 # run_example PROGRAM: as two processes, named server and client.
