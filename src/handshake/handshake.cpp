@@ -58,8 +58,9 @@ std::string Handshake::reason() const {
 
 Connection Handshake::finish() {
     const Duration peer_timeout = std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns));
+    std::string why = reason();  // while the setup still has its link
     std::unique_ptr<Link> link = setup_->finish(talk_.stream, peer_timeout);
-    ConnectionInfo info{transport_, talk_.stream.peer().to_string(), link->devices(), reason()};
+    ConnectionInfo info{transport_, talk_.stream.peer().to_string(), link->devices(), std::move(why)};
     return Session::start(engine_, std::move(link), std::move(info),
                           {theirs_.max_message_size, theirs_.initial_credit});
 }
