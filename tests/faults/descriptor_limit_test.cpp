@@ -92,6 +92,8 @@ protected:
         get(std::move(write));
         return finished;
     }
+
+    void grow_the_pool_and_lend_it();
 };
 BELAY_ON_EVERY_VARIANT(DescriptorLimit);
 
@@ -180,7 +182,7 @@ TEST_P(DescriptorLimit, AServerThatRunsOutInTheHandshakeTellsTheClientWhy) {
     EXPECT_NE(receive_text(server), "0");
 }
 
-TEST_P(DescriptorLimit, ThePoolGrowsWithoutThemAndItsMemoryCanBeLent) {
+void DescriptorLimit::grow_the_pool_and_lend_it() {
     constexpr std::size_t size = 512 * kib;
     const auto child = connect_to_process([](Worker& worker, Connection& connection) {
         for (std::uint64_t round = 0; round < 2; ++round) {
@@ -199,6 +201,17 @@ TEST_P(DescriptorLimit, ThePoolGrowsWithoutThemAndItsMemoryCanBeLent) {
         get(lease.revoke());
         EXPECT_TRUE(has_pattern(kept.back().bytes(), size, round));
     }
+}
+
+TEST_P(DescriptorLimit, ThePoolGrowsWithoutThemAndItsMemoryCanBeLent) {
+    if (variant.transport != "ucx") return grow_the_pool_and_lend_it();
+    // UCX's thread may accept the peer's spare socket late. If that fails, no later UCX worker of the process
+    // starts.
+    const Process apart([this] {
+        grow_the_pool_and_lend_it();
+        wind_down();
+    });
+    EXPECT_EQ(exit_status(apart), 0);
 }
 
 TEST_P(DescriptorLimit, ABorrowerWithNoneGoesThroughTheOwnerUntilItHasSomeAgain) {
