@@ -20,7 +20,7 @@ add_executable(belay_fabric_tests
 belay_configure_target(belay_fabric_tests)
 target_link_libraries(belay_fabric_tests PRIVATE belay_test_support GTest::gtest_main ${CMAKE_DL_LIBS})
 target_compile_definitions(belay_fabric_tests PRIVATE BELAY_PLAIN_CLIENT="$<TARGET_FILE:example_fabric_target>")
-add_dependencies(belay_fabric_tests belay_fabric example_fabric_server example_fabric_target)
+add_dependencies(belay_fabric_tests example_fabric_server example_fabric_target)
 
 # The strict provider stands in for two of libfabric's functions, and leaves loading it to the module.
 target_include_directories(belay_fabric_tests SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
