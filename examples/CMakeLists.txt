@@ -2,16 +2,12 @@ foreach(example IN ITEMS hand_back echo stalled_peer epoll_loop kv_cache blob_se
     add_executable(example_${example} ${example}.cpp)
     belay_configure_target(example_${example})
     target_link_libraries(example_${example} PRIVATE belay::belay)
-    if(TARGET belay_verbs)
-        add_dependencies(example_${example} belay_verbs)
-    endif()
 endforeach()
 
 if(TARGET belay_fabric)
     add_executable(example_fabric_server fabric_server.cpp)
     belay_configure_target(example_fabric_server)
     target_link_libraries(example_fabric_server PRIVATE belay::belay)
-    add_dependencies(example_fabric_server belay_fabric)
 
     enable_language(C)
     add_executable(example_fabric_target fabric_target.c)

@@ -9,7 +9,7 @@
 
 namespace belay::detail {
 
-BELAY_API std::size_t page_size() noexcept;
+std::size_t page_size() noexcept;
 
 /// A file of `size` zero bytes in memory, which nobody can shrink. Empty, with errno set, on failure.
 Descriptor make_memory_file(const char* name, std::size_t size);

@@ -31,4 +31,13 @@ KeepSignalHandlers::~KeepSignalHandlers() {
     sigaltstack(&stack_, nullptr);
 }
 
+OutsideSignalsBlocked::OutsideSignalsBlocked() noexcept {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous_);
+}
+
+OutsideSignalsBlocked::~OutsideSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+
 }  // namespace belay::detail

@@ -21,4 +21,15 @@ private:
     stack_t stack_{};
 };
 
+/// For starting a thread, which inherits its maker's mask: the program's signals are none of its business.
+/// Faults stay unblocked, for the program's crash handler.
+class OutsideSignalsBlocked : Pinned {
+public:
+    OutsideSignalsBlocked() noexcept;
+    ~OutsideSignalsBlocked();
+
+private:
+    sigset_t previous_{};
+};
+
 }  // namespace belay::detail

@@ -1,29 +1,14 @@
 #include "fabric/thread.hpp"
 
-#include <pthread.h>
+#include "base/signals.hpp"
 
-#include <csignal>
+#include <pthread.h>
 
 namespace belay::fabric::detail {
 
 namespace {
 
 thread_local constinit const Thread* current_service_thread = nullptr;
-
-// A new thread inherits its maker's mask. Faults stay unblocked, for the program's crash handler.
-class OutsideSignalsBlocked : Pinned {
-public:
-    OutsideSignalsBlocked() noexcept {
-        sigset_t blocked;
-        sigfillset(&blocked);
-        for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
-        pthread_sigmask(SIG_SETMASK, &blocked, &previous_);
-    }
-    ~OutsideSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
-private:
-    sigset_t previous_{};
-};
 
 }  // namespace
 
@@ -33,7 +18,7 @@ Thread::~Thread() {
 }
 
 void Thread::start(const char* name, std::function<void()> body) {
-    const OutsideSignalsBlocked blocked;
+    const belay::detail::OutsideSignalsBlocked blocked;
     const std::lock_guard lock(mutex_);
     try {
         thread_ = std::thread([this, name, body = std::move(body)] {

@@ -1,9 +1,9 @@
 #include "runtime/background.hpp"
 
 #include "base/failure.hpp"
+#include "base/signals.hpp"
 
 #include <atomic>
-#include <csignal>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -42,20 +42,6 @@ void work_through(Backlog* backlog) {
     --backlog->threads;
 }
 
-// A new thread inherits its maker's mask, and the program's signals are none of its business.
-class SignalsBlocked : Pinned {
-public:
-    SignalsBlocked() noexcept {
-        sigset_t all;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous_);
-    }
-    ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
-private:
-    sigset_t previous_{};
-};
-
 }  // namespace
 
 void run_in_background(Loop& loop, std::function<void()> job) {
@@ -64,7 +50,7 @@ void run_in_background(Loop& loop, std::function<void()> job) {
     const std::lock_guard lock(backlog->mutex);
     if (backlog->threads < max_threads) {
         try {
-            const SignalsBlocked blocked;
+            const OutsideSignalsBlocked blocked;
             std::thread(work_through, backlog).detach();
             ++backlog->threads;
         } catch (const std::system_error& error) {

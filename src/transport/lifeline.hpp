@@ -12,7 +12,7 @@ namespace belay::detail {
 using OnLost = std::function<void(const Error&)>;
 
 /// What to report when a socket ends: `number` is an errno, or zero for a plain hang-up.
-BELAY_API Error hang_up_error(int number);
+Error hang_up_error(int number);
 
 /// Notices when the peer's host stops answering on a TCP socket. It listens for the peer's kernel, not its
 /// process, so a stalled peer is never taken for a lost one, as TCP_USER_TIMEOUT would take it.

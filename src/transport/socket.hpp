@@ -55,6 +55,6 @@ Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_por
 /// Empty, with errno set, if there is none.
 Descriptor accept_from(const Descriptor& listener);
 
-BELAY_API void set_socket_option(const Descriptor& socket, int level, int name, int value) noexcept;
+void set_socket_option(const Descriptor& socket, int level, int name, int value) noexcept;
 
 }  // namespace belay::detail

@@ -17,6 +17,5 @@ target_link_libraries(belay_interop PRIVATE belay_test_support belay::belay GTes
 target_include_directories(belay_interop PRIVATE ${ibverbs_INCLUDE_DIRS})
 target_link_options(belay_interop PRIVATE LINKER:--export-dynamic-symbol=ibv_*)
 belay_configure_target(belay_interop)
-add_dependencies(belay_interop belay_verbs belay_rdmacm)
 add_test(NAME interop COMMAND belay_interop --gtest_brief=1 --gtest_filter=WithoutDevice.*)
 set_tests_properties(interop PROPERTIES LABELS unit TIMEOUT 60)

@@ -37,5 +37,3 @@ set_target_properties(belay_command PROPERTIES OUTPUT_NAME belay)
 target_include_directories(belay_command PRIVATE .)
 target_link_libraries(belay_command PRIVATE
     belay::belay CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
-get_property(modules GLOBAL PROPERTY BELAY_MODULES)
-add_dependencies(belay_command belay ${modules})
