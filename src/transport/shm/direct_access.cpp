@@ -32,6 +32,15 @@ iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
     return {std::bit_cast<void*>(address), size};
 }
 
+// The processor cannot guess where the next of scattered pages is, and would stall at the start of each.
+// Out of line, g++ would drop it as having no effect.
+[[gnu::always_inline]] inline void look_ahead(const Extent& next, const std::byte* base) noexcept {
+    for (std::size_t offset = 0; offset < std::min(next.size, 4 * cache_line); offset += cache_line) {
+        __builtin_prefetch(base + next.remote + offset);
+        __builtin_prefetch(next.local + offset);
+    }
+}
+
 Posted copy_mapped(const NativeRequest& request, std::byte* base) noexcept {
     if (is_atomic(request.verb)) {
         std::byte* word = base + request.extents.front().remote;
@@ -39,6 +48,7 @@ Posted copy_mapped(const NativeRequest& request, std::byte* base) noexcept {
         return {Posted::done, apply_atomic(request.verb, word, request.operand, request.desired)};
     }
     for (const Extent& extent : request.extents) {
+        if (&extent != &request.extents.back()) look_ahead((&extent)[1], base);
         if (request.verb == Verb::write) {
             std::memcpy(base + extent.remote, extent.local, extent.size);
         } else {
