@@ -15,7 +15,7 @@ set xtics ("8 B" 8, "128 B" 128, "2 KiB" 2048, "16 KiB" 16384, "128 KiB" 131072,
 set ytics nomirror
 set border 3
 set grid ytics linecolor "#d0d0d0" dashtype solid
-set key top left reverse Left
+set key bottom right
 """
 PANELS = (
     (Unit.TIME, "a message, one way", "µs", 1e6),
