@@ -43,13 +43,16 @@ private:
 enum class Fault { empty, read_only, busy };
 
 // Never destroyed, so that static destructors can still use Buffers.
+const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
+
 BELAY_RARE const Error* error_for(Fault fault) noexcept {
-    static const auto* const errors = new std::array{
-        Error(Errc::invalid_argument, "the Buffer is empty"),
-        Error(Errc::access_denied, "the Buffer was adopted read-only"),
-        Error(Errc::buffer_busy,
-              "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer")};
-    return &(*errors)[static_cast<std::size_t>(fault)];
+    static const std::array errors{
+        constant_error(Errc::invalid_argument, "the Buffer is empty"),
+        constant_error(Errc::access_denied, "the Buffer was adopted read-only"),
+        constant_error(
+            Errc::buffer_busy,
+            "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer")};
+    return errors[static_cast<std::size_t>(fault)];
 }
 
 const Error* unusable(const Buffer& buffer, bool writes) noexcept {
