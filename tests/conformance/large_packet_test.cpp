@@ -22,7 +22,8 @@ TEST_P(LargePackets, NoneIsHarmedThoughTheirSlotsAreVacatedAtEveryTurn) {
         const Message message = get(client.receive());
         EXPECT_TRUE(has_pattern(message.bytes(), size, round));
         get(std::move(against_the_write));
-        let_run();
+        // Not let_run(): the pool is trimmed too often for the workers to rest.
+        get(client_worker->sleep(2ms));
     }
 }
 
