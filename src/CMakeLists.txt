@@ -21,6 +21,12 @@ function(belay_limit_exports target map)
     target_link_options(${target} PRIVATE $<$<NOT:$<CXX_COMPILER_ID:Clang>>:LINKER:--no-undefined>)
 endfunction()
 
+function(belay_sources_in result)
+    list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+    file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${patterns})
+    set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
 # A part that is loaded on first use, so that the library does not link what it needs.
 function(belay_add_module name)
     cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LIBRARIES")
@@ -35,101 +41,9 @@ function(belay_add_module name)
 endfunction()
 
 # Apart from the library, so that fuzzers can reach what it does not export.
-add_library(belay_objects OBJECT
-    base/error.cpp
-    base/fork.cpp
-    base/log.cpp
-    base/mapping.cpp
-    base/module.cpp
-    base/random.cpp
-    base/recycler.cpp
-    base/signals.cpp
-    runtime/background.cpp
-    runtime/first_of.cpp
-    runtime/loop.cpp
-    runtime/mailbox.cpp
-    runtime/operation_state.cpp
-    runtime/reactor.cpp
-    runtime/timer.cpp
-    memory/buffer.cpp
-    memory/busy_map.cpp
-    memory/claim.cpp
-    memory/custody.cpp
-    memory/pool.cpp
-    memory/region.cpp
-    memory/slab.cpp
-    transport/interfaces.cpp
-    transport/lifeline.cpp
-    transport/registry.cpp
-    transport/socket.cpp
-    transport/tcp_network.cpp
-    transport/carrier/access_queue.cpp
-    transport/carrier/carrier.cpp
-    transport/carrier/carrier_link.cpp
-    transport/carrier/packet_stream.cpp
-    transport/shm/channel.cpp
-    transport/shm/direct_access.cpp
-    transport/shm/shm_link.cpp
-    transport/shm/shm_transport.cpp
-    transport/tcp/tcp_reader.cpp
-    transport/tcp/tcp_transport.cpp
-    transport/tcp/tcp_writer.cpp
-    transport/sim/cable.cpp
-    transport/sim/device.cpp
-    transport/sim/keys.cpp
-    transport/sim/oracle.cpp
-    transport/sim/sim_link.cpp
-    transport/sim/sim_network.cpp
-    transport/sim/switchboard.cpp
-    transport/sim/world.cpp
-    connection/atomic_claim.cpp
-    connection/borrower.cpp
-    connection/borrowing.cpp
-    connection/connection.cpp
-    connection/credit.cpp
-    connection/dispatcher.cpp
-    connection/host.cpp
-    connection/lease.cpp
-    connection/lender.cpp
-    connection/loan.cpp
-    connection/message_receiver.cpp
-    connection/message_sender.cpp
-    connection/one_sided.cpp
-    connection/requester.cpp
-    connection/responder.cpp
-    connection/session.cpp
-    connection/transfer.cpp
-    connection/transfers.cpp
-    connection/work.cpp
-    handshake/acceptor.cpp
-    handshake/address.cpp
-    handshake/client.cpp
-    handshake/connector.cpp
-    handshake/conversation.cpp
-    handshake/handshake.cpp
-    handshake/proof.cpp
-    handshake/server.cpp
-    stream/reader.cpp
-    stream/stream.cpp
-    stream/unread_bytes.cpp
-    stream/write.cpp
-    stream/writer.cpp
-    worker/options.cpp
-    worker/simulation.cpp
-    worker/task_group.cpp
-    worker/worker.cpp
-    rpc/answer.cpp
-    rpc/call.cpp
-    rpc/callee.cpp
-    rpc/caller.cpp
-    rpc/client.cpp
-    rpc/protocol.cpp
-    rpc/server.cpp
-    rpc/server_group.cpp
-    rpc/service.cpp
-    verbs/devices.cpp
-    verbs/module.cpp
-    diagnostics/diagnose.cpp)
+belay_sources_in(sources base runtime memory transport transport/carrier transport/shm transport/tcp transport/sim
+    connection connection/* handshake worker layers/* diagnostics)
+add_library(belay_objects OBJECT ${sources} interop/verbs/devices.cpp interop/verbs/module.cpp)
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
@@ -150,7 +64,7 @@ belay_compile_together(base "base")
 belay_compile_together(core "runtime|memory|connection")
 belay_compile_together(transport "transport")
 belay_compile_together(worker "transport/sim|handshake|worker")
-belay_compile_together(layers "stream|rpc")
+belay_compile_together(layers "layers")
 
 # Inline code depends on the layout of the library's objects, which a minor version may change.
 set(soversion ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -177,5 +91,5 @@ add_library(belay::belay ALIAS belay_with_modules)
 add_subdirectory(transport/verbs)
 add_subdirectory(transport/ucx)
 add_subdirectory(transport/ofi)
-add_subdirectory(fabric)
-add_subdirectory(verbs)
+add_subdirectory(interop/fabric)
+add_subdirectory(interop/verbs)

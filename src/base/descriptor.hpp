@@ -14,11 +14,12 @@ public:
     explicit Descriptor(int fd) : fd_(fd) {
         if (fd_ >= 0) close_in_children(fd_);
     }
-    Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)), birth_(other.birth_) {}
+    Descriptor(Descriptor&& other) noexcept
+        : fd_(std::exchange(other.fd_, -1)), fork_guard_(other.fork_guard_) {}
     Descriptor& operator=(Descriptor&& other) noexcept {
         Descriptor replaced(std::move(other));
         std::swap(fd_, replaced.fd_);
-        std::swap(birth_, replaced.birth_);
+        std::swap(fork_guard_, replaced.fork_guard_);
         return *this;
     }
     ~Descriptor() {
@@ -26,11 +27,11 @@ public:
     }
 
     explicit operator bool() const noexcept { return get() >= 0; }
-    int get() const noexcept { return birth_.inherited() ? -1 : fd_; }
+    int get() const noexcept { return fork_guard_.inherited() ? -1 : fd_; }
 
 private:
     int fd_ = -1;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 }  // namespace belay::detail

@@ -14,7 +14,7 @@ namespace belay::detail {
 BELAY_API extern std::uint32_t forks_behind_this_process;
 
 /// Remembers which process made an object.
-class Birthmark {
+class ForkGuard {
 public:
     bool inherited() const noexcept { return forks_ != forks_behind_this_process; }
 

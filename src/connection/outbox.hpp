@@ -30,7 +30,7 @@ public:
     }
 
     void send_control(ConstBytes head) {
-        if (link_ == nullptr || birth_.inherited()) return;
+        if (link_ == nullptr || fork_guard_.inherited()) return;
         if (ready()) return send(head);
         backlog_.push_back(Frame(head.begin(), head.end()));
     }
@@ -67,7 +67,7 @@ private:
     List<Runnable> after_backlog_;
     const void* last_source_ = nullptr;
     std::size_t bytes_sent_ = 0;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 }  // namespace belay::detail

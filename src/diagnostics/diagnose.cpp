@@ -3,8 +3,8 @@
 
 #include "base/failure.hpp"
 #include "base/mapping.hpp"
+#include "base/socket.hpp"
 #include "handshake/engine.hpp"
-#include "transport/socket.hpp"
 
 #include <dlfcn.h>
 #include <link.h>

@@ -144,7 +144,7 @@ Pool::Shelf& Pool::find_room(std::size_t capacity, bool exclusive) {
 }
 
 void Pool::give_back(Block& block) noexcept {
-    if (birth_.inherited()) return;
+    if (fork_guard_.inherited()) return;
     poison(block.memory.data(), block.memory.size());
     std::unique_lock lock(mutex_);
     bytes_allocated_ -= block.memory.size();

@@ -51,7 +51,7 @@ private:
 
     Loop* loop_;  // null once the worker is gone
     Timer trim_timer_;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 
     std::mutex mutex_;
     std::array<List<Block>, class_count> free_;

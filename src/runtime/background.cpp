@@ -18,14 +18,14 @@ struct Backlog {
     std::mutex mutex;
     std::deque<std::function<void()>> jobs;
     std::size_t threads = 0;
-    Birthmark birth;
+    ForkGuard fork_guard;
 };
 
 // Never destroyed, since nobody waits for its threads. A forked child has none of them, and starts afresh.
 Backlog* current_backlog() {
     static std::atomic<Backlog*> current{nullptr};
     Backlog* known = current.load();
-    if (known != nullptr && !known->birth.inherited()) return known;
+    if (known != nullptr && !known->fork_guard.inherited()) return known;
     auto fresh = std::make_unique<Backlog>();
     return current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known;
 }

@@ -58,7 +58,7 @@ public:
     Reactor& reactor() noexcept { return reactor_; }
     WorkerRef ref() const { return Internals::make<WorkerRef>(mailbox_); }
     /// True in a forked child, where the parent's objects must do nothing.
-    bool inherited() const noexcept { return birth_.inherited(); }
+    bool inherited() const noexcept { return fork_guard_.inherited(); }
 
     // The world outside, which is the real one unless an Environment stands in.
 
@@ -164,7 +164,7 @@ private:
 
     std::unique_ptr<Environment> environment_;
     Options options_;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
     Reactor reactor_;
     TimerQueue timers_;
     std::shared_ptr<Mailbox> mailbox_;

@@ -13,7 +13,7 @@ Mailbox::Mailbox() : bell_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
 }
 
 bool Mailbox::post(std::unique_ptr<Letter> letter) {
-    if (birth_.inherited()) return false;
+    if (fork_guard_.inherited()) return false;
     const std::lock_guard lock(mutex_);
     if (!bell_) return false;
     letters_.push_back(std::move(letter));
@@ -22,7 +22,7 @@ bool Mailbox::post(std::unique_ptr<Letter> letter) {
 }
 
 bool Mailbox::is_open() {
-    if (birth_.inherited()) return false;
+    if (fork_guard_.inherited()) return false;
     const std::lock_guard lock(mutex_);
     return static_cast<bool>(bell_);
 }

@@ -34,7 +34,7 @@ private:
     std::mutex mutex_;
     Letters letters_;
     Descriptor bell_;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 }  // namespace belay::detail

@@ -1,7 +1,7 @@
 #include "transport/lifeline.hpp"
 
 #include "base/failure.hpp"
-#include "transport/socket.hpp"
+#include "base/socket.hpp"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>

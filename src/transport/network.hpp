@@ -5,7 +5,7 @@
 #include <belay/task.hpp>
 
 #include "base/bytes.hpp"
-#include "transport/socket.hpp"
+#include "base/socket.hpp"
 
 #include <functional>
 #include <memory>

@@ -1,7 +1,7 @@
 #include "transport/registry.hpp"
 
+#include "base/interfaces.hpp"
 #include "base/module.hpp"
-#include "transport/interfaces.hpp"
 #include "transport/shm/shm_transport.hpp"
 #include "transport/tcp/tcp_transport.hpp"
 

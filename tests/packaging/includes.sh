@@ -10,7 +10,7 @@ python=$(python3 -c 'import sys; print(sys.executable)')
 check() {
   rm -rf tree
   local file
-  for file in src/{base/log,connection/session,transport/tcp/reader,transport/verbs/device}.hpp \
+  for file in src/{base/log,connection/session,transport/tcp/reader,drivers/verbs/device}.hpp \
     include/belay/{worker,detail/ref}.hpp tests/support/fixture.hpp "$1"; do
     install -D --mode=644 /dev/null "tree/$file"
   done
@@ -60,9 +60,9 @@ test_public_headers_include_no_third_party() {
 }
 
 test_rdma_libraries_stay_in_modules() {
-  expect_allowed src/verbs/engine/entry.cpp '<infiniband/verbs.h>'
-  expect_fault src/verbs/connect.cpp '<infiniband/verbs.h>' 'is for modules only'
-  expect_fault src/verbs/connect.cpp '"transport/verbs/device.hpp"' 'is for modules only'
+  expect_allowed src/interop/verbs/engine/entry.cpp '<infiniband/verbs.h>'
+  expect_fault src/interop/verbs/connect.cpp '<infiniband/verbs.h>' 'is for modules only'
+  expect_fault src/interop/verbs/connect.cpp '"drivers/verbs/device.hpp"' 'is for modules only'
 }
 
 test_programs_use_only_public_headers() {

@@ -1,4 +1,4 @@
-#include "transport/interfaces.hpp"
+#include "base/interfaces.hpp"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -20,7 +20,7 @@ struct LocalRegistration final : Registration {
 // use it.
 Provider usable_here(Provider provider) {
     if (!provider.in_hardware()) return provider;
-    static const Birthmark first_use;
+    static const ForkGuard first_use;
     if (first_use.inherited())
         raise(Errc::unsupported,
               "libfabric cannot use a device in a child that was forked after its parent had");

@@ -15,11 +15,11 @@ namespace belay::detail::ofi {
 struct Closer {
     template <class Fid>
     void operator()(Fid* object) const noexcept {
-        if (!birth.inherited()) fi_close(&object->fid);
+        if (!fork_guard.inherited()) fi_close(&object->fid);
     }
     void operator()(fi_info* info) const noexcept { fi_freeinfo(info); }
 
-    Birthmark birth;
+    ForkGuard fork_guard;
 };
 
 template <class T>

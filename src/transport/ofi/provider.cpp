@@ -1,8 +1,8 @@
 #include "transport/ofi/provider.hpp"
 
+#include "base/interfaces.hpp"
 #include "base/signals.hpp"
 #include "transport/carrier/carrier.hpp"
-#include "transport/interfaces.hpp"
 
 #include <algorithm>
 #include <cstdlib>

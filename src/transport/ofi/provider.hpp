@@ -2,8 +2,8 @@
 
 #include <belay/options.hpp>
 
+#include "base/socket.hpp"
 #include "transport/ofi/handles.hpp"
-#include "transport/socket.hpp"
 
 #include <string>
 

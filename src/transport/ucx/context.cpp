@@ -25,7 +25,7 @@ struct LocalRegistration final : Registration {
 struct Census {
     std::mutex mutex;
     std::size_t users = 0;
-    Birthmark birth;  // of the first of them
+    ForkGuard fork_guard;  // of the first of them
 } census;
 
 thread_local std::array<char, 256> last_complaint;
@@ -127,21 +127,21 @@ Error ucx_failure(std::string_view action, ucs_status_t status) {
 
 ThreadUse::ThreadUse() {
     const std::lock_guard lock(census.mutex);
-    if (census.users > 0 && census.birth.inherited()) {
+    if (census.users > 0 && census.fork_guard.inherited()) {
         raise(Errc::unsupported,
               "UCX cannot be used in a child that was forked while its parent had it running");
     }
-    if (census.users++ == 0) census.birth = {};
+    if (census.users++ == 0) census.fork_guard = {};
 }
 
 ThreadUse::~ThreadUse() {
-    if (birth_.inherited()) return;
+    if (fork_guard_.inherited()) return;
     const std::lock_guard lock(census.mutex);
     --census.users;
 }
 
 void Context::Unmap::operator()(ucp_mem_h memory) const noexcept {
-    if (!context->birth_.inherited()) ucp_mem_unmap(context->get(), memory);
+    if (!context->fork_guard_.inherited()) ucp_mem_unmap(context->get(), memory);
 }
 
 Context::Context(const std::string& devices, bool ipv6, const Options& options)
@@ -175,7 +175,7 @@ Context::Context(const std::string& devices, bool ipv6, const Options& options)
 }
 
 Context::~Context() {
-    if (!birth_.inherited()) ucp_cleanup(context_);
+    if (!fork_guard_.inherited()) ucp_cleanup(context_);
 }
 
 Context::Memory Context::map(Bytes memory, unsigned protection) {

@@ -38,7 +38,7 @@ public:
     ~ThreadUse();
 
 private:
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 /// UCX, confined to some network devices. Thread-safe.
@@ -73,7 +73,7 @@ private:
     bool has_one_sided_;
     std::optional<ThreadUse> thread_use_;
     ucp_context_h context_ = nullptr;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 }  // namespace belay::detail::ucx

@@ -41,13 +41,13 @@ public:
 
     ucp_rkey_h get() const noexcept { return handle_; }
     void destroy() noexcept {
-        if (linked() && !birth_.inherited()) ucp_rkey_destroy(handle_);
+        if (linked() && !fork_guard_.inherited()) ucp_rkey_destroy(handle_);
         unlink();
     }
 
 private:
     ucp_rkey_h handle_;
-    Birthmark birth_;
+    ForkGuard fork_guard_;
 };
 
 /// A UCP worker with one endpoint. A forced close of an endpoint finishes before its operations do, and lets

@@ -1,6 +1,6 @@
 // The module's entry: a context for each interface that handshakes use.
 #include "base/failure.hpp"
-#include "transport/interfaces.hpp"
+#include "base/interfaces.hpp"
 #include "transport/ucx/ucx_carrier.hpp"
 
 #include <map>

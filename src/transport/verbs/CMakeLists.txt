@@ -4,15 +4,5 @@ if(NOT ibverbs_FOUND)
     return()
 endif()
 
-belay_add_module(verbs LIBRARIES PkgConfig::ibverbs SOURCES
-    completion_queue.cpp
-    device.cpp
-    event_feed.cpp
-    keys.cpp
-    monitor.cpp
-    queue_pair.cpp
-    route.cpp
-    settings.cpp
-    site.cpp
-    verbs_link.cpp
-    verbs_transport.cpp)
+belay_sources_in(sources ../../drivers/verbs .)
+belay_add_module(verbs LIBRARIES PkgConfig::ibverbs SOURCES ${sources})

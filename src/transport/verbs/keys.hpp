@@ -8,8 +8,8 @@
 #include <belay/access.hpp>
 #include <belay/detail/list.hpp>
 
+#include "drivers/verbs/device.hpp"
 #include "transport/native.hpp"
-#include "transport/verbs/device.hpp"
 
 #include <functional>
 #include <vector>

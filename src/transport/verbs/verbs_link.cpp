@@ -35,16 +35,16 @@ Settings VerbsLink::settings_for(const Options& options, const Route& route) {
     return {options.verbs, route, options.peer_timeout, receives_for_credits};
 }
 
-VerbsLink::VerbsLink(Loop& loop, Berth berth)
+VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
     : loop_(loop),
       options_(loop.options().verbs),
-      device_(*berth.route.device),
-      completions_(std::move(berth.completions)),
-      monitor_(std::move(berth.monitor)),
-      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), berth.settings.receives,
-             berth.settings.sends),
-      queue_pair_(std::move(berth.route), completions_->get(), options_, berth.settings),
-      id_(completions_->join(*this, berth.settings.completions())),
+      device_(*resources.route.device),
+      completions_(std::move(resources.completions)),
+      monitor_(std::move(resources.monitor)),
+      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), resources.settings.receives,
+             resources.settings.sends),
+      queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
+      id_(completions_->join(*this, resources.settings.completions())),
       send_queue_(queue_pair_, id_, std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
       keys_(device_.shared_from_this(), options_.memory_windows && device_.has_windows(),
             std::bind_front(&VerbsLink::bind, this)),

@@ -3,12 +3,12 @@
 // the queue pair. Credits return in the immediate value of a send, which is empty if there are no frames.
 #pragma once
 
+#include "drivers/verbs/device_set.hpp"
+#include "drivers/verbs/send_queue.hpp"
+#include "drivers/verbs/slots.hpp"
 #include "transport/lifeline.hpp"
 #include "transport/link.hpp"
 #include "transport/verbs/keys.hpp"
-#include "transport/verbs/send_queue.hpp"
-#include "transport/verbs/site.hpp"
-#include "transport/verbs/slots.hpp"
 
 #include <optional>
 
@@ -19,7 +19,7 @@ public:
     /// Throws if the worker's options do not suit `route`.
     static Settings settings_for(const Options& options, const Route& route);
 
-    VerbsLink(Loop& loop, Berth berth);
+    VerbsLink(Loop& loop, QueuePairResources resources);
     ~VerbsLink() override { stop(); }
 
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }

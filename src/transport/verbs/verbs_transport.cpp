@@ -35,35 +35,39 @@ private:
 
 class VerbsTransport final : public Transport {
 public:
-    explicit VerbsTransport(Loop& loop) noexcept : site_(loop), options_(loop.options()) {}
+    explicit VerbsTransport(Loop& loop) noexcept : device_set_(loop), options_(loop.options()) {}
 
-    Site& site() noexcept { return site_; }
+    DeviceSet& device_set() noexcept { return device_set_; }
 
     std::unique_ptr<LinkSetup> begin(const SocketAddress& local) override {
-        const Route route = site_.route_from(local, options_.verbs);
-        Berth berth = site_.berth(route, VerbsLink::settings_for(options_, route));
-        return std::make_unique<VerbsSetup>(std::make_unique<VerbsLink>(site_.loop(), std::move(berth)));
+        const Route route = device_set_.route_from(local, options_.verbs);
+        QueuePairResources resources =
+            device_set_.resources_for(route, VerbsLink::settings_for(options_, route));
+        return std::make_unique<VerbsSetup>(
+            std::make_unique<VerbsLink>(device_set_.loop(), std::move(resources)));
     }
 
     void check_listening(const SocketAddress& local) override {
-        const Route route = site_.route_from(local, options_.verbs);
+        const Route route = device_set_.route_from(local, options_.verbs);
         if (local.is_wildcard()) return;  // any device may serve
         VerbsLink::settings_for(options_, route);
-        site_.use(route.device);
+        device_set_.use(route.device);
     }
 
     void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) override {
-        site_.collect_registrars(registrars);
+        device_set_.collect_registrars(registrars);
     }
 
 private:
-    Site site_;
+    DeviceSet device_set_;
     const Options& options_;
 };
 
 }  // namespace
 
-Site& site_of(Transport& transport) noexcept { return static_cast<VerbsTransport&>(transport).site(); }
+DeviceSet& devices_of(Transport& transport) noexcept {
+    return static_cast<VerbsTransport&>(transport).device_set();
+}
 
 // NOLINTNEXTLINE(readability-identifier-naming): a macro, for a name with the version in it.
 extern "C" BELAY_API Transport* BELAY_MODULE_ENTRY(Loop& loop) { return new VerbsTransport(loop); }

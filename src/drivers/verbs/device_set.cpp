@@ -1,0 +1,54 @@
+#include "drivers/verbs/device_set.hpp"
+
+#include <algorithm>
+
+namespace belay::detail::verbs {
+
+Route DeviceSet::route_from(const SocketAddress& local, const VerbsOptions& options) {
+    // A monitor stays until it has told the user of its device's failure.
+    std::erase_if(in_use_, [](const auto& entry) { return entry.second->device_failed(); });
+    const auto failed = [](const std::shared_ptr<Device>& device) {
+        return device->events().device_failed();
+    };
+    try {
+        if (!devices_.empty() && std::ranges::none_of(devices_, failed))
+            return find_route(devices_, local, options);
+    } catch (const Exception&) {  // The device that is needed may have been added since.
+    }
+    devices_ = Device::open_all();
+    return find_route(devices_, local, options);
+}
+
+const std::shared_ptr<Monitor>& DeviceSet::use(const std::shared_ptr<Device>& device) {
+    auto known = in_use_.find(device);
+    if (known == in_use_.end()) known = in_use_.emplace(device, Monitor::start(loop_, device)).first;
+    return known->second;
+}
+
+QueuePairResources DeviceSet::resources_for(Route route, const Settings& settings) {
+    std::shared_ptr<Monitor> monitor = use(route.device);
+    std::shared_ptr<CompletionQueue> completions = completion_queue(route.device, settings);
+    return {std::move(route), settings, std::move(completions), std::move(monitor)};
+}
+
+void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const {
+    for (const auto& entry : in_use_) {
+        if (entry.second->device_failed()) continue;
+        registrars.emplace_back([device = entry.first](Region& region) { device->registration_of(region); });
+    }
+}
+
+// Connections share one until it is full, and it goes with the last of them.
+std::shared_ptr<CompletionQueue> DeviceSet::completion_queue(const std::shared_ptr<Device>& device,
+                                                             const Settings& settings) {
+    Monitor& monitor = *use(device);
+    for (const std::shared_ptr<CompletionQueue>& queue : monitor.sound_queues()) {
+        if (queue->capacity() == settings.completion_queue_depth && queue->has_room(settings.completions()))
+            return queue;
+    }
+    auto queue = std::make_shared<CompletionQueue>(loop_, device, settings.completion_queue_depth);
+    monitor.add(queue);
+    return queue;
+}
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "drivers/verbs/monitor.hpp"
+
+namespace belay::detail {
+class Transport;
+}  // namespace belay::detail
+
+namespace belay::detail::verbs {
+
+/// All that a connection is given before it makes its queue pair.
+struct QueuePairResources {
+    Route route;
+    Settings settings;
+    std::shared_ptr<CompletionQueue> completions;
+    std::shared_ptr<Monitor> monitor;
+};
+
+/// What one worker's connections share, the transport's and raw ones alike.
+class DeviceSet : Pinned {
+public:
+    explicit DeviceSet(Loop& loop) noexcept : loop_(loop) {}
+
+    Loop& loop() const noexcept { return loop_; }
+    /// As find_route(), among this machine's devices.
+    Route route_from(const SocketAddress& local, const VerbsOptions& options);
+    /// From now on the worker hears of the device's events, and Worker::prepare() registers with it.
+    const std::shared_ptr<Monitor>& use(const std::shared_ptr<Device>& device);
+    QueuePairResources resources_for(Route route, const Settings& settings);
+    void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const;
+
+private:
+    std::shared_ptr<CompletionQueue> completion_queue(const std::shared_ptr<Device>& device,
+                                                      const Settings& settings);
+
+    Loop& loop_;
+    std::vector<std::shared_ptr<Device>> devices_;
+    std::map<std::shared_ptr<Device>, std::shared_ptr<Monitor>> in_use_;
+};
+
+/// `transport` must be this module's.
+DeviceSet& devices_of(Transport& transport) noexcept;
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,99 @@
+#include "drivers/verbs/monitor.hpp"
+
+#include "base/failure.hpp"
+#include "base/log.hpp"
+
+namespace belay::detail::verbs {
+
+std::shared_ptr<Monitor> Monitor::start(Loop& loop, std::shared_ptr<Device> device) {
+    auto monitor = std::make_shared<Monitor>(loop, std::move(device));
+    // By letter even when this worker read the event, since the user's callback may run from there.
+    monitor->device_->events().subscribe(
+        monitor.get(), [worker = loop.ref(), weak = std::weak_ptr(monitor)](const DeviceEvent& event) {
+            worker.post([weak, event] {
+                if (const std::shared_ptr<Monitor> self = weak.lock()) self->on_event(event);
+            });
+        });
+    return monitor;
+}
+
+Monitor::Monitor(Loop& loop, std::shared_ptr<Device> device)
+    : loop_(loop), device_(std::move(device)), watch_([this](std::uint32_t) { collect(); }) {
+    watch_.start(loop.reactor(), device_->events().fd(), EPOLLIN);
+}
+
+void Monitor::collect() {
+    if (!device_->events().collect()) watch_.stop();
+}
+
+void Monitor::add(const std::shared_ptr<CompletionQueue>& queue) {
+    std::erase_if(queues_, [](const WatchedQueue& watched) { return watched.queue.expired(); });
+    queues_.push_back({queue, device_->events().last_serial()});
+}
+
+std::vector<std::shared_ptr<CompletionQueue>> Monitor::sound_queues() const {
+    std::vector<std::shared_ptr<CompletionQueue>> sound;
+    for (const WatchedQueue& watched : queues_) {
+        if (std::shared_ptr<CompletionQueue> queue = watched.queue.lock()) sound.push_back(std::move(queue));
+    }
+    return sound;
+}
+
+void Monitor::on_event(const DeviceEvent& event) {
+    using Kind = DeviceEvent::Kind;
+    const Error error = failure(Errc::device_error, "{} reports: {}", event.device, event.description);
+    const bool harmless = event.kind >= Kind::port_up;
+    log(harmless ? LogLevel::info : LogLevel::warning, "{}", cause_of(error));
+    switch (event.kind) {
+        case Kind::device_failed:
+            device_failed_ = true;
+            ring_if([](const Alarm&) { return true; }, error);
+            break;
+        case Kind::completion_queue_failed: on_completion_queue_failed(event, error); break;
+        case Kind::queue_pair_failed:
+            ring_if(
+                [&](const Alarm& alarm) {
+                    return alarm.queue_pair.get()->qp_num == event.queue_pair &&
+                           alarm.made_after < event.serial;
+                },
+                error);
+            break;
+        case Kind::port_down: on_port_down(event.port); break;
+        case Kind::port_up: port_timers_.erase(event.port); break;
+        case Kind::port_changed:
+        case Kind::other: break;
+    }
+    if (const auto& callback = loop_.options().verbs.on_event) callback(event);
+}
+
+void Monitor::on_completion_queue_failed(const DeviceEvent& event, const Error& error) {
+    const auto is_meant = [&](const WatchedQueue& watched) {
+        const std::shared_ptr<CompletionQueue> queue = watched.queue.lock();
+        return queue && queue->get() == event.completion_queue && watched.made_after < event.serial;
+    };
+    if (std::erase_if(queues_, is_meant) == 0) return;
+    ring_if([&](const Alarm& alarm) { return alarm.queue_pair.get()->send_cq == event.completion_queue; },
+            error);
+}
+
+// Queue pairs survive a link that flaps, so it gets as long as any other partition.
+void Monitor::on_port_down(unsigned port) {
+    Timer& timer = port_timers_.try_emplace(port, [this, port] { on_port_overdue(port); }).first->second;
+    if (timer.deadline() == never) loop_.start_after(timer, loop_.options().peer_timeout);
+}
+
+void Monitor::on_port_overdue(unsigned port) {
+    ring_if([port](const Alarm& alarm) { return alarm.queue_pair.route().gid.port_num == port; },
+            failure(Errc::peer_lost, "{} port {} has been down for all of Options::peer_timeout",
+                    device_->name(), port));
+}
+
+void Monitor::ring_if(const std::function<bool(const Alarm&)>& affected, const Error& error) {
+    List<Alarm> ringing;
+    for (Alarm& alarm : alarms_) {
+        if (affected(alarm)) ringing.push_back(alarm);
+    }
+    while (!ringing.empty()) ringing.pop_front().ring(error);
+}
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "drivers/verbs/settings.hpp"
+
+namespace belay::detail::verbs {
+
+/// What the peer needs to know to connect to a queue pair. It travels in the handshake.
+struct Endpoint {
+    std::array<std::uint8_t, 16> gid;
+    std::uint32_t number, first_sequence;
+    std::uint32_t receive_slots;
+    std::uint16_t lid;
+    std::uint8_t link_layer, gid_type, mtu, reads_accepted, has_atomics, unused;
+};
+
+/// A reliable connection's queue pair.
+class QueuePair {
+public:
+    /// `options` must outlive it.
+    QueuePair(Route route, ibv_cq* completions, const VerbsOptions& options, const Settings& settings);
+
+    const Route& route() const noexcept { return route_; }
+    const Settings& settings() const noexcept { return settings_; }
+    const Endpoint& endpoint() const noexcept { return endpoint_; }
+    std::size_t inline_size() const noexcept { return inline_size_; }
+    ibv_qp* get() const noexcept { return queue_pair_.get(); }
+
+    /// What the two ends have to agree on: addresses, partition, MTU, sequence numbers and reads in flight.
+    ibv_qp_attr path_to(const Endpoint& peer) const;
+    /// Makes it ready to send and receive along `path`. All else comes from the options.
+    void connect(ibv_qp_attr path);
+    /// As the device has them now.
+    ibv_qp_attr query() const;
+    /// Returns an errno. `part` may be empty.
+    int post_receive(std::uint64_t id, ibv_sge part) const noexcept {
+        ibv_recv_wr request{id, nullptr, &part, part.length > 0 ? 1 : 0};
+        ibv_recv_wr* refused = nullptr;
+        return ibv_post_recv(get(), &request, &refused);
+    }
+
+    /// After this, nothing of the peer's lands.
+    void halt() noexcept;
+    /// After this, the device touches no local memory for it.
+    void destroy() noexcept { queue_pair_.reset(); }
+
+private:
+    void create(ibv_cq* completions);
+    bool try_create(ibv_cq* completions, std::size_t inline_size);
+    void label_packets(ibv_ah_attr& address) const;
+    void check_hop_limit() const;
+    void move_to(ibv_qp_state state, ibv_qp_attr attributes, int mask);
+
+    Route route_;
+    const VerbsOptions& options_;
+    Settings settings_;
+    Qp queue_pair_;
+    Endpoint endpoint_{};
+    std::size_t inline_size_ = 0;
+};
+
+}  // namespace belay::detail::verbs

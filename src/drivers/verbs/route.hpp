@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/socket.hpp"
+#include "drivers/verbs/device.hpp"
+
+namespace belay::detail::verbs {
+
+std::string gid_text(const ibv_gid& gid);
+
+/// Where a connection leaves this host.
+struct Route {
+    std::shared_ptr<Device> device;
+    ibv_port_attr port{};
+    ibv_gid_entry gid{};
+
+    /// Such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
+    std::string describe() const;
+};
+
+/// The active port and GID that have the address `local`, within the device and port that `options` name.
+/// Failing a match, a named device's best GID serves. Throws `unsupported`, with the reason.
+Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,
+                 const VerbsOptions& options);
+
+}  // namespace belay::detail::verbs

@@ -1,0 +1,58 @@
+#pragma once
+
+#include "base/failure.hpp"
+#include "connection/inbox.hpp"
+#include "interop/verbs/queues.hpp"
+#include "memory/claim.hpp"
+
+#include <list>
+
+namespace belay::detail::verbs {
+
+/// A raw connection's posted buffers, and what has arrived in them. No operation owns a buffer, since a
+/// device cannot give one back: that is what lets a receive be cancelled without losing a message.
+class Receives : Pinned {
+public:
+    Receives(Loop& loop, RefCounted& owner) : loop_(loop), arrived_(loop, owner, nullptr) {}
+
+    void post(const Buffer& buffer, Queues& queues) {
+        const Queues::Limits& limits = queues.limits();
+        if (const Error* error = refusal(buffer, true)) error->raise();
+        if (posted_.size() >= limits.receives) {
+            failure(Errc::queue_full, "{} receives are posted: see Options::verbs.receive_queue_depth",
+                    posted_.size())
+                .raise();
+        }
+        const Bytes memory = memory_of(buffer).first(std::min(buffer.size(), limits.message_size));
+        // Nothing may throw once the device has the buffer.
+        Claims claim(1);
+        claim.front().hold(buffer, true);
+        claim.front().abandon();
+        queues.post_receive({&region_of(buffer), memory});
+        posted_.splice(posted_.end(), claim);
+    }
+
+    Operation<api::Received> take() { return arrived_.take(); }
+
+    void on_arrival(std::size_t size, api::Immediate immediate, bool is_write) {
+        Buffer buffer = posted_.front().release();
+        posted_.pop_front();
+        arrived_.push({std::move(buffer), size, immediate, is_write});
+    }
+
+    /// The device has let go. What has arrived can still be taken.
+    void finish(const Error& error) noexcept {
+        for (Claim& claim : posted_) loop_.discard(claim.release());
+        posted_.clear();
+        arrived_.finish(error);
+    }
+
+private:
+    using Claims = std::list<Claim, RecyclingAllocator<Claim>>;
+
+    Loop& loop_;
+    Claims posted_;
+    Inbox<api::Received> arrived_;
+};
+
+}  // namespace belay::detail::verbs

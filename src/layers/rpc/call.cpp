@@ -1,0 +1,139 @@
+#include "layers/rpc/call.hpp"
+
+#include "base/failure.hpp"
+#include "layers/rpc/pull.hpp"
+
+namespace belay::detail::rpc {
+
+namespace {
+
+Error too_large_a_reply(const Caller& caller, std::size_t size, std::size_t limit) {
+    const std::string cause =
+        fmt::format("a reply of {} bytes is over ClientOptions::max_reply_size ({})", size, limit);
+    return caller.session().error(Errc::too_large, cause).with(Effect::unknown);
+}
+
+Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit) {
+    Result<RemoteRegion> region = co_await caller.connection.open(token).result();
+    if (!region) co_return region.error();
+    if (region->size() > limit) co_return too_large_a_reply(caller, region->size(), limit);
+    co_return co_await pull(caller.connection, std::move(*region));
+}
+
+}  // namespace
+
+Token Call::lend(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
+    leases_.push_back(caller_->connection.lend_pages(std::move(memory), pages, options).take().value());
+    return leases_.back().token();
+}
+
+void Call::send(CallId id, ConstBytes message) {
+    id_ = id;
+    if (!caller_->session().send_at_once(message, tag_of(Kind::call, id))) enqueue(message);
+}
+
+void Call::enqueue(ConstBytes message) {
+    Operation<void> sending = caller_->connection.send(message, tag_of(Kind::call, id_));
+    if (!sending.ready()) {
+        sending_ = std::move(sending);
+    } else if (const Result<void> sent = std::move(sending).take(); !sent) {
+        abandon(sent.error());
+    }
+}
+
+bool Call::take_small_reply(ConstBytes reply) noexcept {
+    if (!leases_.empty() || sending_ || reply.size() > max_reply_size_) return false;
+    std::exchange(caller_, {})->forget(id_);
+    succeed_with([&] { return Internals::make<Message>(reply, tag_of(Kind::reply, id_)); });
+    return true;
+}
+
+void Call::on_answer(Message&& reply) {
+    if (reply.size() > max_reply_size_)
+        return on_answer(too_large_a_reply(*caller_, reply.size(), max_reply_size_));
+    caller_->forget(id_);
+    if (!leases_.empty()) return conclude(fence(std::move(reply)));
+    succeed(std::move(reply));
+    let_go();
+}
+
+void Call::on_answer(const Error& error) {
+    caller_->forget(id_);
+    conclude(fence(error));
+}
+
+void Call::on_lent_reply(const Token& token) {
+    caller_->forget(id_);
+    conclude(fetch(token));
+}
+
+void Call::conclude(Task<> rest) {
+    const Ref<Call> alive(this);
+    Operation<void> concluding = caller_->session().host().spawn(std::move(rest));
+    if (!ready()) concluding_ = std::move(concluding);
+}
+
+Task<> Call::fetch(Token token) {
+    const Ref<Call> alive(this);
+    const Ref<Caller> caller = caller_;
+    Result<Message> reply = co_await read_reply(*caller, token, max_reply_size_);
+    if (!reply) {
+        tell(caller->connection, Kind::cancel, id_);
+        // A server withdraws a reply when its own timer for the call runs out, or when it is destroyed.
+        if (reply.error().code() == Errc::revoked) {
+            const Session& session = caller->session();
+            reply = session.host().now() >= deadline_
+                        ? session.error(Errc::timed_out)
+                        : session.error(Errc::closed, "the server withdrew its reply");
+        }
+        reply = reply.error().with(Effect::unknown);
+    }
+    co_await fence(std::move(reply));
+}
+
+Task<> Call::fence(Result<Message> answer) {
+    const Ref<Call> alive(this);
+    RecycledVector<Lease> leases = std::move(leases_);
+    // All at once, as each may take a round trip.
+    for (Lease& lease : leases) static_cast<void>(lease.revoke());
+    for (Lease& lease : leases) static_cast<void>(co_await lease.revoke().result());
+    answer ? succeed(std::move(*answer)) : fail(answer.error());
+    let_go();
+}
+
+void Call::abandon(const Error& error, Server server) noexcept {
+    // Each step may run an owner's destructor, which may cancel or drop this very call.
+    const Ref<Call> alive(this);
+    const Ref<Caller> caller = std::move(caller_);
+    if (!caller) return;
+    caller->forget(id_);
+    const bool unsent = withdraw();
+    fail(unsent ? error.with(Effect::none) : error);
+    if (!unsent && server == Server::to_be_told) tell(caller->connection, Kind::cancel, id_);
+    concluding_.cancel();
+    let_go();
+}
+
+void Call::on_cancel(Errc why) noexcept {
+    if (caller_) abandon(caller_->session().error(why).with(Effect::unknown), Server::to_be_told);
+}
+
+void Call::on_detach() noexcept {
+    for (const Lease& lease : leases_) loan_of(lease)->mark_busy();
+}
+
+// Whether the server will never see the call.
+bool Call::withdraw() noexcept {
+    if (!sending_) return false;
+    sending_.cancel();
+    const Result<void> sent = std::move(sending_).take();
+    return !sent && sent.error().effect() == Effect::none;
+}
+
+void Call::let_go() noexcept {
+    const Ref<Caller> caller = std::move(caller_);
+    const Operation<void> sending = std::move(sending_);
+    const RecycledVector<Lease> leases = std::move(leases_);
+}
+
+}  // namespace belay::detail::rpc

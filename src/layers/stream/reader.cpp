@@ -1,0 +1,169 @@
+#include "layers/stream/reader.hpp"
+
+#include "base/failure.hpp"
+#include "layers/stream/tags.hpp"
+#include "memory/claim.hpp"
+
+#include <algorithm>
+
+namespace belay::detail {
+
+/// What a read is, whatever it gives.
+class StreamReader::Request {
+public:
+    virtual OperationState& slot() noexcept = 0;
+    /// Succeeds with `count` bytes, which is fewer than `least` only at the end of the stream.
+    virtual void give(std::size_t count) = 0;
+    virtual bool may_fall_short() const noexcept = 0;
+
+    Claim into;
+    std::size_t least = 0;
+    std::size_t given = 0;
+
+protected:
+    ~Request() = default;
+};
+
+template <class T>
+class StreamReader::Read final : public Outcome<T>, public Request {
+public:
+    explicit Read(StreamReader& reader) noexcept : Outcome<T>(&reader.session_->host()), reader_(&reader) {}
+
+private:
+    ~Read() override {
+        if (reader_->request_ == this) reader_->retire_request();
+    }
+
+    OperationState& slot() noexcept override { return *this; }
+    void give(std::size_t count) override {
+        given = count;
+        if constexpr (std::is_void_v<T>) {
+            this->succeed();
+        } else {
+            this->succeed(count);
+        }
+    }
+    bool may_fall_short() const noexcept override { return !std::is_void_v<T>; }
+    void on_cancel(Errc why) noexcept override {
+        this->fail(reader_->session_->error(why));
+        reader_->stop_receiving();
+    }
+    bool uses_connection() const noexcept override { return true; }
+
+    Ref<StreamReader> reader_;
+};
+
+StreamReader::StreamReader(Connection connection)
+    : session_(Session::of(connection)), connection_(std::move(connection)) {}
+
+Operation<std::size_t> StreamReader::read_some(Buffer into) { return start<std::size_t>(std::move(into), 1); }
+
+Operation<void> StreamReader::read_exactly(Buffer into) {
+    const std::size_t size = into.size();
+    return start<void>(std::move(into), size);
+}
+
+template <class T>
+Operation<T> StreamReader::start(Buffer into, std::size_t least) {
+    Host& host = session_->host();
+    host.check_thread();
+    if (const Error* error = refusal(into, true)) return failed<T>(&host, *error);
+    if (into.size() < least) {
+        return failed<T>(&host, Error(Errc::invalid_argument, "read_some needs room for at least one byte"));
+    }
+    if (request_ != nullptr) {
+        // Were the earlier read dropped after this one had its bytes, they would be out of order.
+        if (const OperationState& slot = request_->slot();
+            !slot.ready() || (request_->given > 0 && !slot.taken())) {
+            return failed<T>(&host, Error(Errc::invalid_argument,
+                                          "a Stream has one read at a time; await or drop the earlier one"));
+        }
+        retire_request();
+    }
+    auto read = make_ref<Read<T>>(*this);
+    read->into.hold(std::move(into), true);
+    read->least = least;
+    request_ = read.get();
+    serve();
+    Operation<T> operation = submitted(std::move(read));
+    host.release_owners();
+    return operation;
+}
+
+void StreamReader::serve() {
+    while (!end_ && unread_.size() < request_->into.buffer().size()) {
+        if (std::optional<Message> message = connection_.try_receive()) {
+            take_in(std::move(*message));
+        } else if (unread_.size() >= request_->least) {
+            break;
+        } else {
+            receiving_ = connection_.receive();
+            return receiving_.ready() ? on_observed() : observe(receiving_);
+        }
+    }
+    answer();
+}
+
+void StreamReader::on_observed() {
+    take_in(std::move(receiving_).take());
+    serve();
+}
+
+void StreamReader::take_in(Result<Message> received) {
+    if (!received) {
+        const bool cut_short = received.error().code() == Errc::closed && !session_->closing();
+        end_ = cut_short ? session_->error(Errc::peer_lost, "the peer closed without ending its stream")
+                         : received.error();
+    } else if (received->tag() == stream_data_tag.value) {
+        unread_.append(std::move(*received));
+    } else if (received->tag() == stream_end_tag.value && received->size() == 0) {
+        end_.emplace();
+    } else {
+        end_ = session_->error(Errc::protocol_error,
+                               "the peer sent a plain message; both ends must use only their Stream");
+    }
+}
+
+void StreamReader::answer() {
+    Request& request = *request_;
+    const Buffer& into = request.into.buffer();
+    const std::size_t count = std::min(unread_.size(), into.size());
+    if (count < request.least && !*end_) {
+        request.slot().fail(end_->error());
+    } else if (count < request.least && !request.may_fall_short()) {
+        request.slot().fail(session_->error(
+            Errc::closed, fmt::format("the stream ended after {} of {} bytes", count, request.least)));
+    } else if (const Error* error = refusal(into, true)) {
+        request.slot().fail(*error);  // it became busy while the read waited
+    } else {
+        unread_.peek(memory_of(into).first(count));
+        request.give(count);
+    }
+    stop_receiving();
+}
+
+void StreamReader::stop_receiving() noexcept {
+    stop_observing();
+    session_->host().discard(request_->into.release());
+    receiving_ = {};  // last, as a cancel may run an owner's destructor
+}
+
+void StreamReader::retire_request() noexcept {
+    Request& request = *std::exchange(request_, nullptr);
+    if (request.slot().taken()) unread_.drop(request.given);
+}
+
+void StreamReader::stop() noexcept {
+    end_ = session_->error(Errc::closed, "this end closed the stream");
+    if (request_ != nullptr) {
+        request_->given = 0;
+        request_->slot().fail(end_->error());
+        stop_receiving();
+    }
+    unread_.drop(unread_.size());
+    // The connection stays open until our writes are through, which may wait for the peer's.
+    session_->receiver.inbox.discard(end_->error());
+    connection_ = {};
+}
+
+}  // namespace belay::detail
