@@ -22,6 +22,19 @@ struct Destroyer {
     ForkGuard fork_guard;
 };
 
+/// EIO means that the device was removed, and all of its objects with it.
+constexpr bool is_gone(int status) noexcept { return status == 0 || status == EIO; }
+
+/// For a destruction that is a fence. If the device refuses, this returns false and `handle` keeps the
+/// object, for another try.
+template <class T, auto Destroy>
+[[nodiscard]] bool try_destroy(std::unique_ptr<T, Destroyer<Destroy>>& handle) noexcept {
+    if (handle && !handle.get_deleter().fork_guard.inherited() && !is_gone(Destroy(handle.get())))
+        return false;
+    static_cast<void>(handle.release());
+    return true;
+}
+
 inline int free_window(ibv_mw* window) { return ibv_dealloc_mw(window); }
 
 using Context = std::unique_ptr<ibv_context, Destroyer<ibv_close_device>>;

@@ -153,10 +153,10 @@ ibv_qp_attr QueuePair::query() const {
     return attributes;
 }
 
-void QueuePair::halt() noexcept {
+bool QueuePair::halt() noexcept {
     ibv_qp_attr attributes{};
     attributes.qp_state = IBV_QPS_ERR;
-    if (queue_pair_) ibv_modify_qp(get(), &attributes, IBV_QP_STATE);
+    return !queue_pair_ || is_gone(ibv_modify_qp(get(), &attributes, IBV_QP_STATE));
 }
 
 void QueuePair::move_to(ibv_qp_state state, ibv_qp_attr attributes, int mask) {

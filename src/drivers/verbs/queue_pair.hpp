@@ -38,10 +38,10 @@ public:
         return ibv_post_recv(get(), &request, &refused);
     }
 
-    /// After this, nothing of the peer's lands.
-    void halt() noexcept;
-    /// After this, the device touches no local memory for it.
-    void destroy() noexcept { queue_pair_.reset(); }
+    /// Moves it to the error state. If that succeeds, nothing more of the peer's lands.
+    [[nodiscard]] bool halt() noexcept;
+    /// If this succeeds, the device touches no more local memory for it. If not, it can be tried again.
+    [[nodiscard]] bool destroy() noexcept { return try_destroy(queue_pair_); }
 
 private:
     void create(ibv_cq* completions);

@@ -88,14 +88,7 @@ private:
     }
 
     // If the device refuses, the memory is still within the peer's reach.
-    bool withdraw() noexcept {
-        // EIO says that the device was removed, and the key with it.
-        const auto gone = [](int status) { return status == 0 || status == EIO; };
-        if (window_ && gone(ibv_dealloc_mw(window_.get()))) static_cast<void>(window_.release());
-        if (registration_ && gone(ibv_dereg_mr(registration_.get())))
-            static_cast<void>(registration_.release());
-        return !window_ && !registration_;
-    }
+    bool withdraw() noexcept { return try_destroy(window_) && try_destroy(registration_); }
 
     KeyRing* ring_;  // null once the link has stopped
     std::shared_ptr<Device> device_;

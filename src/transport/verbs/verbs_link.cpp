@@ -90,9 +90,9 @@ void VerbsLink::stop() noexcept {
     if (std::exchange(stopped_, true)) return;
     if (events_ != nullptr) flush();
     alarm_.unlink();
-    queue_pair_.halt();
+    static_cast<void>(queue_pair_.halt());
     keys_.withdraw_all();
-    queue_pair_.destroy();
+    static_cast<void>(queue_pair_.destroy());
     completions_->leave(id_, queue_pair_.settings().completions());
     flush_job_.unlink();
     early_job_.unlink();

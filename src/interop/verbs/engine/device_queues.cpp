@@ -61,9 +61,9 @@ void DeviceQueues::stop() noexcept {
     alarm_.unlink();
     flush_job_.unlink();
     failure_job_.unlink();
-    queue_pair_.halt();
+    static_cast<void>(queue_pair_.halt());
     keys_.withdraw_all();
-    queue_pair_.destroy();
+    static_cast<void>(queue_pair_.destroy());
     completions_->leave(send_queue_.id(), queue_pair_.settings().completions());
 }
 
