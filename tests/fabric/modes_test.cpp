@@ -3,6 +3,8 @@
 #include "fabric/strict_provider.hpp"
 #include "support/process.hpp"
 
+#include <sys/resource.h>
+
 namespace belay::fabric::test {
 namespace {
 
@@ -48,6 +50,11 @@ TEST_F(Modes, TheCacheGivesWayWhenMemoryCannotBeRegistered) {
     limit_regions(of_the_target + 2);
     for (std::size_t i = 0; i < 5; ++i) EXPECT_TRUE(succeeds(write_byte(i)));
 
+    // The error blames the locked-memory limit only if there is one.
+    rlimit locked{};
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    locked.rlim_cur = std::min(locked.rlim_cur, RLIM_INFINITY - 1);
+    setrlimit(RLIMIT_MEMLOCK, &locked);
     limit_regions(of_the_target);
     EXPECT_TRUE(failed(finish(write_byte(7)).outcome, {Errc::out_of_memory, "ulimit -l"}));
 }

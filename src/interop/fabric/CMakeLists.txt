@@ -1,10 +1,6 @@
 # The library has the handles, and the module all that needs libfabric.
-add_library(belay_fabric_front OBJECT
-    advertisement.cpp
-    courier.cpp
-    handles.cpp
-    job.cpp
-    thread.cpp)
+belay_sources_in(sources .)
+add_library(belay_fabric_front OBJECT ${sources})
 belay_configure_library(belay_fabric_front)
 target_include_directories(belay_fabric_front PRIVATE ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(belay_fabric_front PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -18,13 +14,5 @@ if(NOT fabric_FOUND OR NOT isal_FOUND)
     return()
 endif()
 
-belay_add_module(fabric LIBRARIES PkgConfig::fabric PkgConfig::isal Threads::Threads SOURCES
-    engine/checksum.cpp
-    engine/discovery.cpp
-    engine/endpoint.cpp
-    engine/intake.cpp
-    engine/module.cpp
-    engine/mover.cpp
-    engine/registrations.cpp
-    engine/service_engine.cpp
-    engine/target_engine.cpp)
+belay_sources_in(sources ../../drivers/ofi engine)
+belay_add_module(fabric LIBRARIES PkgConfig::fabric PkgConfig::isal Threads::Threads SOURCES ${sources})

@@ -4,4 +4,5 @@ if(NOT libfabric_FOUND)
     return()
 endif()
 
-belay_add_module(ofi LIBRARIES PkgConfig::libfabric SOURCES domain.cpp ofi_carrier.cpp ofi_transport.cpp provider.cpp)
+belay_sources_in(sources ../../drivers/ofi .)
+belay_add_module(ofi LIBRARIES PkgConfig::libfabric SOURCES ${sources})

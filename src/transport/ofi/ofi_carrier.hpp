@@ -1,7 +1,7 @@
 #pragma once
 
+#include "drivers/ofi/domain.hpp"
 #include "transport/carrier/carrier.hpp"
-#include "transport/ofi/domain.hpp"
 
 namespace belay::detail::ofi {
 

@@ -1,4 +1,5 @@
 // The module's entry: a provider for each address that handshakes use.
+#include "drivers/ofi/discovery.hpp"
 #include "transport/ofi/ofi_carrier.hpp"
 
 #include <map>
@@ -9,6 +10,7 @@ namespace {
 
 // libfabric does not say when a shortage of them was the cause, and may forget its providers over it.
 constexpr std::size_t descriptors_per_connection = 16;
+constexpr std::size_t smallest_packet = 4 * kibibyte;
 
 class OfiTransport final : public Transport {
 public:
@@ -48,7 +50,10 @@ private:
         require_spare_descriptors(descriptors_per_connection, "cannot start libfabric");
         const std::string host = local.host();
         if (const auto known = choices_.find(host); known != choices_.end()) return known->second;
-        const Provider provider = Provider::choose(local, loop_.options().ofi);
+        const Query query{.threading = FI_THREAD_SAFE,  // Memory is registered and released on any thread.
+                          .send_queue_size = 2 * Staging::most_accesses,
+                          .receive_queue_size = 2 * Staging::receive_slots};
+        const Provider provider = choose_provider(local, loop_.options().ofi, query, smallest_packet);
         return choices_
             .emplace(host,
                      Choice{provider, provider.in_hardware() ? std::make_shared<Domain>(provider) : nullptr})

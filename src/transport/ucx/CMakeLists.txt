@@ -4,4 +4,5 @@ if(NOT ucx_FOUND)
     return()
 endif()
 
-belay_add_module(ucx LIBRARIES PkgConfig::ucx SOURCES context.cpp ucx_carrier.cpp ucx_transport.cpp)
+belay_sources_in(sources ../../drivers/ucx .)
+belay_add_module(ucx LIBRARIES PkgConfig::ucx SOURCES ${sources})

@@ -1,6 +1,7 @@
 #include "transport/ucx/ucx_carrier.hpp"
 
 #include "base/failure.hpp"
+#include "drivers/ucx/worker.hpp"
 #include "transport/framing.hpp"
 
 #include <algorithm>
@@ -50,8 +51,7 @@ private:
     ForkGuard fork_guard_;
 };
 
-/// A UCP worker with one endpoint. A forced close of an endpoint finishes before its operations do, and lets
-/// a peer's put land afterwards. Destroying the worker does neither.
+/// A worker with one endpoint, since only destroying a worker stops a transfer.
 class UcxCarrier final : public Carrier {
 public:
     explicit UcxCarrier(std::shared_ptr<Context> context)
@@ -61,29 +61,9 @@ public:
           free_slots_(Staging::receive_slots) {
         std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
         for (std::size_t index = 0; index < tags_.size(); ++index) tags_[index] = {this, index};
-        ucp_worker_params_t parameters{};
-        parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-        parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;
-        ucp_worker_h worker = nullptr;
-        check(ucp_worker_create(context_->get(), &parameters, &worker), "make a worker");
-        worker_.reset(worker);
-        // Only now does UCX know which settings none of its transports has taken.
-        if (const std::string complaint = take_complaint(); complaint.starts_with("invalid configuration")) {
-            failure(Errc::invalid_argument, "UCX does not know all of Options::ucx.settings; it says: {}",
-                    complaint)
-                .raise();
-        }
-        check(ucp_worker_get_efd(worker, &fd_), "give a descriptor to wait on");
     }
 
-    Blob address() const override {
-        ucp_address_t* address = nullptr;
-        std::size_t size = 0;
-        check(ucp_worker_get_address(worker_.get(), &address, &size), "give its address");
-        Blob blob(reinterpret_cast<std::byte*>(address), reinterpret_cast<std::byte*>(address) + size);
-        ucp_worker_release_address(worker_.get(), address);
-        return blob;
-    }
+    Blob address() const override { return worker_->address(); }
 
     void connect(ConstBytes address, CarrierEvents& events) override {
         events_ = &events;
@@ -93,25 +73,14 @@ public:
         handler.id = packet_message;
         handler.cb = on_message;
         handler.arg = this;
-        check(ucp_worker_set_am_recv_handler(worker_.get(), &handler), "receive messages");
+        check(ucp_worker_set_am_recv_handler(worker_->get(), &handler), "receive messages");
 
-        // UCX is not told how long an address is, so one that was cut short has to end in zeroes.
-        Blob padded(address.begin(), address.end());
-        padded.resize(address.size() + (4 * kibibyte));
         // Both ends make theirs now. If UCX 1.13 has to make one to answer a peer, it aborts when that peer
         // goes.
-        ucp_ep_params_t parameters{};
-        parameters.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                                UCP_EP_PARAM_FIELD_ERR_HANDLER;
-        parameters.address = reinterpret_cast<const ucp_address_t*>(padded.data());
-        parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-        parameters.err_handler = {
-            [](void* self, ucp_ep_h, ucs_status_t status) { static_cast<UcxCarrier*>(self)->fail(status); },
-            this};
-        if (const ucs_status_t status = ucp_ep_create(worker_.get(), &parameters, &endpoint_);
-            status != UCS_OK) {
-            ucx_failure("reach the peer", status).with(Errc::unsupported).raise();
-        }
+        const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) {
+            static_cast<UcxCarrier*>(self)->fail(status);
+        };
+        endpoint_ = worker_->connect(address, {on_error, this});
     }
 
     void close() noexcept override {
@@ -125,12 +94,11 @@ public:
                 return !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
             };
             for (int round = 0; round < most_rounds_to_close && (!closed() || outstanding_ > 0); ++round)
-                ucp_worker_progress(worker_.get());
+                ucp_worker_progress(worker_->get());
             if (UCS_PTR_IS_PTR(closing)) ucp_request_free(closing);
         }
         while (!keys_.empty()) keys_.front().destroy();
         worker_.reset();
-        thread_use_.reset();
     }
 
     bool send(std::size_t slot, std::size_t size) noexcept override {
@@ -166,14 +134,14 @@ public:
     void vacate_receive_slots() noexcept override {
         for (const std::size_t slot : free_slots_) Staging::vacate(staging().receive_slot(slot));
     }
-    bool progress() noexcept override { return ucp_worker_progress(worker_.get()) != 0; }
+    bool progress() noexcept override { return ucp_worker_progress(worker_->get()) != 0; }
     Rest prepare_to_rest() noexcept override {
         // On some devices, arming ignores completions that are queued already.
-        if (ucp_worker_arm(worker_.get()) != UCS_OK || progress()) return Rest::not_yet;
+        if (ucp_worker_arm(worker_->get()) != UCS_OK || progress()) return Rest::not_yet;
         // Work that waits for UCX's own wire-up goes on from callbacks that no descriptor announces.
         return outstanding_ > 0 ? Rest::on_timer : Rest::on_descriptor;
     }
-    int fd() const noexcept override { return fd_; }
+    int fd() const noexcept override { return worker_ ? worker_->fd() : -1; }
 
     std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) override {
         if (!can_register(region))
@@ -214,9 +182,6 @@ private:
     struct Tag {
         UcxCarrier* carrier;
         std::size_t index;
-    };
-    struct DestroyWorker {
-        void operator()(ucp_worker_h worker) const noexcept { ucp_worker_destroy(worker); }
     };
 
     template <void (CarrierEvents::*Event)(std::size_t) noexcept>
@@ -293,10 +258,8 @@ private:
     }
 
     std::shared_ptr<Context> context_;
-    std::optional<ThreadUse> thread_use_{std::in_place};
-    std::unique_ptr<ucp_worker, DestroyWorker> worker_;
+    std::optional<Worker> worker_{std::in_place, context_};
     ucp_ep_h endpoint_ = nullptr;
-    int fd_ = -1;
     CarrierEvents* events_ = nullptr;
     std::vector<std::size_t> free_slots_;
     std::array<Tag, std::max(Staging::most_accesses, Staging::send_slots)> tags_{};

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "drivers/ucx/context.hpp"
 #include "transport/carrier/carrier.hpp"
-#include "transport/ucx/context.hpp"
 
 namespace belay::detail::ucx {
 

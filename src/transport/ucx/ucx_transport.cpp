@@ -38,8 +38,11 @@ private:
         require_spare_descriptors(descriptors_per_connection, "cannot start UCX");
         const std::string host = local.host();
         if (const auto known = contexts_.find(host); known != contexts_.end()) return known->second;
-        return contexts_[host] =
-                   std::make_shared<Context>(devices_for(local), local.is_ipv6(), loop_.options());
+        const Context::Settings settings{.devices = devices_for(local),
+                                         .ipv6 = local.is_ipv6(),
+                                         .one_sided = loop_.options().path != Path::checked,
+                                         .tcp_message_size = Staging::socket_packet_size};
+        return contexts_[host] = std::make_shared<Context>(settings, loop_.options().ucx);
     }
 
     // Left to itself, UCX would take any interface, the external ones first.

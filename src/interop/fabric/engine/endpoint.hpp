@@ -4,10 +4,8 @@
 #include <belay/fabric/request.hpp>
 
 #include "base/descriptor.hpp"
+#include "drivers/ofi/endpoint.hpp"
 #include "interop/fabric/engine/discovery.hpp"
-
-#include <rdma/fi_domain.h>
-#include <rdma/fi_rma.h>
 
 #include <map>
 #include <mutex>
@@ -23,13 +21,7 @@ struct RegionCloser {
 /// Registered memory, which must go before its endpoint object does.
 using Region = std::unique_ptr<fid_mr, RegionCloser>;
 
-/// One RDMA operation. The provider may use all of it until it completes (FI_CONTEXT2, FI_ASYNC_IOV).
-struct Piece {
-    fi_context2 scratch{};  // first, so that its address is the piece's
-    iovec local{};
-    void* descriptor = nullptr;
-    fi_rma_iov remote{};
-};
+using Piece = ofi::WorkRequest;
 
 struct PieceResult {
     const void* piece;
@@ -43,7 +35,7 @@ public:
     Endpoint(const EndpointOptions& options, Role role);
 
     const Address& address() const noexcept { return address_; }
-    std::size_t max_piece_size() const noexcept { return info_->ep_attr->max_msg_size; }
+    const ofi::Provider& provider() const noexcept { return domain_.provider(); }
 
     /// Counted, because providers differ on what a second insertion means. Errors: invalid_argument, closed.
     fi_addr_t insert_peer(const Address& peer);
@@ -52,12 +44,10 @@ public:
 
     /// `access` is in libfabric's flags. Errors: out_of_memory, device_error, closed.
     Region register_memory(ConstBytes memory, std::uint64_t access);
-    Advertisement advertise(const Region& region, ConstBytes memory) const noexcept;
+    Advertisement advertise(const Region& region, ConstBytes memory) const;
 
     /// Ends all access to our memory, with no completions. False if the provider refuses.
     bool close() noexcept;
-    /// Before libfabric 1.18, closing tcp;ofi_rxm crashes if a read has arrived in part.
-    bool can_close_in_mid_read() const noexcept;
     /// In place of close(): leaks the endpoint, and never drives it again. That ends all access to our
     /// memory, and the result is true, if the provider is one that moves bytes only when it is called.
     bool freeze() noexcept;
@@ -79,23 +69,13 @@ private:
         std::size_t uses;
     };
 
-    void open_queue();
-    void check_access_is_enforced();
-    void check_peer_address(const Address& peer) const;
-    bool has_mode(int bit) const noexcept { return (info_->domain_attr->mr_mode & bit) != 0; }
-    std::uint64_t choose_key(std::uint64_t access);
     Error describe(const fi_cq_err_entry& entry) const;
 
     std::mutex mutex_;
-    ofi::Handle<fi_info> info_;
-    ofi::Handle<fid_fabric> fabric_;
-    ofi::Handle<fid_domain> domain_;
-    ofi::Handle<fid_av> peer_table_;
-    ofi::Handle<fid_cq> queue_;
-    ofi::Handle<fid_ep> endpoint_;
+    ofi::Domain domain_;
+    ofi::Endpoint endpoint_;
     Address address_;
     std::map<Address, Peer> peers_;
-    std::uint64_t next_local_key_ = 1;
 
     belay::detail::Descriptor bell_;
     int queue_fd_ = -1;  // the provider's, if it has one that works

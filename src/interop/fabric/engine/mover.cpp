@@ -31,7 +31,7 @@ Mover::Mover(Endpoint& endpoint, Intake& intake, Registrations& registrations, C
       checksums_(checksums),
       max_in_flight_(options.max_in_flight),
       max_per_client_(options.max_in_flight_per_client),
-      piece_size_(std::min(options.piece_size, endpoint.max_piece_size())),
+      piece_size_(std::min(options.piece_size, endpoint.provider().info()->ep_attr->max_msg_size)),
       peer_timeout_(options.peer_timeout) {}
 
 void Mover::run() {
@@ -253,7 +253,7 @@ bool Mover::post(Lane& lane, Position ticket) {
     ticket->phase = Phase::posted;
     ticket->effect = Effect::unknown;
     lane.posted.splice(lane.posted.end(), lane.ready, ticket);
-    by_piece_.emplace(&piece.scratch, ticket);
+    by_piece_.emplace(&piece, ticket);
     return true;
 }
 

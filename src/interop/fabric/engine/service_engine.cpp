@@ -72,7 +72,7 @@ private:
 
     // Whether the fabric can no longer touch any of our memory.
     bool fence() {
-        if (!endpoint_.can_close_in_mid_read() && !mover_.drain_reads()) return endpoint_.freeze();
+        if (!endpoint_.provider().can_close_in_mid_read() && !mover_.drain_reads()) return endpoint_.freeze();
         if (endpoint_.close()) return true;
         // A provider with FI_MR_ENDPOINT may refuse while memory is bound to the endpoint.
         registrations_.close();

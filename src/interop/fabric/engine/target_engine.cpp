@@ -30,9 +30,7 @@ public:
 
     Advertisement expose(Buffer memory, Access access) override {
         const ConstBytes bytes = access == Access::read ? memory.bytes() : memory.mutable_bytes();
-        const std::uint64_t flags =
-            (access != Access::write ? FI_REMOTE_READ : 0) | (access != Access::read ? FI_REMOTE_WRITE : 0);
-        Region region = parts_->endpoint.register_memory(bytes, flags);
+        Region region = parts_->endpoint.register_memory(bytes, ofi::remote_access(access));
         const Advertisement advertisement = parts_->endpoint.advertise(region, bytes);
 
         const std::lock_guard lock(mutex_);

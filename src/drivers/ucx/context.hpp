@@ -21,8 +21,8 @@ constexpr std::size_t room_for_headers = 128;
 /// Whether the UCX that is loaded came before 1.MINOR.
 bool is_older_than(unsigned wanted_minor);
 
-/// The last warning or error that UCX would have printed on this thread.
-std::string take_complaint();
+/// Returns and forgets the last warning or error that UCX would have printed on this thread.
+std::string take_warning();
 
 Error ucx_failure(std::string_view action, ucs_status_t status);
 
@@ -30,18 +30,19 @@ inline void check(ucs_status_t status, std::string_view action) {
     if (status != UCS_OK) ucx_failure(action, status).raise();
 }
 
-/// UCX has one thread for all its workers and open devices. A child that is forked while that runs has lost
-/// it, and shares its epoll set with the parent: there, making one of these throws `unsupported`.
-class ThreadUse : Pinned {
+/// Counts as a user of UCX's async thread, which serves all its workers and open devices. A child that is
+/// forked while that thread runs loses it, and shares its epoll set with the parent. In such a child, the
+/// constructor throws `unsupported`.
+class AsyncThreadUser : Pinned {
 public:
-    ThreadUse();
-    ~ThreadUse();
+    AsyncThreadUser();
+    ~AsyncThreadUser();
 
 private:
     ForkGuard fork_guard_;
 };
 
-/// UCX, confined to some network devices. Thread-safe.
+/// A thread-safe UCP context that is confined to some network devices.
 class Context : public std::enable_shared_from_this<Context>, Pinned {
 public:
     struct Unmap {
@@ -50,28 +51,34 @@ public:
     };
     using Memory = std::unique_ptr<ucp_mem, Unmap>;
 
-    /// `devices` is a list, as for UCX_NET_DEVICES. Throws if UCX cannot use them.
-    Context(const std::string& devices, bool ipv6, const Options& options);
+    struct Settings {
+        std::string devices;  ///< A list, as for UCX_NET_DEVICES.
+        bool ipv6;
+        bool one_sided;
+        std::size_t tcp_message_size;  ///< Over TCP, messages up to this size are sent without a copy.
+    };
+
+    /// Throws if UCX cannot use the devices, or refuses one of `options.settings`.
+    Context(const Settings& settings, const UcxOptions& options);
     ~Context();
 
     ucp_context_h get() const noexcept { return context_; }
-    /// Empty unless those are all RDMA ports.
+    /// Returns the devices if they are all RDMA ports, and otherwise none.
     const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
     bool has_one_sided() const noexcept { return has_one_sided_; }
 
-    /// UCX asks a device for every access, whatever it is told, and the kernel refuses that for read-only
-    /// pages.
+    /// UCX always asks a device for write access, which the kernel refuses for read-only pages.
     bool can_register(const Region& region) const noexcept {
         return rdma_ports_.empty() || region.writable();
     }
     Memory map(Bytes memory, unsigned protection);
-    /// For local use. Null where UCX needs none.
+    /// Registers `region` for local use, once. Returns null if UCX needs no registration.
     ucp_mem_h registration_of(Region& region);
 
 private:
     std::vector<std::string> rdma_ports_;
     bool has_one_sided_;
-    std::optional<ThreadUse> thread_use_;
+    std::optional<AsyncThreadUser> async_thread_;
     ucp_context_h context_ = nullptr;
     ForkGuard fork_guard_;
 };

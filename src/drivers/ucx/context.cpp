@@ -1,12 +1,10 @@
-#include "transport/ucx/context.hpp"
+#include "drivers/ucx/context.hpp"
 
 #include "base/failure.hpp"
 #include "base/signals.hpp"
-#include "transport/carrier/carrier.hpp"
 
 #include <ucs/debug/log_def.h>
 
-#include <algorithm>
 #include <cstdarg>
 #include <cstdlib>
 #include <mutex>
@@ -22,65 +20,59 @@ struct LocalRegistration final : Registration {
     Context::Memory memory;
 };
 
-struct Census {
+struct AsyncThread {
     std::mutex mutex;
     std::size_t users = 0;
-    ForkGuard fork_guard;  // of the first of them
-} census;
+    ForkGuard fork_guard;  // This belongs to the process of the first user.
+} async_thread;
 
-thread_local std::array<char, 256> last_complaint;
+thread_local std::array<char, 256> last_warning;
 
 // UCX prints to stdout. What it says is often the only clue, so it goes into the next error instead.
-ucs_log_func_rc_t keep_complaint(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
-                                 ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
-                                 const char* format, va_list arguments) {
+ucs_log_func_rc_t keep_warning(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                               ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                               const char* format, va_list arguments) {
     if (level == UCS_LOG_LEVEL_FATAL) return UCS_LOG_FUNC_RC_CONTINUE;
     if (level <= UCS_LOG_LEVEL_WARN)
-        std::vsnprintf(last_complaint.data(), last_complaint.size(), format, arguments);
+        std::vsnprintf(last_warning.data(), last_warning.size(), format, arguments);
     return UCS_LOG_FUNC_RC_STOP;
 }
 
-std::vector<std::string> split(const std::string& list) {
-    std::vector<std::string> items;
-    std::istringstream text(list);
-    for (std::string item; std::getline(text, item, ',');) items.push_back(item);
-    return items;
-}
-
 std::vector<std::string> rdma_ports_among(const std::string& devices) {
-    std::vector<std::string> names = split(devices);
-    if (!std::ranges::all_of(names,
-                             [](const std::string& name) { return name.find(':') != std::string::npos; }))
-        names.clear();
-    return names;
+    std::vector<std::string> ports;
+    std::istringstream list(devices);
+    for (std::string name; std::getline(list, name, ','); ports.push_back(name)) {
+        if (name.find(':') == std::string::npos) return {};
+    }
+    return ports;
 }
 
-using Settings = std::map<std::string, std::string>;
+using Config = std::map<std::string, std::string>;
 
-void add_tcp_settings(Settings& settings, bool ipv6) {
+void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
     const std::string tcp = is_older_than(16) ? "" : "TCP_";
-    if (ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
+    if (wanted.ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
     // A packet that fits a segment is a "short" message: the socket gets it from where it is, and only what
     // the socket does not take is copied.
     settings[tcp + "TX_SEG_SIZE"] = settings[tcp + "RX_SEG_SIZE"] =
-        std::to_string(Staging::socket_packet_size + room_for_headers);
+        std::to_string(wanted.tcp_message_size + room_for_headers);
     settings[tcp + "TX_BUFS_GROW"] = settings[tcp + "RX_BUFS_GROW"] = "1";
     // The newer protocols would end "short" early for these, and set 2 MiB aside for each worker.
     if (!is_older_than(16)) settings.insert({{"ZCOPY_THRESH", "inf"}, {"RNDV_THRESH", "inf"}});
 }
 
-Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const UcxOptions& options) {
-    Settings settings{{"TLS", on_rdma ? "rc" : "tcp"},
-                      {"KEEPALIVE_INTERVAL", "inf"},
-                      {"WARN_UNUSED_ENV_VARS", "n"},
-                      {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
+Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOptions& options) {
+    Config settings{{"TLS", on_rdma ? "rc" : "tcp"},
+                    {"KEEPALIVE_INTERVAL", "inf"},
+                    {"WARN_UNUSED_ENV_VARS", "n"},
+                    {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
     // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
     settings["RCACHE_ENABLE"] = "n";
     if (on_rdma && is_older_than(15)) settings["REG_METHODS"] = "direct";
-    // Its queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
+    // UCX's queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
     if (on_rdma)
         settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
-    if (!on_rdma) add_tcp_settings(settings, ipv6);
+    if (!on_rdma) add_tcp_settings(settings, wanted);
 
     for (const auto& [name, value] : options.settings) {
         if (name.ends_with("X_SEG_SIZE")) {
@@ -99,7 +91,7 @@ Settings settings_for(const std::string& devices, bool on_rdma, bool ipv6, const
               "UCX's shared-memory lanes cannot be fenced, as a peer copies by itself; use shm://");
     }
     settings.insert(
-        {{"NET_DEVICES", devices}, {"SHM_DEVICES", ""}, {"SELF_DEVICES", ""}, {"ACC_DEVICES", ""}});
+        {{"NET_DEVICES", wanted.devices}, {"SHM_DEVICES", ""}, {"SELF_DEVICES", ""}, {"ACC_DEVICES", ""}});
     return settings;
 }
 
@@ -111,50 +103,50 @@ bool is_older_than(unsigned wanted_minor) {
     return major == 1 && minor < wanted_minor;
 }
 
-std::string take_complaint() {
-    std::string complaint = last_complaint.data();
-    last_complaint.front() = '\0';
-    return complaint;
+std::string take_warning() {
+    std::string warning = last_warning.data();
+    last_warning.front() = '\0';
+    return warning;
 }
 
 Error ucx_failure(std::string_view action, ucs_status_t status) {
-    const std::string complaint = take_complaint();
+    const std::string warning = take_warning();
     const std::string text = fmt::format("UCX cannot {}: {}{}{}", action, ucs_status_string(status),
-                                         complaint.empty() ? "" : "; it says: ", complaint);
-    if (complaint.find("ibv_reg_mr") != std::string::npos) return pinning_failure(text, ENOMEM);
+                                         warning.empty() ? "" : "; it says: ", warning);
+    if (warning.find("ibv_reg_mr") != std::string::npos) return pinning_failure(text, ENOMEM);
     return {status == UCS_ERR_NO_MEMORY ? Errc::out_of_memory : Errc::device_error, text};
 }
 
-ThreadUse::ThreadUse() {
-    const std::lock_guard lock(census.mutex);
-    if (census.users > 0 && census.fork_guard.inherited()) {
+AsyncThreadUser::AsyncThreadUser() {
+    const std::lock_guard lock(async_thread.mutex);
+    if (async_thread.users > 0 && async_thread.fork_guard.inherited()) {
         raise(Errc::unsupported,
               "UCX cannot be used in a child that was forked while its parent had it running");
     }
-    if (census.users++ == 0) census.fork_guard = {};
+    if (async_thread.users++ == 0) async_thread.fork_guard = {};
 }
 
-ThreadUse::~ThreadUse() {
+AsyncThreadUser::~AsyncThreadUser() {
     if (fork_guard_.inherited()) return;
-    const std::lock_guard lock(census.mutex);
-    --census.users;
+    const std::lock_guard lock(async_thread.mutex);
+    --async_thread.users;
 }
 
 void Context::Unmap::operator()(ucp_mem_h memory) const noexcept {
     if (!context->fork_guard_.inherited()) ucp_mem_unmap(context->get(), memory);
 }
 
-Context::Context(const std::string& devices, bool ipv6, const Options& options)
-    : rdma_ports_(rdma_ports_among(devices)), has_one_sided_(options.path != Path::checked) {
-    if (!rdma_ports_.empty()) thread_use_.emplace();
+Context::Context(const Settings& settings, const UcxOptions& options)
+    : rdma_ports_(rdma_ports_among(settings.devices)), has_one_sided_(settings.one_sided) {
+    if (!rdma_ports_.empty()) async_thread_.emplace();
     [[maybe_unused]] static const bool quiet =
-        std::getenv("UCX_LOG_LEVEL") == nullptr && (ucs_log_push_handler(keep_complaint), true);
+        std::getenv("UCX_LOG_LEVEL") == nullptr && (ucs_log_push_handler(keep_warning), true);
     const KeepSignalHandlers handlers;
 
     ucp_config_t* read = nullptr;
     check(ucp_config_read(nullptr, nullptr, &read), "read its settings");
     const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(read, ucp_config_release);
-    for (const auto& [name, value] : settings_for(devices, !rdma_ports_.empty(), ipv6, options.ucx)) {
+    for (const auto& [name, value] : settings_for(settings, !rdma_ports_.empty(), options)) {
         if (const ucs_status_t status = ucp_config_modify(read, name.c_str(), value.c_str());
             status != UCS_OK) {
             ucx_failure(fmt::format("take the setting {}={}", name, value), status)
@@ -168,9 +160,9 @@ Context::Context(const std::string& devices, bool ipv6, const Options& options)
     parameters.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
     if (has_one_sided_)
         parameters.features |= UCP_FEATURE_RMA | (rdma_ports_.empty() ? 0 : UCP_FEATURE_AMO64);
-    parameters.mt_workers_shared = 1;  // memory is registered and released on any thread
+    parameters.mt_workers_shared = 1;  // Memory is registered and released on any thread.
     if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK) {
-        ucx_failure("use " + devices, status).with(Errc::unsupported).raise();
+        ucx_failure("use " + settings.devices, status).with(Errc::unsupported).raise();
     }
 }
 

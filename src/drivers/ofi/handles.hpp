@@ -1,4 +1,4 @@
-// Owners for libfabric's handles, and its errors as ours.
+// Owns libfabric's handles, and translates its errors.
 #pragma once
 
 #include "base/failure.hpp"
@@ -24,6 +24,16 @@ struct Closer {
 
 template <class T>
 using Handle = std::unique_ptr<T, Closer>;
+
+/// Closes `handle`, unless it is empty. If the provider refuses, this keeps the handle and returns false.
+template <class T>
+[[nodiscard]] bool try_close(Handle<T>& handle) noexcept {
+    if (handle && !handle.get_deleter().fork_guard.inherited() && fi_close(&handle->fid) != 0) return false;
+    static_cast<void>(handle.release());
+    return true;
+}
+
+void leak_handles(auto&... handles) noexcept { (static_cast<void>(handles.release()), ...); }
 
 /// `status` is one of libfabric's error numbers, of either sign.
 inline Error fabric_failure(std::string_view action, std::ptrdiff_t status) {

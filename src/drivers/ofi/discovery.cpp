@@ -1,0 +1,129 @@
+#include "drivers/ofi/discovery.hpp"
+
+#include "base/interfaces.hpp"
+#include "base/signals.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+namespace belay::detail::ofi {
+
+namespace {
+
+// libfabric reads its settings from the environment alone, and only once.
+void apply(const std::map<std::string, std::string>& settings) {
+    for (const auto& [name, value] : settings) {
+        const std::string variable = name.starts_with("FI_") ? name : "FI_" + name;
+        const char* present = std::getenv(variable.c_str());
+        if ((present == nullptr || value != present) && setenv(variable.c_str(), value.c_str(), 1) != 0) {
+            failure(Errc::invalid_argument, "Options::ofi.settings has a malformed name, \"{}\"", name)
+                .raise();
+        }
+    }
+}
+
+// These are set whichever provider is wanted now, since libfabric will not read them again for the next.
+void apply_defaults_for_devices() {
+    if (std::error_code absent; !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent) {
+        // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
+        setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
+        // Without a shared receive queue, closing rxm reposts unread buffers to a freed queue pair.
+        setenv("FI_OFI_RXM_USE_SRX", "1", 0);
+        setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
+    }
+    // EFA would reach a peer on this host through the shm provider, which cannot be fenced.
+    if (fabric_only_provider() == "efa") setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 0);
+}
+
+Handle<fi_info> hints_for(const Query& query) {
+    Handle<fi_info> hints(fi_allocinfo());
+    if (!hints) throw std::bad_alloc();
+    hints->caps = query.capabilities;
+    // These are the modes that every user of the driver honours. None of them sends completion data.
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
+    if ((query.capabilities & FI_MSG) != 0) hints->mode |= FI_MSG_PREFIX;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    hints->domain_attr->threading = query.threading;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->control_progress = query.control_progress;
+    hints->ep_attr->type = FI_EP_RDM;
+    const bool is_only_a_target = (query.capabilities & (FI_WRITE | FI_REMOTE_WRITE)) == FI_REMOTE_WRITE;
+    if (!is_only_a_target) hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+    hints->tx_attr->size = query.send_queue_size;
+    hints->rx_attr->size = query.receive_queue_size;
+    if (!query.provider.empty()) hints->fabric_attr->prov_name = strdup(query.provider.c_str());
+    return hints;
+}
+
+std::vector<std::string> candidates(const SocketAddress& local, const std::string& named) {
+    if (!can_be_fenced(named)) {
+        failure(Errc::unsupported,
+                "libfabric's {} provider checks no keys, goes on copying after its endpoint is closed, and "
+                "leaves files behind; use shm://",
+                named)
+            .raise();
+    }
+    if (named == "tcp") return {"tcp", "tcp;ofi_rxm"};
+    if (!named.empty()) return {named};
+    // The first is called "net" in libfabric 1.17. The last takes some 80 MiB for each endpoint.
+    std::vector<std::string> names{"tcp", "net", "tcp;ofi_rxm"};
+    if (!rdma_port_of(interface_with(local)).empty()) names.insert(names.begin(), "verbs;ofi_rxm");
+    if (const std::string special = fabric_only_provider(); !special.empty())
+        names.insert(names.begin(), special);
+    return names;
+}
+
+}  // namespace
+
+bool can_be_fenced(std::string_view provider) { return !is_one_of(core_of(provider), {"shm", "sm2", "lnx"}); }
+
+std::vector<Provider> find_providers(const Query& query) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? nullptr : text.c_str(); };
+    const auto matches = [](const std::string& wanted, const char* name) {
+        return wanted.empty() || (name != nullptr && wanted == name);
+    };
+    fi_info* first = nullptr;
+    const int status = fi_getinfo(query.api_version, or_null(query.host), or_null(query.port),
+                                  query.host.empty() ? 0 : FI_SOURCE, hints_for(query).get(), &first);
+    if (status != -FI_ENODATA) check(status, "list its providers");
+    const Handle<fi_info> list(first);
+
+    std::vector<Provider> providers;
+    // Some providers ignore the names in the hints, so the names are matched here.
+    for (const fi_info* info = first; info != nullptr; info = info->next) {
+        if (can_be_fenced(info->fabric_attr->prov_name) && matches(query.domain, info->domain_attr->name) &&
+            matches(query.fabric, info->fabric_attr->name))
+            providers.emplace_back(*info);
+    }
+    return providers;
+}
+
+Provider choose_provider(const SocketAddress& local, const OfiOptions& options, Query query,
+                         std::size_t packet_size) {
+    const KeepSignalHandlers handlers;
+    apply(options.settings);
+    apply_defaults_for_devices();
+    query.domain = options.domain;
+    for (const std::string& name : candidates(local, options.provider)) {
+        query.provider = name;
+        const bool has_own_addresses = is_one_of(core_of(name), {"efa", "cxi", "psm2", "psm3", "opx"});
+        query.host = has_own_addresses ? "" : local.host();
+        for (const std::uint64_t capabilities : {FI_MSG | FI_RMA | FI_ATOMIC, FI_MSG | FI_RMA}) {
+            query.capabilities = capabilities;
+            for (const Provider& provider : find_providers(query)) {
+                // libfabric may layer the provider that was named, which only verbs and udp need.
+                const bool as_named = provider.name() == name || is_one_of(name, {"verbs", "udp"});
+                if (as_named && provider.info()->ep_attr->max_msg_size >= packet_size) return provider;
+            }
+        }
+    }
+    failure(Errc::unsupported,
+            "libfabric has no provider{}{} at {}{}{} with reliable messages, and writes that complete on "
+            "delivery",
+            options.provider.empty() ? "" : " named ", options.provider, local.host(),
+            options.domain.empty() ? "" : " in the domain ", options.domain)
+        .raise();
+}
+
+}  // namespace belay::detail::ofi
