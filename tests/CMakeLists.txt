@@ -7,7 +7,7 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
     set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
 endif()
 add_compile_options("$<$<CONFIG:RelWithDebInfo>:-O1;-g1>")
-add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)  # which takes an included source for a header
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)  # which takes a source for a header
 
 # The transports that were built, and that need no device.
 set(transports shm tcp)
@@ -41,6 +41,7 @@ add_subdirectory(faults)
 add_subdirectory(fabric)
 add_subdirectory(interop)
 add_subdirectory(docs)
+add_subdirectory(compat)
 if(BELAY_BUILD_COMMAND AND BELAY_BUILD_EXAMPLES)
     add_subdirectory(command)
 endif()

@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [test, test-packages, test-rdma, sanitize, lint]
+        check: [test, test-compat, test-packages, test-rdma, sanitize, lint]
     steps:
       - uses: actions/checkout@v4
       - run: ./dev ${{ matrix.check }} -DBELAY_WARNINGS_AS_ERRORS=ON
