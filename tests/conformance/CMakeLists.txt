@@ -20,4 +20,7 @@ add_executable(belay_conformance
     stream_test.cpp)
 target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_conformance)
+
+# Only this directory gets the simulated variants. The fault suite, for one, needs real processes.
+list(APPEND variants sim)
 belay_add_variant_tests(belay_conformance conformance)

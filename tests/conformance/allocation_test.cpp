@@ -48,6 +48,7 @@ protected:
 #ifdef BELAY_SANITIZED
         GTEST_SKIP() << "allocations cannot be counted under a sanitizer";
 #endif
+        BELAY_SKIP_IF_SIMULATED("steady state: its packets and events are on the heap");
         const std::size_t before = allocations;
         use_small_window();  // so that credits are returned along the way
         connect();

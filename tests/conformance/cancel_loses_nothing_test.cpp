@@ -238,7 +238,7 @@ protected:
             auto operation = begin();
             for (int step = 0; step < steps; ++step) {
                 stall(step % 2 == 0 ? server_worker : client_worker);
-                turn();
+                advance();
             }
             resume();
             if (operation.ready()) return get(std::move(operation));

@@ -35,7 +35,8 @@ protected:
             case Way::stop_token: {
                 std::stop_source source;
                 Operation<void> stoppable = std::move(operation).stop_on(source.get_token());
-                const std::jthread stopper([&source] { source.request_stop(); });
+                std::jthread stopper([&source] { source.request_stop(); });
+                if (variant.simulated()) stopper.join();  // Virtual time does not wait for a thread.
                 EXPECT_TRUE(fails(std::move(stoppable), {Errc::cancelled, effect}));
                 break;
             }

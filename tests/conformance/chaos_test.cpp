@@ -177,7 +177,7 @@ TEST_P(Chaos, NoMemoryIsTouchedAfterItsReleaseAndAllIsReleased) {
                 other.act(one);
                 // Prompt spells let leases be opened; slow ones leave time to be late.
                 if (step / 20 % 2 != 0) continue;
-                (random() % 2 == 0 ? client_worker : server_worker)->poll();
+                poll_only(random() % 2 == 0 ? client_worker : server_worker);
             }
 
             Operation<void> end = ends.client.close();

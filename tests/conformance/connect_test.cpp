@@ -65,8 +65,8 @@ TEST_P(Connecting, IPv6AndHostNamesWork) {
     start();
     for (const std::string host : {"localhost", "::1"}) {
         if (!Socket::bound(host)) GTEST_SKIP() << "this machine has no " << host;
-        listener = server_worker->listen(variant.transport + "://" + host_port(host, 0));
-        Link by_host = link(variant.transport + "://" + host_port(host, port_of(listener.address())));
+        listener = server_worker->listen(variant.scheme() + host_port(host, 0));
+        Link by_host = link(variant.scheme() + host_port(host, port_of(listener.address())));
         EXPECT_TRUE(talks(by_host.client, by_host.server));
         EXPECT_EQ(link().client.info().transport, variant.transport);
     }
@@ -122,7 +122,11 @@ TEST_P(Connecting, ListenersCanShareAPort) {
     EXPECT_TRUE(finish(client_worker->connect(first.address())));
 }
 
-BELAY_SUITE(TransportChoice);
+class TransportChoice : public Conformance {
+protected:
+    void SetUp() override { BELAY_SKIP_IF_SIMULATED("second transport to choose"); }
+};
+BELAY_ON_EVERY_VARIANT(TransportChoice);
 
 TEST_P(TransportChoice, OneHostMeansSharedMemory) {
     start();
@@ -182,7 +186,7 @@ TEST_P(BadInput, AMalformedAddressIsAnInvalidArgument) {
     // A port of our own, in case one of these is taken for a good address.
     const Socket ours = Socket::bound("127.0.0.1");
     const std::string port = std::to_string(ours.port());
-    const std::string scheme = variant.transport + "://";
+    const std::string scheme = variant.scheme();
     const std::vector<std::string> addresses = {std::string(),
                                                 scheme,
                                                 scheme + "127.0.0.1",

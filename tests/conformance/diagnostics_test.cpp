@@ -11,7 +11,7 @@ namespace {
 BELAY_SUITE(Counting);
 
 TEST_P(Counting, EachConnectionHasItsOwnWorkAndHeldMemory) {
-    connect();
+    connect_with_room();
     const Link other = link();
     const Loan loan = share(server_worker->allocate(4 * kib), checked_lease);
     stall(server_worker);
@@ -83,8 +83,7 @@ TEST_P(Logging, TellsOfAConnectionsLifeAndNothingOfItsTraffic) {
     const std::string where = listener.address(), peer = "peer " + client.info().peer + " ";
     EXPECT_TRUE(log.has_once({"info: listening on " + where}));
     EXPECT_TRUE(log.has_once({"info: connected to " + peer, client.info().reason}));
-    EXPECT_EQ(log.count({"debug: loaded the " + variant.transport + " module"}) > 0,
-              variant.transport != "shm" && variant.transport != "tcp");
+    EXPECT_EQ(log.count({"debug: loaded the " + variant.transport + " module"}) > 0, variant.in_module());
 
     const std::size_t before = log.count();
     EXPECT_TRUE(still_connected());

@@ -11,11 +11,9 @@ namespace {
 
 BELAY_SUITE(F1);
 
-void only_serve(Worker& worker, Connection& /*connection*/) { serve(worker); }
-
 TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
     use_small_window();
-    const auto child = connect_to_process(only_serve);
+    const auto child = connect_to_peer(only_serve);
     const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
     Lease lease = get(client.lend(client_worker->allocate(64)));
     const Buffer source = client_worker->allocate(variant.large());
@@ -51,9 +49,9 @@ TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
 }
 
 TEST_P(F1, WhatHadArrivedCanStillBeReceived) {
-    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
-        for (std::uint64_t i = 0; i < 5; ++i) worker.run(connection.send(pattern(1000, i), Tag{i}));
-        serve(worker);
+    const auto child = connect_to_peer([](Worker& worker, Connection connection) -> Task<> {
+        for (std::uint64_t i = 0; i < 5; ++i) co_await connection.send(pattern(1000, i), Tag{i});
+        co_await only_serve(worker, connection);
     });
     get(client.receive(TagFilter{4}));
     child->kill();
@@ -197,9 +195,9 @@ TEST_P(F3, DestroyingAWorkerWithWorkInFlightTakesBoundedTime) {
     const auto calls = std::make_shared<int>(0);
     client.receive().then([calls](Result<Message> result) { *calls += result ? 100 : 1; });
 
-    const auto began = Clock::now();
+    const auto began = now();
     client_worker.reset();
-    EXPECT_LT(Clock::now() - began, patience / 4);
+    EXPECT_LT(now() - began, patience / 4);
     EXPECT_EQ(*calls, 1);
     EXPECT_TRUE(write.ready() && read.ready() && receive.ready());
     EXPECT_FALSE(finish(server.receive()));

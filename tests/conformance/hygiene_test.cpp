@@ -67,6 +67,7 @@ TEST_P(F4, InstallsNoSignalHandlers) {
 }
 
 TEST_P(F4, RaisesNoSigpipe) {
+    BELAY_SKIP_IF_SIMULATED("sockets to raise the signal");
     const auto child = connect_to_process([](Worker& worker, Connection& /*connection*/) { serve(worker); });
     // Blocked, it stays pending and can be seen, whatever its disposition.
     sigset_t pipe_only, before, pending;
@@ -82,6 +83,7 @@ TEST_P(F4, RaisesNoSigpipe) {
 }
 
 TEST_P(F4, PrintsNothingAndNeverExitsOnAnError) {
+    BELAY_SKIP_IF_SIMULATED("child processes");
     const std::unique_ptr<FILE, int (*)(FILE*)> output(std::tmpfile(), &std::fclose);
     ASSERT_TRUE(output);
     const Process child([&] {
@@ -129,6 +131,7 @@ TEST_P(F4, UsesNoFileThatACrashWouldLeaveBehind) {
 }
 
 TEST_P(F4, AForkedChildDoesNotDisturbItsParent) {
+    BELAY_SKIP_IF_SIMULATED("child processes");
     connect();
     const Buffer memory = patterned(*server_worker, 64 * kib, 1);
     Loan loan = share(memory);
@@ -168,6 +171,7 @@ TEST_P(F4, AForkedChildDoesNotDisturbItsParent) {
 }
 
 TEST_P(F4, AForkedChildKeepsNoConnectionOpen) {
+    BELAY_SKIP_IF_SIMULATED("child processes");
     connect();
     const Process child([] { ::sleep(60); });
     client.abort();
@@ -176,6 +180,7 @@ TEST_P(F4, AForkedChildKeepsNoConnectionOpen) {
 }
 
 TEST_P(F4, SleepsWhenIdle) {
+    BELAY_SKIP_IF_SIMULATED("real time to sleep in");
     connect();
     const Loan loan = share(server_worker->allocate(64));
     const Operation<Message> receive = server.receive();

@@ -231,11 +231,11 @@ TEST_P(L2, DroppingOrReplacingTheHandleEndsALease) {
 
 TEST_P(L2, ItsLifetimeEndsALease) {
     const Duration lifetime = stretched(100ms);
-    const auto began = Clock::now();
+    const auto began = now();
     Lease lease = get(server.lend(memory, {.lifetime = lifetime}));
     Result<RemoteRegion> region = finish(client.open(lease.token()));
     EXPECT_EQ(get(lease.ended()), LeaseEnd::expired);
-    EXPECT_GE(Clock::now() - began, lifetime);
+    EXPECT_GE(now() - began, lifetime);
     // A slow machine may have opened it too late.
     if (region) expect_out_of_reach(*region);
 }

@@ -54,10 +54,10 @@ Task<int> ask(Worker& worker, Connection connection) {
 
 class Driving : public Conformance {
 protected:
-    std::unique_ptr<Process> connect_to_answerer(Polling polling) {
+    std::unique_ptr<PeerProgram> connect_to_answerer(Polling polling) {
         set_both(&Options::polling, polling);
-        return connect_to_process([](Worker& worker, Connection& connection) {
-            worker.run(worker.spawn(answer(worker, connection)).timeout(patience));
+        return connect_to_peer([](Worker& worker, Connection connection) -> Task<> {
+            co_await worker.spawn(answer(worker, connection)).timeout(patience);
         });
     }
     void converse(Polling polling) {
@@ -74,6 +74,7 @@ TEST_P(Driving, BusyPollingMissesNothing) { converse(Polling::busy); }
 TEST_P(Driving, BlockingPollingMissesNothing) { converse(Polling::blocking); }
 
 TEST_P(Driving, AForeignEpollLoopMissesNothing) {
+    BELAY_SKIP_IF_SIMULATED("descriptor for a foreign loop to wait on");
     const auto child = connect_to_answerer(Polling::blocking);
     const Socket epoll(::epoll_create1(EPOLL_CLOEXEC));
     epoll_event event{.events = EPOLLIN, .data = {}};
@@ -93,6 +94,7 @@ TEST_P(Driving, AForeignEpollLoopMissesNothing) {
 }
 
 TEST_P(Driving, WorkersOnTwoThreadsTalk) {
+    BELAY_SKIP_IF_SIMULATED("second thread");
     client_worker.emplace(client_options);
     Promise<std::string> where = client_worker->promise<std::string>();
     std::jthread other([&] {

@@ -383,11 +383,15 @@ TEST_P(D5, TheEndOfAConnectionNeverOvertakesItsData) {
     EXPECT_TRUE(fails(server.receive_region(), Errc::closed));
 }
 
+Task<> send_and_return(Worker& worker, Connection connection, std::size_t size) {
+    co_await connection.send("first");
+    connection.send(patterned(worker, size, 1)).detach();
+}
+
 TEST_P(D5, AProgramThatSendsAndReturnsLosesNothing) {
     server_options.linger = patience;
-    const auto child = connect_to_process([&](Worker& worker, Connection& connection) {
-        worker.run(connection.send("first"));
-        connection.send(patterned(worker, variant.large(), 1)).detach();
+    const auto child = connect_to_peer([&](Worker& worker, Connection connection) {
+        return send_and_return(worker, connection, variant.large());
     });
     EXPECT_EQ(exit_status(*child), 0);
     EXPECT_EQ(receive_text(client), "first");
@@ -427,7 +431,7 @@ TEST_P(D7, OnAnIdleConnectionWorkGoesOutWithoutAPoll) {
 }
 
 TEST_P(D7, ABurstGoesOutByTheNextPoll) {
-    connect();
+    connect_with_room();
     for (std::uint64_t i = 0; i < 8; ++i) client.send("burst", Tag{i}).detach();
     client_worker->poll();
     stall(client_worker);

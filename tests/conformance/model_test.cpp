@@ -57,7 +57,7 @@ protected:
                     client.fetch_add(counter_loan.region, step).detach();
                     sum += step;
                     break;
-                default: (below(2) == 0 ? client_worker : server_worker)->poll();
+                default: poll_only(below(2) == 0 ? client_worker : server_worker);
             }
         }
 

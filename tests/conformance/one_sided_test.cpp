@@ -45,11 +45,12 @@ TEST_P(D1OneSided, AdoptedMemoryOfAnotherProcessIsReachedWithOrWithoutCrossMemor
         if (!cross_memory && !variant.works_in_later_children()) break;
         wind_down();
         server_options.shm.cross_memory = cross_memory;
-        const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const auto child = connect_to_peer([](Worker& /*worker*/, Connection connection) -> Task<> {
             const Buffer memory = adopted(100 * kib);
             write_pattern(memory.mutable_bytes(), 1);
-            worker.run(connection.offer(memory));
-            worker.run(connection.send(worker.run(connection.receive_buffer())));
+            co_await connection.offer(memory);
+            const Buffer returned = co_await connection.receive_buffer();
+            co_await connection.send(returned);
         });
         const RemoteRegion region = get(client.receive_region());
         const Buffer local = client_worker->allocate(100 * kib);
@@ -298,21 +299,25 @@ TEST_P(D6, AtomicsGiveThePreviousValue) {
     }
 }
 
+Task<> count_up(Listener door, std::uint64_t each) {
+    Connection connection = co_await door.accept();
+    const RemoteRegion word = co_await connection.receive_region();
+    for (std::uint64_t i = 0; i < each; ++i) co_await connection.fetch_add(word, 1);
+    for (std::uint64_t done = 0, guess = 0, tries = 0; done < each && tries < 100 * each; ++tries) {
+        const std::uint64_t found = co_await connection.compare_exchange(word, guess, guess + 1);
+        done += found == guess ? 1 : 0;
+        guess = found == guess ? guess + 1 : found;
+    }
+}
+
 TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
     const std::uint64_t each = variant.name == "shm" ? 20'000 : 200;
-    const auto count_up = [each](Worker& worker, Listener& door) {
-        Connection connection = worker.run(door.accept());
-        const RemoteRegion word = worker.run(connection.receive_region());
-        for (std::uint64_t i = 0; i < each; ++i) worker.run(connection.fetch_add(word, 1));
-        for (std::uint64_t done = 0, guess = 0, tries = 0; done < each && tries < 100 * each; ++tries) {
-            const std::uint64_t found = worker.run(connection.compare_exchange(word, guess, guess + 1));
-            done += found == guess ? 1 : 0;
-            guess = found == guess ? guess + 1 : found;
-        }
+    const auto counter = [each](Worker& /*worker*/, Listener door) {
+        return count_up(std::move(door), each);
     };
     std::array<std::string, 2> addresses;
-    const auto first = listen_in_process(addresses[0], count_up);
-    const auto second = listen_in_process(addresses[1], count_up);
+    const auto first = listen_in_peer(addresses[0], counter);
+    const auto second = listen_in_peer(addresses[1], counter);
     start();
     const Buffer word = client_worker->allocate(8);
     const std::array connections{get(client_worker->connect(addresses[0])),

@@ -178,22 +178,22 @@ protected:
         lease = get(client.lend(memory));
         get(client.send(lease.token().bytes));
     }
-    static RemoteRegion borrow(Worker& worker, Connection& connection) {
-        return worker.run(connection.open(worker.run(connection.receive()).load<Token>()));
+    static Task<RemoteRegion> borrow(Connection connection) {
+        const Message token = co_await connection.receive();
+        co_return co_await connection.open(token.load<Token>());
     }
-    static void write_until_refused(Worker& worker, Connection& connection) {
-        const RemoteRegion region = borrow(worker, connection);
+    static Task<> write_until_refused(Worker& worker, Connection connection) {
+        const RemoteRegion region = co_await borrow(connection);
         const Buffer source = patterned(worker, region.size(), 1);
-        worker.run(connection.write(source, region, {.notify = 1}));
-        for (const auto end = Clock::now() + patience; Clock::now() < end;) {
-            worker.run(connection.write(source, region));
-        }
+        co_await connection.write(source, region, {.notify = 1});
+        const Operation<void> deadline = worker.sleep(patience);
+        while (!deadline.ready()) co_await connection.write(source, region);
     }
 };
 BELAY_ON_EVERY_VARIANT(L5);
 
 TEST_P(L5, MemoryComesBackFromAWriterThatWasKilled) {
-    const auto child = connect_to_process(write_until_refused);
+    const auto child = connect_to_peer(write_until_refused);
     const Buffer memory = client_worker->allocate(mib);
     Lease lease;
     lend_to_child(lease, memory);
@@ -208,11 +208,12 @@ TEST_P(L5, MemoryComesBackFromAWriterThatWasKilled) {
 
 TEST_P(L5, AStoppedPeerThatIsNotCopyingIsFenced) {
     client_options.revoke_grace = 50ms;
-    const auto child = connect_to_process([](Worker& worker, Connection& connection) {
-        const RemoteRegion region = borrow(worker, connection);
-        worker.run(connection.send("opened"));
-        worker.run(connection.receive());
-        EXPECT_THROW(worker.run(connection.write(patterned(worker, 64, 1), region)), Exception);
+    const auto child = connect_to_peer([](Worker& worker, Connection connection) -> Task<> {
+        const RemoteRegion region = co_await borrow(connection);
+        co_await connection.send("opened");
+        co_await connection.receive();
+        const Result<void> late = co_await connection.write(patterned(worker, 64, 1), region).result();
+        EXPECT_FALSE(late);
     });
     const Buffer memory = client_worker->allocate(64);
     Lease lease;
@@ -285,7 +286,7 @@ TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
     client_options.revoke_grace = 10ms;
     for (const bool dies : {false, true}) {
         const auto child = connect_to_process([](Worker& worker, Connection& connection) {
-            const RemoteRegion region = borrow(worker, connection);
+            const RemoteRegion region = worker.run(borrow(connection));
             connection.write(source_that_stops_its_reader(), region).detach();
             serve(worker);
         });
@@ -313,7 +314,7 @@ TEST_P(L5, F3MemoryThatAStoppedPeerIsCopyingIntoIsLeakedWithTheWorker) {
     if (variant.name != "shm") GTEST_SKIP() << "only native shm has the peer's processor do the copy";
     client_options.linger = 10ms;
     const auto child = connect_to_process([](Worker& worker, Connection& connection) {
-        const RemoteRegion region = borrow(worker, connection);
+        const RemoteRegion region = worker.run(borrow(connection));
         connection.write(source_that_stops_its_reader(), region).detach();
         serve(worker);
     });

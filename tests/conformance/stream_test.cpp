@@ -224,8 +224,8 @@ TEST_P(Streams, ACloseWaitsForASlowReaderAndCutsNothing) {
     out.write(patterned(*client_worker, 3 * mib, 1)).detach();
     Operation<void> closed = out.close();
     for (int turn = 0; turn < 1000; ++turn) {
-        client_worker->poll();
-        server_worker->poll();
+        poll_only(client_worker);
+        poll_only(server_worker);
     }
     EXPECT_FALSE(closed.ready());
     EXPECT_TRUE(reads_pattern(3 * mib, 1));
@@ -319,8 +319,8 @@ TEST_P(Streams, RandomCancelsLoseAndRepeatNothing) {
     // Whether to await it, after some turns; if not, it is dropped in whatever state it has reached.
     const auto awaited = [&](const auto& operation) {
         for (std::size_t turns = below(3); turns > 0; --turns) {
-            client_worker->poll();
-            server_worker->poll();
+            poll_only(client_worker);
+            poll_only(server_worker);
         }
         const bool wanted = operation.ready() && below(3) != 0;
         reads_dropped += wanted ? 0 : 1;

@@ -6,6 +6,7 @@
 #include "support/variant.hpp"
 
 #include <belay/belay.hpp>
+#include <belay/testing.hpp>
 
 #include <gtest/gtest.h>
 
@@ -47,6 +48,9 @@ struct Backlog {
 
 /// Two workers that one thread polls in turn. By custom the server owns memory and the client reaches it.
 /// Every test ends by winding both down and checking that they hold nothing.
+///
+/// On a simulated variant, both join one Simulation, and all times are virtual. As on a real transport, a
+/// worker runs only while the fixture drives it, or inside its own run() or destructor.
 class Fixture : public testing::Test {
 public:
     explicit Fixture(Variant variant);
@@ -61,12 +65,15 @@ protected:
         client_options.*option = value;
         server_options.*option = value;
     }
-    /// "TRANSPORT://HOST:PORT".
+    /// "HOST:PORT", after the variant's scheme.
     std::string address(int port = 0) const;
     /// Each of these includes the one before.
     void start();
     void listen();
     void connect();
+    /// As connect(), over a link that takes a burst of small frames while its peer is stalled. Every real
+    /// link does. A simulated one may have room for a single frame, so links are drawn until one has more.
+    void connect_with_room();
     /// One more connection to the listener, by default at its own address.
     Link link(const std::string& to = {});
     /// A child that listens, at an address that it puts in `where`, and then runs `body`.
@@ -74,6 +81,11 @@ protected:
                                                const std::function<void(Worker&, Listener&)>& body);
     /// Connects `client` to a child that runs `body` in the server's place.
     std::unique_ptr<Process> connect_to_process(const std::function<void(Worker&, Connection&)>& body);
+    /// As listen_in_process() and connect_to_process(), but these also work in a Simulation, which has no
+    /// processes. The program exits when the task of `body` ends.
+    std::unique_ptr<PeerProgram> listen_in_peer(std::string& where,
+                                                const std::function<Task<>(Worker&, Listener)>& body);
+    std::unique_ptr<PeerProgram> connect_to_peer(const std::function<Task<>(Worker&, Connection)>& body);
 
     /// The server lends `memory` and the client opens it.
     Loan share(const Buffer& memory, LeaseOptions options = {}, Where where = Where::current());
@@ -86,8 +98,15 @@ protected:
     /// Stops polling one worker, until resume().
     void stall(const std::optional<Worker>& worker) { stalled_ = &worker; }
     void resume() { stalled_ = nullptr; }
-    /// Polls each worker once, and if neither had work, waits briefly for some.
+    /// The workers' clock.
+    Clock::time_point now() const;
+    /// Polls each worker once, and if neither had work, waits briefly for some. A Simulation takes as many
+    /// steps as its seed chooses, since one poll of a real transport may move much or little.
     void turn();
+    /// The smallest advance that a test can observe: a turn, or one step of a Simulation.
+    void advance();
+    /// Polls one worker, without waiting. Simulated devices get some steps too, as real ones run meanwhile.
+    void poll_only(std::optional<Worker>& worker);
     bool eventually(const std::function<bool()>& condition, Duration limit = patience);
     void until(const std::function<bool()>& condition, Where where = Where::current());
     /// Polls until the workers have been idle for a moment: for showing that something does not happen.
@@ -119,7 +138,7 @@ protected:
     }
     void get_all(std::vector<Operation<void>>& operations, Where where = Where::current());
     std::string receive_text(Connection& connection, Where where = Where::current());
-    int exit_status(const Process& process, Where where = Where::current());
+    int exit_status(const PeerProgram& program, Where where = Where::current());
 
     /// Whether a message gets through each way, and is the next to arrive.
     Check talks(Connection& one, Connection& other);
@@ -134,7 +153,18 @@ protected:
 private:
     bool poll_once();
     void wait_for_work();
+    /// Returns whether there was work.
+    bool work_or_wait();
 
+    void begin_simulation(SimulationOptions options);
+    /// Only the workers that are released get turns in a Simulation. A stalled one is not released.
+    void release_workers();
+    void hold_workers();
+    void take_some_steps();
+    bool link_takes_a_burst();
+
+    std::optional<Simulation> simulation_;
+    std::optional<testing::ScopedTrace> seed_trace_;
     const std::optional<Worker>* stalled_ = nullptr;
 };
 
@@ -152,12 +182,18 @@ public:
 
 /// Serves the peer's operations until the process is killed.
 void serve(Worker& worker);
+/// A body for connect_to_peer() that serves the peer's operations until it is killed.
+Task<> only_serve(Worker& worker, Connection connection);
 
 }  // namespace belay::test
 
 #define BELAY_SKIP_UNLESS_OWNER_SURVIVES() \
     if (!variant.survives_initiator())     \
     GTEST_SKIP() << "UCX aborts when it cannot answer a put or get over TCP"
+
+/// `what` is the thing that the test needs, and that cannot exist in a Simulation.
+#define BELAY_SKIP_IF_SIMULATED(what) \
+    if (variant.simulated()) GTEST_SKIP() << "a Simulation has no " what
 
 /// Runs the TEST_Ps of a class derived from Conformance on every variant.
 #define BELAY_ON_EVERY_VARIANT(Suite) \

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "support/peer_program.hpp"
+
 #include <sys/types.h>
 
 #include <functional>
@@ -8,22 +10,18 @@
 namespace belay::test {
 
 /// A forked child, which is killed with its scope or its parent.
-class Process {
+class Process final : public PeerProgram {
 public:
     /// The child exits with 0 if `body` returns, and with 1 as soon as one of its expectations fails.
     explicit Process(const std::function<void()>& body);
-    Process(const Process&) = delete;
-    Process& operator=(const Process&) = delete;
-    ~Process();
+    ~Process() override;
 
-    /// Both return once the signal has taken effect.
-    void kill();
-    void stop();
-    void resume();
+    void kill() override;
+    void stop() override;
+    void resume() override;
 
     bool stopped() const;
-    /// Once it has ended: its exit code, or 128 plus the signal.
-    std::optional<int> status() const;
+    std::optional<int> status() const override;
 
 private:
     pid_t pid_;

@@ -14,6 +14,10 @@ std::string environment(const char* name, const char* fallback) {
     return value != nullptr && *value != '\0' ? value : fallback;
 }
 
+Variant in_simulation(std::string name, SimulationOptions options) {
+    return {.name = std::move(name), .transport = "sim", .simulation = options};
+}
+
 }  // namespace
 
 Options Variant::options() const {
@@ -47,6 +51,7 @@ std::vector<Variant> variants() {
         {"verbs_no_windows", "verbs", Path::automatic, true, false},
         {"ucx_rdma", "ucx", Path::automatic, true},
         {"ofi_rdma", "ofi", Path::automatic, true},
+        in_simulation("sim", {}),
     };
     std::vector<Variant> chosen;
     std::istringstream names(environment("BELAY_TEST_TRANSPORTS", BELAY_USUAL_VARIANTS));

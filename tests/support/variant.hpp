@@ -1,9 +1,11 @@
 #pragma once
 
 #include <belay/options.hpp>
+#include <belay/testing/options.hpp>
 
 #include <cstddef>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,11 +20,19 @@ struct Variant {
     bool rdma = false;
     bool memory_windows = true;
     std::string provider{};
+    /// If set, the workers live in a Simulation with these settings, and the seed of BELAY_TEST_SEED.
+    std::optional<SimulationOptions> simulation{};
 
     Options options() const;
+    bool simulated() const { return simulation.has_value(); }
+    /// What an address starts with. A Simulation has one transport, and no scheme names it.
+    std::string scheme() const { return simulated() ? "" : transport + "://"; }
+    /// Whether the transport is a module that is loaded on first use.
+    bool in_module() const { return transport == "verbs" || on_library(); }
     bool on_library() const { return transport == "ucx" || transport == "ofi"; }
     /// Whether a lease of pool memory is native.
     bool native() const {
+        if (simulated()) return simulation->native;
         return path == Path::native || (path == Path::automatic && (rdma || transport == "shm"));
     }
     /// Whether that lets it work without the owner's worker, which a library's emulation does need.
