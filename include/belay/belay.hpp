@@ -11,6 +11,7 @@
 #include <belay/duration.hpp>
 #include <belay/error.hpp>
 #include <belay/first_of.hpp>
+#include <belay/foreign.hpp>
 #include <belay/lease.hpp>
 #include <belay/listener.hpp>
 #include <belay/log.hpp>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/detail/anchor.hpp>
+#include <belay/detail/buffer_state.hpp>
 #include <belay/detail/copy.hpp>
 #include <belay/error.hpp>
 
@@ -101,11 +101,11 @@ public:
 private:
     friend struct detail::Internals;
 
-    Buffer(detail::Anchor* anchor, std::span<std::byte> bytes) noexcept : state_(anchor), bytes_(bytes) {}
+    Buffer(detail::BufferState* state, std::span<std::byte> bytes) noexcept : state_(state), bytes_(bytes) {}
     std::span<std::byte> access(std::size_t offset, std::size_t size, std::size_t alignment,
                                 bool writes) const;
 
-    detail::Ref<detail::Anchor> state_;
+    detail::Ref<detail::BufferState> state_;
     std::span<std::byte> bytes_;
 };
 

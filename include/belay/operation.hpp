@@ -19,7 +19,7 @@ class [[nodiscard]] Operation {
 public:
     /// An empty handle, as is one that was moved from.
     Operation() noexcept = default;
-    /// For the library. Worker::promise and Worker::spawn make operations of your own.
+    /// Only the library calls this. Worker::promise and Worker::spawn make operations of your own.
     explicit Operation(detail::Ref<detail::Outcome<T>> state) noexcept : state_(std::move(state)) {}
     Operation(Operation&&) noexcept = default;
     /// Cancels the work that this held.
@@ -53,7 +53,8 @@ public:
         checked()->cancel_on(token);
         return std::move(*this);
     }
-    /// Makes it ready with `cancelled`, unless a result is already in. Its waiter runs later, from the loop.
+    /// Makes the operation ready with `cancelled`, unless it has a result. Its waiter runs later, from the
+    /// loop.
     void cancel() noexcept {
         if (state_ && !state_->ready()) state_->cancel(Errc::cancelled);
     }
@@ -61,16 +62,16 @@ public:
     /// Whether the result is in. It does not poll, and is false for an empty handle.
     bool ready() const noexcept { return state_ && state_->ready(); }
 
-    /// The result, without waiting.
-    /// Errors: invalid_argument unless ready(), and the work goes on.
+    /// Returns the result without waiting.
+    /// Errors: invalid_argument unless ready(), in which case the work goes on.
     Result<T> take() && {
         if (!checked()->ready()) detail::raise(Errc::invalid_argument, "take() needs a ready Operation");
         return std::exchange(state_, {})->take_result();
     }
 
-    /// Calls `callback(Result<T>)` exactly once, from the worker's loop or its destructor. Only when there
-    /// is no worker to do so, after its destruction or for a call on an empty handle, does it run inline;
-    /// and an endless chain of such calls is cut short.
+    /// Calls `callback(Result<T>)` exactly once, from the worker's loop or its destructor. It runs inline
+    /// only if there is no worker: after its destruction, or for a call on an empty handle. An endless chain
+    /// of inline callbacks is cut short.
     template <class Callback>
     void then(Callback callback) && {
         finally([callback = std::move(callback)](detail::Outcome<T>& state) mutable {
@@ -112,7 +113,7 @@ private:
 
 namespace detail {
 
-/// The handle to a slot that has just been submitted.
+/// Returns the handle of an operation that has just been submitted.
 template <class State>
 Operation<typename State::Value> submitted(Ref<State> state) noexcept {
     if (!state->ready()) state->mark_pending();

@@ -74,8 +74,6 @@ private:
     bool delivered_ = false;
 };
 
-BELAY_API bool is_open(Mailbox& mailbox);
-
 }  // namespace detail
 
 /// An Operation that user code completes, from any thread; safe after a cancel or the worker's destruction.
@@ -115,7 +113,7 @@ private:
         void settle(Result<T>&& result) {
             if (!cell->put(std::move(result))) return;
             if (detail::inside_loop(*mailbox)) return cell->deliver();
-            detail::post(*mailbox, detail::make_letter([cell = cell] { cell->deliver(); }));
+            detail::post_function(*mailbox, [cell = cell] { cell->deliver(); });
         }
 
         std::shared_ptr<detail::PromiseCell<T>> cell;

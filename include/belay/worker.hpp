@@ -23,7 +23,7 @@ class Engine;
 }  // namespace detail
 
 /// An event loop that owns connections, timers and a buffer pool. It and its handles belong to one thread,
-/// except Buffer, Message, Promise and WorkerRef; debug builds check that.
+/// except Buffer, Foreign, Message, Promise and WorkerRef; debug builds check that.
 class BELAY_API Worker {
 public:
     /// With the default Options.
@@ -115,10 +115,13 @@ public:
     Stats stats() const;
 
 private:
+    template <class>
+    friend class Foreign;
     friend class TaskGroup;
     friend struct detail::Internals;
 
     detail::Scheduler& scheduler();
+    void keep_until_posted(detail::PostedCall& release);
     void check_can_run();
     void run_until_ready(detail::OperationState* operation);
 

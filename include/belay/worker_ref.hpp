@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/detail/export.hpp>
+#include <belay/detail/operation_state.hpp>
 
 #include <memory>
 #include <utility>
@@ -12,25 +12,30 @@ namespace detail {
 class Mailbox;
 struct Internals;
 
-class BELAY_API Letter {
+/// Work that any thread hands to a loop through its mailbox. It deletes itself when it has run.
+class BELAY_API PostedCall : public Runnable {
 public:
-    virtual ~Letter() = default;
-    virtual void open() = 0;
+    virtual ~PostedCall() = default;
+    PostedCall* next = nullptr;
 };
 
-template <class Function>
-std::unique_ptr<Letter> make_letter(Function function) {
-    struct Call final : Letter {
-        explicit Call(Function&& call) : call(std::move(call)) {}
-        void open() override { call(); }
-        Function call;
-    };
-    return std::make_unique<Call>(std::move(function));
-}
-
-BELAY_API bool post(Mailbox& mailbox, std::unique_ptr<Letter> letter);
+BELAY_API bool post(Mailbox& mailbox, PostedCall& call) noexcept;
+BELAY_API bool is_open(const Mailbox& mailbox) noexcept;
 /// Whether the caller is running inside the loop that `mailbox` belongs to.
 BELAY_API bool inside_loop(const Mailbox& mailbox) noexcept;
+
+template <class Function>
+bool post_function(Mailbox& mailbox, Function function) {
+    struct Call final : PostedCall {
+        explicit Call(Function&& function) : function(std::move(function)) {}
+        void run() override { std::unique_ptr<Call>(this)->function(); }
+        Function function;
+    };
+    auto* call = new Call(std::move(function));
+    if (post(mailbox, *call)) return true;
+    delete call;
+    return false;
+}
 
 }  // namespace detail
 
@@ -46,7 +51,7 @@ public:
     /// Returns false, without calling it, if the worker is gone or the handle is empty.
     template <class Function>
     bool post(Function function) const {
-        return state_ && detail::post(*state_, detail::make_letter(std::move(function)));
+        return state_ && detail::post_function(*state_, std::move(function));
     }
 
 private:

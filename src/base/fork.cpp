@@ -9,7 +9,7 @@
 
 namespace belay::detail {
 
-std::uint32_t forks_behind_this_process = 0;
+std::uint32_t fork_depth = 0;
 
 namespace {
 
@@ -32,7 +32,7 @@ void prepare_to_fork() {
 }
 
 void leave_parent() {
-    ++forks_behind_this_process;
+    ++fork_depth;
     int fd = 0;
     for (Entry& entry : registry().by_descriptor) {
         if (!entry.shared.empty()) {

@@ -11,15 +11,15 @@
 
 namespace belay::detail {
 
-BELAY_API extern std::uint32_t forks_behind_this_process;
+BELAY_API extern std::uint32_t fork_depth;
 
 /// Remembers which process made an object.
 class ForkGuard {
 public:
-    bool inherited() const noexcept { return forks_ != forks_behind_this_process; }
+    bool inherited() const noexcept { return forks_ != fork_depth; }
 
 private:
-    std::uint32_t forks_ = forks_behind_this_process;
+    std::uint32_t forks_ = fork_depth;
 };
 
 /// How many children this process has forked so far.

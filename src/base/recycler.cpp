@@ -6,69 +6,71 @@
 
 namespace belay::detail {
 
-[[gnu::tls_model("initial-exec")]] thread_local constinit BlockShelves block_shelves{};
+[[gnu::tls_model("initial-exec")]] thread_local constinit FreeLists free_lists{};
 
 namespace {
 
-constexpr std::size_t too_large_to_keep = BlockShelves().size() - 1;
+constexpr std::size_t too_large_to_keep = FreeLists().size() - 1;
 
-constexpr std::size_t block_size(std::size_t shelf) noexcept {
-    return shelf < stepped_shelves ? (shelf + 1) * block_step
-                                   : (stepped_shelves * block_step) << (shelf + 1 - stepped_shelves);
+constexpr std::size_t block_size(std::size_t size_class) noexcept {
+    return size_class < stepped_classes
+               ? (size_class + 1) * block_step
+               : (stepped_classes * block_step) << (size_class + 1 - stepped_classes);
 }
-static_assert(block_size(too_large_to_keep - 1) == mebibyte && shelf_for(mebibyte) == too_large_to_keep - 1);
+static_assert(block_size(too_large_to_keep - 1) == mebibyte &&
+              size_class_of(mebibyte) == too_large_to_keep - 1);
 
-// The small ones are operations, of which tens of thousands may be in flight.
-constexpr std::size_t blocks_kept(std::size_t shelf) noexcept {
-    return shelf < stepped_shelves ? 32768 : 4 * mebibyte / block_size(shelf);
+// Small blocks hold operations, of which tens of thousands may be in flight.
+constexpr std::size_t blocks_kept(std::size_t size_class) noexcept {
+    return size_class < stepped_classes ? 32768 : 4 * mebibyte / block_size(size_class);
 }
 
 #ifdef BELAY_ADDRESS_SANITIZER
-// Inline code may have been compiled without the sanitizer, so its shelves stay shut and blocks pass here.
-thread_local constinit BlockShelves poisoned_shelves{};
-BlockShelves& shelves_in_use() noexcept { return poisoned_shelves; }
+// Inline code may have been compiled without the sanitizer, so its lists stay empty and it calls this file.
+thread_local constinit FreeLists poisoned_lists{};
+FreeLists& lists_in_use() noexcept { return poisoned_lists; }
 #else
-BlockShelves& shelves_in_use() noexcept { return block_shelves; }
+FreeLists& lists_in_use() noexcept { return free_lists; }
 #endif
 
-thread_local constinit bool shelves_opened = false;
+thread_local constinit bool cache_enabled = false;
 
-/// Keeps the shelves open until the thread ends.
-class Shelving : Pinned {
+/// Gives this thread's free lists room, and empties them when the thread ends.
+class ThreadCache : Pinned {
 public:
-    Shelving() noexcept {
-        for (std::size_t index = 0; index < too_large_to_keep; ++index) {
-            shelves_in_use()[index].room = blocks_kept(index);
+    ThreadCache() noexcept {
+        for (std::size_t size_class = 0; size_class < too_large_to_keep; ++size_class) {
+            lists_in_use()[size_class].room = blocks_kept(size_class);
         }
     }
-    ~Shelving() {
-        for (BlockShelf& shelf : shelves_in_use()) {
-            while (shelf.top != nullptr) ::operator delete(shelf.take());
-            shelf.room = 0;
+    ~ThreadCache() {
+        for (FreeList& list : lists_in_use()) {
+            while (list.top != nullptr) ::operator delete(list.pop());
+            list.room = 0;
         }
     }
 };
 
 }  // namespace
 
-void* take_unshelved_block(std::size_t size) {
-    const std::size_t index = shelf_for(size);
-    if (index == too_large_to_keep) return ::operator new(size);
-    if (!std::exchange(shelves_opened, true)) {
-        thread_local Shelving shelving;
+void* allocate_block_slow(std::size_t size) {
+    const std::size_t size_class = size_class_of(size);
+    if (size_class == too_large_to_keep) return ::operator new(size);
+    if (!std::exchange(cache_enabled, true)) {
+        thread_local ThreadCache cache;
     }
-    BlockShelf& shelf = shelves_in_use()[index];
-    if (shelf.top == nullptr) return ::operator new(block_size(index));
-    unpoison(shelf.top, size);
-    return shelf.take();
+    FreeList& list = lists_in_use()[size_class];
+    if (list.top == nullptr) return ::operator new(block_size(size_class));
+    unpoison(list.top, size);
+    return list.pop();
 }
 
-void give_unshelved_block(void* block, std::size_t size) noexcept {
-    const std::size_t index = shelf_for(size);
-    BlockShelf& shelf = shelves_in_use()[index];
-    if (shelf.room == 0) return ::operator delete(block);
-    shelf.give(block);
-    poison(shelf.top + 1, block_size(index) - sizeof(BlockShelf::Block));
+void free_block_slow(void* block, std::size_t size) noexcept {
+    const std::size_t size_class = size_class_of(size);
+    FreeList& list = lists_in_use()[size_class];
+    if (list.room == 0) return ::operator delete(block);
+    list.push(block);
+    poison(list.top + 1, block_size(size_class) - sizeof(FreeList::Block));
 }
 
 void RefCounted::destroy() noexcept { delete this; }

@@ -26,12 +26,12 @@ public:
     Acceptor(Engine& engine, Address address, ListenOptions options)
         : engine_(&engine),
           address_(std::move(address)),
-          door_(
-              engine.network->listen(address_.host, address_.port, options.share_port, [this] { let_in(); })),
-          retry_timer_([this] { door_->ignore_knocks(false); }),
+          socket_(engine.network->listen(address_.host, address_.port, options.share_port,
+                                         [this] { accept_pending(); })),
+          retry_timer_([this] { socket_->set_paused(false); }),
           stop_job_([this] { stop(); }),
           inbox_(engine, *this, this) {
-        const SocketAddress local = door_->local();
+        const SocketAddress local = socket_->local();
         if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
         name_ = (address_.has_scheme ? address_.transport + "://" : "") + local.to_string();
         engine.listeners.push_back(stop_job_);
@@ -47,10 +47,10 @@ public:
 
     void stop() noexcept {
         if (engine_->inherited()) return retain();
-        if (door_) log(LogLevel::info, "stopped listening on {}", name_);
+        if (socket_) log(LogLevel::info, "stopped listening on {}", name_);
         stop_job_.unlink();
         retry_timer_.stop();
-        door_.reset();
+        socket_.reset();
         handshakes_.clear();
         inbox_.discard(Error(Errc::closed, "the listener on " + name_ + " has stopped"));
     }
@@ -64,7 +64,7 @@ private:
     void on_taken(std::size_t count) noexcept override { engine_->connections_unaccepted -= count; }
     void on_put_back(std::size_t count) noexcept override { engine_->connections_unaccepted += count; }
 
-    void let_in() {
+    void accept_pending() {
         for (int count = 0; count < accepts_per_turn; ++count) {
             if (handshakes_.size() >= engine_->options().max_handshakes) {
                 if (count > 0) return;  // only now is it certain that somebody is waiting
@@ -74,7 +74,7 @@ private:
                     return pause();
                 handshakes_.erase(handshakes_.begin());
             }
-            std::unique_ptr<Stream> stream = door_->let_in();
+            std::unique_ptr<Stream> stream = socket_->accept();
             if (!stream) {
                 if (count == 0) pause();  // out of descriptors, perhaps, and the knocking would go on
                 return;
@@ -89,7 +89,7 @@ private:
     }
 
     void pause() {
-        door_->ignore_knocks(true);
+        socket_->set_paused(true);
         engine_->start_after(retry_timer_, accept_retry_interval);
     }
 
@@ -101,7 +101,7 @@ private:
         // A client that fails is told why, and is no concern of accept().
         if (!result)
             log(LogLevel::warning, "turned away {} at {}: {}", peer, name_, result.error().message());
-        door_->ignore_knocks(false);
+        socket_->set_paused(false);
         handshakes_.erase(id);
     }
 
@@ -117,7 +117,7 @@ private:
     Ref<Engine> engine_;
     Address address_;
     std::string name_;
-    std::unique_ptr<Door> door_;
+    std::unique_ptr<ListeningSocket> socket_;
     Timer retry_timer_;
     Job stop_job_;
     std::map<std::uint64_t, Pending> handshakes_;  // oldest first

@@ -112,7 +112,7 @@ Task<std::optional<Error>> ClientHandshake::probe() {
     const Result<void> result = co_await probing.result();
     if (result) co_return std::nullopt;
     if (result.error().code() != Errc::timed_out) co_return result.error().with(Errc::unsupported);
-    co_return Error(Errc::unsupported, "both ends have it, but nothing got through: " + setup_->merit());
+    co_return Error(Errc::unsupported, "both ends have it, but nothing got through: " + setup_->reason());
 }
 
 Task<Result<Said>> ClientHandshake::hear_or_fail() {

@@ -53,7 +53,7 @@ std::string Handshake::reason() const {
     const char* named_by = "";
     if (!address_.transport.empty())
         named_by = address_.has_scheme ? "the address names it, and " : "BELAY_TRANSPORT names it, and ";
-    return fmt::format("{}: {}{}{}", transport_, named_by, setup_->merit(), passed_over_);
+    return fmt::format("{}: {}{}{}", transport_, named_by, setup_->reason(), passed_over_);
 }
 
 Connection Handshake::finish() {

@@ -28,15 +28,15 @@ private:
     void dispose() noexcept override { delete this; }
 };
 
-class ExtraOwner final : public Anchor, public Recycled {
+class ExtraOwner final : public BufferState, public Recycled {
 public:
-    ExtraOwner(Ref<Anchor> inner, std::shared_ptr<void> owner) noexcept
-        : Anchor(inner->storage(), true), inner_(std::move(inner)), owner_(std::move(owner)) {}
+    ExtraOwner(Ref<BufferState> inner, std::shared_ptr<void> owner) noexcept
+        : BufferState(inner->storage(), true), inner_(std::move(inner)), owner_(std::move(owner)) {}
 
 private:
     void dispose() noexcept override { delete this; }
 
-    Ref<Anchor> inner_;
+    Ref<BufferState> inner_;
     std::shared_ptr<void> owner_;
 };
 

@@ -16,7 +16,7 @@ namespace belay::detail {
 class Claim;
 
 /// One allocation or adoption, shared by all of its Buffers, and the claims on it. Thread-safe.
-class Storage : public Anchor {
+class Storage : public BufferState {
 public:
     Region& region() const noexcept { return region_; }
 
@@ -27,7 +27,7 @@ public:
     }
 
 protected:
-    Storage(Region& region, bool has_owner) noexcept : Anchor(*this, has_owner), region_(region) {}
+    Storage(Region& region, bool has_owner) noexcept : BufferState(*this, has_owner), region_(region) {}
     ~Storage() = default;
 
 private:

@@ -12,20 +12,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Awaits that may finish without suspending, in one turn.
+// This many awaits may finish without suspending in one turn.
 constexpr std::int64_t turn_budget = 256;
-// The same after the worker's destruction. A coroutine that still goes on retrying is left suspended.
+// This many may after the worker's destruction. A coroutine that retries for longer is left suspended.
 constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
 constexpr unsigned idle_turns_per_clock_read = 32;
-// A source that was idle for this long stops costing the others a look in every turn.
+// A poller that was idle for this long is armed and unlinked, so that it does not slow every turn.
 constexpr Duration parking_interval = 1ms;
 constexpr std::size_t pollers_never_parked_when_busy = 8;
 // Spinning for longer than a round trip may be keeping the peer off this very core.
 constexpr Duration yield_after = 10us;
-
-constexpr const char* belongs_to_parent = "this worker belongs to the parent process; make another";
 
 thread_local constinit const Mailbox* running_mailbox = nullptr;
 
@@ -33,14 +31,14 @@ thread_local constinit const Mailbox* running_mailbox = nullptr;
 
 bool inside_loop(const Mailbox& mailbox) noexcept { return running_mailbox == &mailbox; }
 
-class Loop::Entered : Pinned {
+class Loop::Running : Pinned {
 public:
-    explicit Entered(Loop& loop) noexcept
+    explicit Running(Loop& loop) noexcept
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
         loop.descriptors_due_ = true;
     }
-    ~Entered() {
+    ~Running() {
         loop_->running_ = false;
         ++loop_->turns_;
         running_mailbox = outer_;
@@ -54,7 +52,7 @@ private:
 Loop::Loop(Options options)
     : options_(std::move(options)),
       mailbox_(std::make_shared<Mailbox>()),
-      mailbox_watch_([this](std::uint32_t) { open(mailbox_->collect()); }) {
+      mailbox_watch_([this](std::uint32_t) { mailbox_->clear_signal(); }) {
     budget_ = turn_budget;
     mailbox_watch_.start(reactor_, mailbox_->fd(), EPOLLIN);
 }
@@ -70,16 +68,20 @@ void Loop::start(Timer& timer, TimePoint deadline) {
     if (armed_) reactor_.wake_by(deadline);
 }
 
-void Loop::discard_later(Ref<Anchor> memory) {
+void Loop::discard_later(Ref<BufferState> memory) {
     discarded_.push_back(std::move(memory));
-    if (armed_) rouse();
+    if (armed_) signal_fd();
 }
 
 void Loop::release_discarded() noexcept {
     while (!discarded_.empty()) {
-        const Ref<Anchor> last = std::move(discarded_.back());
+        const Ref<BufferState> last = std::move(discarded_.back());
         discarded_.pop_back();
     }
+}
+
+void Loop::keep_until_posted(PostedCall& release) {
+    mailbox_->is_open() ? unposted_releases_.push_back(release) : release.run();
 }
 
 Operation<void> Loop::sleep(Duration duration) {
@@ -94,10 +96,10 @@ Operation<void> Loop::sleep(Duration duration) {
 
 std::size_t Loop::poll() {
     check_can_run();
-    const Entered entered(*this);
+    const Running running(*this);
     armed_ = watched_ = false;
     std::size_t work = turn();
-    work += keep_time();
+    work += run_timers();
     return work + (ready_.empty() && flushes_.empty() ? 0 : 1);
 }
 
@@ -110,19 +112,19 @@ bool Loop::arm() {
 void Loop::run_until_ready(OperationState& operation) {
     check_can_run();
     if (environment_) return environment_->run_until_ready(operation);
-    const Entered entered(*this);
+    const Running running(*this);
     armed_ = false;
     if (!spend()) {
         turn();
-        keep_time();
+        run_timers();
     }
     TimePoint idle_since = never;
     while (!operation.ready()) {
         std::size_t work = turn();
-        if (inherited()) raise(Errc::invalid_argument, belongs_to_parent);
+        check_process();
         const bool spinning = work == 0 && options_.polling != Polling::blocking && !descriptors_due_;
         if (spinning && turns_ % idle_turns_per_clock_read != 0) continue;
-        work += keep_time();
+        work += run_timers();
         idle_since = work != 0 ? now_ : std::min(idle_since, now_);
         if (work == 0 && !operation.ready()) idle(now_ - idle_since);
     }
@@ -130,7 +132,15 @@ void Loop::run_until_ready(OperationState& operation) {
     release_owners();
     run_all(flushes_);
     // A foreign loop that is waiting has to arm again, and any earlier signal to it has been consumed.
-    if (watched_) rouse();
+    if (watched_) signal_fd();
+}
+
+void Loop::for_each_poller(auto visit) {
+    for (ListNode<Poller>* node = pollers_.sentinel()->next(); node != pollers_.sentinel();
+         node = next_poller_) {
+        next_poller_ = node->next();
+        visit(static_cast<Poller&>(*node));
+    }
 }
 
 [[gnu::flatten]] std::size_t Loop::turn() {
@@ -142,13 +152,15 @@ void Loop::run_until_ready(OperationState& operation) {
         next_descriptor_check_ = now_ + descriptor_interval;
         descriptors_due_ = pollers_.empty() || descriptors_in_use_ || descriptors_recently_used_;
     }
-    if (inherited()) return 0;
-    for (Poller& poller : pollers_) {
+    if (mailbox_->needs_take()) [[unlikely]]
+        work += run_posted();
+    if (inherited()) return 0;  // The user's code may have forked.
+    for_each_poller([&work](Poller& poller) {
         const std::size_t done = poller.poll();
         if (done != 0) poller.recently_used_ = true;
         work += done;
-    }
-    // What a waiter hands on to another, as a reader of replies does, need not wait for the next turn.
+    });
+    // A waiter that wakes another, as RPC's reader of replies does, should not cost a second turn.
     if (!ready_.empty()) work += run_all(ready_);
     if (!ready_.empty() && has_budget()) work += run_all(ready_);
     if (!flushes_.empty()) run_all(flushes_);
@@ -156,7 +168,13 @@ void Loop::run_until_ready(OperationState& operation) {
     return work;
 }
 
-// Runs what is queued now; what that queues waits for the next turn.
+std::size_t Loop::run_posted() noexcept {
+    List<Runnable> calls;
+    mailbox_->take(calls);
+    return run_all(calls);
+}
+
+// Runs what is in the queue now. Whatever is queued meanwhile waits for the next call.
 std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
     List<Runnable> batch;
     batch.splice(queue);
@@ -171,10 +189,10 @@ std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
     return count;
 }
 
-std::size_t Loop::keep_time() {
+std::size_t Loop::run_timers() {
     now_ = now();
     if (now_ >= next_descriptor_check_) descriptors_due_ = true;
-    if (now_ >= next_parking_) park_idle_pollers();
+    if (now_ >= next_parking_ && !inherited()) park_idle_pollers();
     if (timers_.earliest() > now_ || inherited()) return 0;
     const std::size_t expired = timers_.expire(now_);
     release_owners();
@@ -185,14 +203,14 @@ void Loop::park_idle_pollers() {
     next_parking_ = now_ + parking_interval;
     descriptors_in_use_ = std::exchange(descriptors_recently_used_, false);
     std::size_t spared = options_.polling == Polling::busy ? pollers_never_parked_when_busy : 0;
-    for (Poller& poller : pollers_) {
-        if (std::exchange(poller.recently_used_, false)) continue;
+    for_each_poller([&spared](Poller& poller) {
+        if (std::exchange(poller.recently_used_, false)) return;
         if (spared > 0) {
             --spared;
         } else if (poller.arm()) {
             poller.unlink();
         }
-    }
+    });
 }
 
 bool Loop::has_queued_work() const noexcept {
@@ -201,15 +219,18 @@ bool Loop::has_queued_work() const noexcept {
 
 TimePoint Loop::next_work() const noexcept {
     if (running_ || !alive_) return never;
-    return has_queued_work() || mailbox_->has_letters() ? TimePoint::min() : timers_.earliest();
+    return has_queued_work() || mailbox_->needs_take() ? TimePoint::min() : timers_.earliest();
 }
 
 bool Loop::prepare_to_sleep() {
     if (has_queued_work()) return false;
-    for (Poller& poller : pollers_) {
-        if (!poller.arm()) return false;
-        poller.unlink();
-    }
+    bool idle = true;
+    for_each_poller([&idle](Poller& poller) {
+        idle = idle && poller.arm();
+        if (idle) poller.unlink();
+    });
+    // Arming one poller may have woken another, or completed an operation.
+    if (!idle || !pollers_.empty() || has_queued_work() || !mailbox_->arm()) return false;
     reactor_.wake_by(timers_.earliest());
     return true;
 }
@@ -223,25 +244,15 @@ void Loop::idle(Duration idle_for) {
     }
 }
 
-void Loop::rouse() noexcept {
+void Loop::signal_fd() noexcept {
     armed_ = false;
-    mailbox_->ring();
-}
-
-void Loop::open(Mailbox::Letters letters) noexcept {
-    for (std::unique_ptr<Letter>& letter : letters) {
-        try {
-            std::exchange(letter, nullptr)->open();
-        } catch (...) {
-            report(std::current_exception());
-        }
-    }
+    mailbox_->signal();
 }
 
 void Loop::check_can_run() {
     check_thread();
     if (running_) raise(Errc::invalid_argument, "the worker is already running here; use co_await instead");
-    if (inherited()) raise(Errc::invalid_argument, belongs_to_parent);
+    check_process();
 }
 
 void Loop::check_owner_thread() {
@@ -251,7 +262,7 @@ void Loop::check_owner_thread() {
     }
 }
 
-void Loop::enlist(OperationState& operation) noexcept {
+void Loop::add_pending(OperationState& operation) noexcept {
     pending_.push_back(operation);
     if (!alive_) operation.cancel(Errc::cancelled);
 }
@@ -276,7 +287,7 @@ void Loop::cancel_local_operations() noexcept {
     closing_ = true;
     List<OperationState> unvisited;
     unvisited.splice(pending_);
-    // Oldest first, so that a task is destroyed before it can see its own operations cancelled.
+    // The oldest goes first, so that a task is destroyed before it can see its own operations cancelled.
     while (!unvisited.empty()) {
         OperationState& operation = unvisited.front();
         pending_.push_back(operation);
@@ -285,11 +296,15 @@ void Loop::cancel_local_operations() noexcept {
 }
 
 void Loop::close() noexcept {
-    const Entered entered(*this);
+    const Running running(*this);
     armed_ = false;
     mailbox_watch_.stop();
-    open(mailbox_->close());
-    // Callbacks may submit more. That fails at once, but a chain of them must still end somewhere.
+    List<Runnable> last_calls;
+    mailbox_->close(last_calls);
+    run_all(last_calls);
+    // Handles share reference counts that are not atomic, so no other thread could ever release these.
+    run_all(unposted_releases_);
+    // Callbacks may submit more operations. Those fail at once, but a chain of callbacks must end somewhere.
     constexpr int last_rounds = 64;
     for (int round = 0; round < last_rounds && !(pending_.empty() && ready_.empty()); ++round) {
         while (!pending_.empty()) pending_.front().cancel(Errc::cancelled);

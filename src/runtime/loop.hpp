@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/detail/anchor.hpp>
+#include <belay/detail/buffer_state.hpp>
 #include <belay/detail/spawned.hpp>
 #include <belay/options.hpp>
 #include <belay/promise.hpp>
@@ -9,6 +9,7 @@
 #include "base/rare.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
+#include "runtime/poller.hpp"
 #include "runtime/reactor.hpp"
 #include "runtime/timer.hpp"
 
@@ -29,27 +30,10 @@ private:
     std::function<void()> function_;
 };
 
-/// A source of work that can be checked without a system call: a ring, or a completion queue.
-/// The loop polls it while it is in use, and otherwise parks it until its descriptor has it woken.
-class BELAY_API Poller : public ListNode<Poller> {
-public:
-    /// Returns how much it did.
-    virtual std::size_t poll() = 0;
-    /// Arranges for its descriptor to signal the next work. False if there is some already.
-    virtual bool arm() = 0;
-
-protected:
-    ~Poller() = default;
-
-private:
-    friend class Loop;
-    bool recently_used_ = false;
-};
-
 /// A worker's event loop.
 ///
-/// The user's code runs only from the ready queue, timers and letters, never under a transport or the
-/// connection layer. Those two therefore need no defence against being re-entered.
+/// The user's code runs only from the ready queue, timers, posted calls and release_owners(), never under a
+/// transport. Code that calls none of those therefore needs no defence against being re-entered.
 class BELAY_API Loop : public Scheduler {
 public:
     explicit Loop(Options options);
@@ -60,9 +44,9 @@ public:
     /// True in a forked child, where the parent's objects must do nothing.
     bool inherited() const noexcept { return fork_guard_.inherited(); }
 
-    // The world outside, which is the real one unless an Environment stands in.
+    // Time and randomness are the system's, unless an Environment replaces them.
 
-    /// Call before anything else.
+    /// Must be called before the loop is used.
     void set_environment(std::unique_ptr<Environment> environment) noexcept {
         environment_ = std::move(environment);
     }
@@ -80,27 +64,31 @@ public:
     void wake(Poller& poller) noexcept {
         poller.recently_used_ = true;
         if (poller.linked()) return;
+        poller.cursor_ = &next_poller_;
         pollers_.push_back(poller);
-        if (armed_) rouse();
+        if (armed_) signal_fd();
     }
     /// Runs `job` at the end of this turn, so that it can send what the whole turn produced.
     void before_sleep(Job& job) noexcept {
         if (!job.linked()) flushes_.push_back(job);
-        if (armed_) rouse();
+        if (armed_) signal_fd();
     }
-    /// Changes with every turn, and on leaving the loop. Sends under one number are a burst.
+    /// This count changes with every turn and on leaving the loop, so links use it to recognise a burst.
     std::uint64_t turns() const noexcept { return turns_; }
-    /// Data is moving over sockets, so every turn should ask about descriptors for a while.
+    /// Has every turn check descriptors for a while. Call it when data moves over a socket.
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
 
     /// Drops a Buffer where it is safe to run its owner's destructor: in the next release_owners().
     void discard(auto buffer) {
-        Ref<Anchor>& memory = Internals::state(buffer);
+        Ref<BufferState>& memory = Internals::state(buffer);
         if (memory && memory->has_owner()) discard_later(std::move(memory));
     }
     void release_owners() noexcept {
         if (!discarded_.empty()) release_discarded();
     }
+
+    /// Runs `release` when the worker is destroyed, unless it has been posted by then.
+    void keep_until_posted(PostedCall& release);
 
     Operation<void> sleep(Duration duration);
     template <class T>
@@ -112,17 +100,22 @@ public:
         return Internals::make<Promise<T>>(*this, ref());
     }
 
-    // Driving it.
+    // Running the loop.
 
     std::size_t poll();
     bool arm();
     void run_until_ready(OperationState& operation);
-    /// When poll() has something to do, leaving aside descriptors and pollers; `never` while it cannot be
-    /// called.
+    /// Returns when poll() next has work, not counting descriptors and pollers, or `never` while poll()
+    /// cannot be called.
     TimePoint next_work() const noexcept;
     /// Throws if the loop cannot be driven from here.
     void check_can_run();
-    /// In debug builds, throws on any thread but the first to get here.
+    /// Throws in a forked child.
+    void check_process() const {
+        if (inherited())
+            raise(Errc::invalid_argument, "this worker belongs to the parent process; make another");
+    }
+    /// In debug builds, throws on any thread but the first that called it.
     void check_thread() {
 #ifndef NDEBUG
         check_owner_thread();
@@ -131,12 +124,12 @@ public:
 
     // Operations.
 
-    void enlist(OperationState& operation) noexcept;
+    void add_pending(OperationState& operation) noexcept;
     std::size_t count_operations_on_connections() noexcept;
     BELAY_RARE void report(const std::exception_ptr& exception) noexcept;
     std::uint64_t unhandled_exceptions() const noexcept { return unhandled_exceptions_; }
 
-    // The worker's destruction, in this order.
+    // The worker's destructor calls these two, in this order.
 
     /// Cancels tasks, timers and promises, and leaves connections to finish.
     void cancel_local_operations() noexcept;
@@ -147,18 +140,19 @@ protected:
     ~Loop() override;
 
 private:
-    class Entered;
+    class Running;
 
-    void rouse() noexcept override;
+    void signal_fd() noexcept override;
     std::size_t turn();
     std::size_t run_all(List<Runnable>& queue) noexcept;
-    std::size_t keep_time();
+    std::size_t run_timers();
     void park_idle_pollers();
     bool has_queued_work() const noexcept;
     bool prepare_to_sleep();
     void idle(Duration idle_for);
-    void open(Mailbox::Letters letters) noexcept;
-    [[gnu::noinline]] void discard_later(Ref<Anchor> memory);
+    [[gnu::noinline]] std::size_t run_posted() noexcept;
+    void for_each_poller(auto visit);
+    [[gnu::noinline]] void discard_later(Ref<BufferState> memory);
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
 
@@ -170,9 +164,11 @@ private:
     std::shared_ptr<Mailbox> mailbox_;
     Watch mailbox_watch_;
     List<Poller> pollers_;
+    ListNode<Poller>* next_poller_ = nullptr;  // Poller::unlink() moves it on, so it never dangles.
+    List<Runnable> unposted_releases_;
     List<Runnable> flushes_;
     List<OperationState> pending_;
-    std::vector<Ref<Anchor>> discarded_;
+    std::vector<Ref<BufferState>> discarded_;
 
     TimePoint now_;
     TimePoint next_descriptor_check_;
@@ -181,7 +177,7 @@ private:
     bool descriptors_due_ = true;
     bool descriptors_recently_used_ = false;
     bool descriptors_in_use_ = false;
-    bool watched_ = false;  // from arm() to the next poll()
+    bool watched_ = false;  // A foreign loop may be waiting: true from arm() to the next poll().
     bool running_ = false;
     bool closing_ = false;
     std::thread::id owner_;

@@ -4,36 +4,45 @@
 
 #include "base/descriptor.hpp"
 
-#include <memory>
-#include <mutex>
-#include <vector>
+#include <atomic>
 
 namespace belay::detail {
 
-/// The only way into a loop from other threads. It outlives the loop for as long as they hold it.
+/// The only way into a loop from other threads: a lock-free stack, which the loop takes whole and reverses.
+/// A poster makes a system call only if the loop is asleep. Handles keep the mailbox alive after its loop.
 class Mailbox {
 public:
-    using Letters = std::vector<std::unique_ptr<Letter>>;
-
     Mailbox();
 
-    bool post(std::unique_ptr<Letter> letter);
-    bool is_open();
+    /// Takes over `call`. If the mailbox is closed, this returns false and does not touch it.
+    bool post(PostedCall& call) noexcept;
+    /// False once the mailbox is closed, and in a forked child.
+    bool is_open() const noexcept;
 
-    // For the loop's thread.
+    // The rest is for the loop's thread.
 
-    /// Readable while there are letters.
-    int fd() const noexcept { return bell_.get(); }
-    void ring() const noexcept;
-    bool has_letters() noexcept;
-    Letters collect();
-    /// Refuses letters from now on, and returns the last ones.
-    Letters close();
+    /// This eventfd is readable from a call of signal() until the next clear_signal().
+    int fd() const noexcept { return event_.get(); }
+    void signal() const noexcept;
+    void clear_signal() const noexcept;
+    /// Has the next post call signal(), unless take() comes first. Returns false if calls are waiting.
+    bool arm() noexcept;
+    /// Whether take() has anything to do: calls are waiting, or the mailbox is armed.
+    bool needs_take() const noexcept { return top_.load(std::memory_order_relaxed) != empty; }
+    /// Appends the waiting calls to `calls`, in the order posted.
+    void take(List<Runnable>& calls) noexcept;
+    /// Appends the last calls to `calls`, refuses any more, and closes the eventfd.
+    void close(List<Runnable>& calls) noexcept;
 
 private:
-    std::mutex mutex_;
-    Letters letters_;
-    Descriptor bell_;
+    // The top of the stack is one of these, or else the address of the newest call.
+    static constexpr std::uintptr_t empty = 0, armed = 1, closed = 2;
+
+    void replace_top(std::uintptr_t state, List<Runnable>& calls) noexcept;
+
+    std::atomic<std::uintptr_t> top_{empty};
+    std::atomic<unsigned> posters_{0};  // Counts the threads that are inside post().
+    Descriptor event_;
     ForkGuard fork_guard_;
 };
 

@@ -7,12 +7,12 @@
 
 namespace belay::detail {
 
-/// What may cancel an operation besides its handle. Most operations have none.
-class Triggers : public Recycled, Pinned {
+/// The timeout and the stop tokens that may cancel an operation. Most operations have none.
+class CancelSources : public Recycled, Pinned {
 public:
-    explicit Triggers(OperationState& operation)
+    explicit CancelSources(OperationState& operation)
         : operation_(operation), timeout_([&operation] { operation.cancel(Errc::timed_out); }) {}
-    ~Triggers() {
+    ~CancelSources() {
         if (target_) *target_ = nullptr;
     }
 
@@ -27,7 +27,7 @@ public:
     }
 
 private:
-    // Runs on whichever thread asks for the stop; the operation may be gone when its letter arrives.
+    // This runs on the thread that requests the stop. The operation may be gone when the posted call runs.
     struct PostCancel {
         void operator()() const {
             worker.post([target = target] {
@@ -73,7 +73,7 @@ Outcome<void>* Scheduler::new_success() {
     return success_;
 }
 
-void OperationState::drop_triggers() noexcept { delete std::exchange(triggers_, nullptr); }
+void OperationState::drop_cancel_sources() noexcept { delete std::exchange(cancel_sources_, nullptr); }
 
 void OperationState::wake_at_once(Waiter& waiter) {
     if (awaited()) raise(Errc::invalid_argument, "something else is already awaiting this Operation");
@@ -84,7 +84,7 @@ void OperationState::wake_at_once(Waiter& waiter) {
 void OperationState::cancel(Errc why) noexcept {
     if (ready()) return;
     auto& loop = static_cast<Loop&>(*scheduler_);
-    if (loop.inherited()) return retain();  // the parent's work is not the child's to stop, or to free
+    if (loop.inherited()) return retain();  // A forked child neither stops nor frees its parent's work.
     const Ref<OperationState> alive(this);
     on_cancel(why);
     loop.release_owners();
@@ -92,15 +92,15 @@ void OperationState::cancel(Errc why) noexcept {
 
 void OperationState::cancel_after(Duration delay) {
     if (ready()) return;
-    if (triggers_ == nullptr) triggers_ = new Triggers(*this);
-    triggers_->cancel_after(static_cast<Loop&>(*scheduler_), delay);
+    if (cancel_sources_ == nullptr) cancel_sources_ = new CancelSources(*this);
+    cancel_sources_->cancel_after(static_cast<Loop&>(*scheduler_), delay);
 }
 
 void OperationState::cancel_on(const std::stop_token& token) {
     if (ready() || !token.stop_possible()) return;
     if (token.stop_requested()) return cancel(Errc::cancelled);
-    if (triggers_ == nullptr) triggers_ = new Triggers(*this);
-    triggers_->cancel_on(static_cast<Loop&>(*scheduler_), token);
+    if (cancel_sources_ == nullptr) cancel_sources_ = new CancelSources(*this);
+    cancel_sources_->cancel_on(static_cast<Loop&>(*scheduler_), token);
 }
 
 void OperationState::fail(Error error) noexcept {
@@ -109,6 +109,6 @@ void OperationState::fail(Error error) noexcept {
     finish();
 }
 
-void OperationState::mark_pending() noexcept { static_cast<Loop&>(*scheduler_).enlist(*this); }
+void OperationState::mark_pending() noexcept { static_cast<Loop&>(*scheduler_).add_pending(*this); }
 
 }  // namespace belay::detail

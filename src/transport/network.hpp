@@ -36,14 +36,14 @@ private:
 };
 
 /// Where callers wait to be let in.
-class Door : Pinned {
+class ListeningSocket : Pinned {
 public:
-    virtual ~Door() = default;
+    virtual ~ListeningSocket() = default;
 
     virtual SocketAddress local() const = 0;
     /// Null if nobody is waiting, or if the system has no room for them.
-    virtual std::unique_ptr<Stream> let_in() = 0;
-    virtual void ignore_knocks(bool ignore) noexcept = 0;
+    virtual std::unique_ptr<Stream> accept() = 0;
+    virtual void set_paused(bool paused) noexcept = 0;
 };
 
 class Network : Pinned {
@@ -54,9 +54,9 @@ public:
     virtual Operation<std::vector<SocketAddress>> look_up(const std::string& host, std::uint16_t port) = 0;
     /// Throws `refused` if nobody can be reached there.
     virtual Task<std::unique_ptr<Stream>> connect(SocketAddress address) = 0;
-    /// The loop calls `on_knock` for as long as somebody is waiting.
-    virtual std::unique_ptr<Door> listen(const std::string& host, std::uint16_t port, bool share_port,
-                                         std::function<void()> on_knock) = 0;
+    /// The loop calls `on_pending` for as long as somebody is waiting.
+    virtual std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port,
+                                                    bool share_port, std::function<void()> on_pending) = 0;
 };
 
 inline Error nobody_listening(const SocketAddress& address) {

@@ -59,21 +59,21 @@ private:
     Descriptor socket_;
 };
 
-class TcpDoor final : public Door {
+class TcpListeningSocket final : public ListeningSocket {
 public:
-    TcpDoor(Loop& loop, Descriptor socket, std::function<void()> on_knock)
+    TcpListeningSocket(Loop& loop, Descriptor socket, std::function<void()> on_pending)
         : loop_(loop),
           socket_(std::move(socket)),
-          watch_([on_knock = std::move(on_knock)](std::uint32_t) { on_knock(); }) {
+          watch_([on_pending = std::move(on_pending)](std::uint32_t) { on_pending(); }) {
         watch_.start(loop.reactor(), socket_.get(), EPOLLIN);
     }
 
     SocketAddress local() const override { return SocketAddress::local_of(socket_); }
-    std::unique_ptr<Stream> let_in() override {
+    std::unique_ptr<Stream> accept() override {
         Descriptor caller = accept_from(socket_);
         return caller ? std::make_unique<TcpStream>(loop_, std::move(caller)) : nullptr;
     }
-    void ignore_knocks(bool ignore) noexcept override { watch_.change(ignore ? 0 : std::uint32_t{EPOLLIN}); }
+    void set_paused(bool paused) noexcept override { watch_.change(paused ? 0 : std::uint32_t{EPOLLIN}); }
 
 private:
     Loop& loop_;
@@ -109,10 +109,10 @@ public:
         co_return stream;
     }
 
-    std::unique_ptr<Door> listen(const std::string& host, std::uint16_t port, bool share_port,
-                                 std::function<void()> on_knock) override {
-        return std::make_unique<TcpDoor>(loop_, listen_at(resolve(host, port), share_port),
-                                         std::move(on_knock));
+    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, bool share_port,
+                                            std::function<void()> on_pending) override {
+        return std::make_unique<TcpListeningSocket>(loop_, listen_at(resolve(host, port), share_port),
+                                                    std::move(on_pending));
     }
 
 private:

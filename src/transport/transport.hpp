@@ -27,8 +27,8 @@ public:
 
     /// The link takes over the handshake's stream. `peer_timeout` is the shorter of the two ends'.
     virtual std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) = 0;
-    /// Why it suits, for ConnectionInfo::reason.
-    virtual std::string merit() const = 0;
+    /// Says why this transport suits the two ends, for ConnectionInfo::reason.
+    virtual std::string reason() const = 0;
 };
 
 /// A transport, as one worker has it.

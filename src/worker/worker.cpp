@@ -18,8 +18,7 @@ namespace {
 Buffer allocate_from(detail::Engine& engine, std::size_t size, detail::Pool::Fill fill,
                      std::align_val_t alignment) {
     engine.check_thread();
-    if (engine.inherited())
-        detail::raise(Errc::invalid_argument, "this worker belongs to the parent process");
+    engine.check_process();
     return engine.pool().allocate(size, fill, static_cast<std::size_t>(alignment));
 }
 
@@ -130,6 +129,11 @@ Stats Worker::stats() const { return state_->stats(); }
 detail::Scheduler& Worker::scheduler() {
     state_->check_thread();
     return *state_;
+}
+
+void Worker::keep_until_posted(detail::PostedCall& release) {
+    state_->check_thread();
+    state_->keep_until_posted(release);
 }
 
 void Worker::check_can_run() { state_->check_can_run(); }

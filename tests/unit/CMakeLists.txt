@@ -1,10 +1,13 @@
 add_executable(belay_unit
     buffer_test.cpp
     carrier_test.cpp
+    foreign_test.cpp
     interfaces_test.cpp
     log_test.cpp
+    mailbox_test.cpp
     operation_test.cpp
     oracle_test.cpp
+    poller_test.cpp
     structures_test.cpp
     task_test.cpp)
 belay_configure_target(belay_unit)

@@ -7,7 +7,7 @@
 
 namespace belay::detail {
 
-/// Suspends a coroutine until an operation is ready. Gives a Result<T>, or else a T.
+/// Suspends a coroutine until an operation is ready. It gives a Result<T> if `AsResult`, and otherwise a T.
 template <class T, bool AsResult>
 class [[nodiscard]] OperationAwaiter final : Waiter {
 public:
@@ -42,8 +42,8 @@ private:
     std::coroutine_handle<> suspended_;
 };
 
-/// Counts the callbacks that are running inline for lack of a worker. One that starts itself again every
-/// time has to be stopped somewhere.
+/// Counts the nested callbacks that run inline because their worker is gone, so that a callback which always
+/// starts another cannot overflow the stack.
 class BELAY_API InlineCall : Pinned {
 public:
     InlineCall() noexcept;

@@ -4,8 +4,8 @@
 
 namespace belay::detail {
 
-/// Membership of one List at a time; an object joins several through different tags.
-/// It leaves its list when destroyed.
+/// Links an object into one List at a time. An object joins several lists through nodes with different tags.
+/// A node leaves its list when it is destroyed.
 template <class Tag>
 class BELAY_API ListNode {
 public:
@@ -15,6 +15,7 @@ public:
     ~ListNode() { unlink(); }
 
     bool linked() const noexcept { return next_ != nullptr; }
+    ListNode* next() const noexcept { return next_; }
     void unlink() noexcept {
         if (!linked()) return;
         previous_->next_ = next_;
@@ -30,7 +31,8 @@ private:
     ListNode* previous_ = nullptr;
 };
 
-/// An intrusive list, which neither allocates nor owns. A loop may unlink the element it is visiting.
+/// An intrusive list, which neither allocates nor owns. The body of a range-for may unlink the element that
+/// it is visiting, but no other. Where it might, splice the list into another and pop from that.
 template <class T, class Tag = T>
 class List {
     using Node = ListNode<Tag>;
@@ -61,7 +63,10 @@ public:
     Iterator begin() noexcept { return Iterator(head_.next_); }
     Iterator end() noexcept { return Iterator(&head_); }
 
-    /// Moves `element` here from wherever it was.
+    /// The node that comes after the last element and before the first.
+    Node* sentinel() noexcept { return &head_; }
+
+    /// Appends `element`, taking it out of any list that it is in.
     void push_back(T& element) noexcept {
         Node& node = element;
         node.unlink();

@@ -14,11 +14,11 @@
 namespace belay::detail {
 
 class OperationState;
-class Triggers;
+class CancelSources;
 template <class T>
 class Outcome;
 
-/// Something that the loop will run from its own stack. Destroying it takes it off the queue.
+/// Work that the loop runs from its own stack. Destroying it takes it off its queue.
 class BELAY_API Runnable : public ListNode<Runnable> {
 public:
     virtual void run() = 0;
@@ -36,28 +36,28 @@ protected:
     ~Waiter() = default;
 };
 
-/// As much of a worker's loop as inline code needs. It lives for as long as anything refers to it.
+/// The part of a worker's loop that inline code needs. It outlives the worker while handles refer to it.
 class BELAY_API Scheduler : public RefCounted {
 public:
     void schedule(Runnable& runnable) noexcept {
         if (!runnable.linked()) ready_.push_back(runnable);
-        if (armed_) rouse();
+        if (armed_) signal_fd();
     }
     /// False once the worker is destroyed.
     bool alive() const noexcept { return alive_; }
-    /// Whether a coroutine may go on without suspending, or others are due a turn.
+    /// Spends some of this turn's budget. Returns false if the coroutine must suspend and let others run.
     bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0; }
     bool has_budget() const noexcept { return budget_ > 0; }
 
-    /// One slot that all share which succeed at once and have no value.
+    /// Returns the one state that is shared by all operations that succeed at once with no value.
     Outcome<void>* success() { return success_ != nullptr ? success_ : new_success(); }
-    /// That slot cannot remember that it was taken, so a `handle` that is awaited gives it up. Returns what
-    /// to await.
+    /// The shared state cannot record that its result was taken, so this replaces it in a `handle` that is
+    /// being awaited. Returns the state to await.
     Ref<Outcome<void>> await_success(Ref<Outcome<void>>& handle);
 
 protected:
     /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.
-    virtual void rouse() noexcept = 0;
+    virtual void signal_fd() noexcept = 0;
 
     List<Runnable> ready_;
     // Both are retained until the worker is destroyed.
@@ -72,7 +72,7 @@ private:
     [[gnu::noinline]] Ref<Outcome<void>> own_success();
 };
 
-/// The slot behind an Operation. Work that is in flight holds a reference, and so outlives its handle.
+/// The state behind an Operation. Work that is in flight holds a reference, and so outlives its handle.
 class BELAY_API OperationState : public RefCounted, public Recycled, public ListNode<OperationState> {
 public:
     /// `scheduler` is null for a call on an empty handle, which fails at once.
@@ -101,18 +101,18 @@ public:
     void cancel_after(Duration delay);
     void cancel_on(const std::stop_token& token);
 
-    /// Does nothing once this is ready.
+    /// Makes the operation ready with `error`, unless it is ready already.
     [[gnu::noinline]] void fail(Error error) noexcept;
-    /// Tells the loop, which cancels whatever is still pending when its worker is destroyed.
+    /// Registers with the loop, which cancels whatever is still pending when its worker is destroyed.
     void mark_pending() noexcept;
-    /// Nobody will look at the result, but the work goes on.
+    /// This is called when nobody will look at the result, but the work goes on.
     virtual void on_detach() noexcept {}
     /// Whether Stats::operations_in_flight counts it.
     virtual bool uses_connection() const noexcept { return false; }
 
 protected:
     ~OperationState() override {
-        if (triggers_ != nullptr) drop_triggers();
+        if (cancel_sources_ != nullptr) drop_cancel_sources();
     }
 
     /// Stops the work as far as it can be stopped, and makes the operation ready.
@@ -120,7 +120,7 @@ protected:
 
     void finish() noexcept {
         status_ = Status::ready;
-        if (linked()) announce();
+        if (linked()) notify_waiter();
     }
     void mark_taken();
     Error error_;
@@ -130,36 +130,36 @@ private:
     enum class Status : std::uint8_t { pending, ready, taken, shared };
 
     void wake_at_once(Waiter& waiter);
-    void announce() noexcept {
+    void notify_waiter() noexcept {
         unlink();
-        if (triggers_ != nullptr) drop_triggers();
+        if (cancel_sources_ != nullptr) drop_cancel_sources();
         if (waiter_ != nullptr) schedule(*waiter_);
     }
     void schedule(Waiter& waiter) noexcept {
         if (waiter.woken_by == nullptr) waiter.woken_by = this;
         scheduler_->schedule(waiter);
     }
-    [[gnu::noinline]] void drop_triggers() noexcept;
+    [[gnu::noinline]] void drop_cancel_sources() noexcept;
 
     Ref<Scheduler> scheduler_;
     Waiter* waiter_ = nullptr;
-    Triggers* triggers_ = nullptr;
+    CancelSources* cancel_sources_ = nullptr;
     Status status_ = Status::pending;
 };
 
-/// An operation that gives a T.
+/// The state of an operation that gives a T.
 template <class T>
 class BELAY_API Outcome : public OperationState {
 public:
     using Value = T;
     explicit Outcome(Scheduler* scheduler) noexcept : OperationState(scheduler) {}
 
-    /// Does nothing once this is ready.
+    /// Makes the operation ready with a T built from `arguments`, unless it is ready already.
     template <class... Arguments>
     void succeed(Arguments&&... arguments) {
         succeed_with([&] { return Stored<T>(std::forward<Arguments>(arguments)...); });
     }
-    /// The same with what `make` returns, without moving it.
+    /// Succeeds with the value that `make` returns, which is built in place.
     template <class Make>
     void succeed_with(Make make) {
         if (ready()) return;
@@ -193,7 +193,7 @@ protected:
     Stored<T>* untaken() noexcept { return has_value_ && !taken() ? std::addressof(value_) : nullptr; }
 
 private:
-    // Not a std::optional, which can neither take a value without a move nor be made without being zeroed.
+    // A std::optional would cost a move of the value, and zeroing in every constructor.
     bool has_value_ = false;
     union {
         Stored<T> value_;

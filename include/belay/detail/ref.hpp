@@ -36,7 +36,7 @@ public:
 protected:
     virtual ~RefCounted() = default;
     std::size_t references() const noexcept { return references_; }
-    /// Deletes it. A class that is made for every operation can do so without a second indirect call.
+    /// Deletes the object. A final class can override this to save the indirect call of its destructor.
     virtual void destroy() noexcept;
 
 private:

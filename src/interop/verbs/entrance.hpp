@@ -12,7 +12,7 @@ namespace belay::detail::verbs {
 inline Engine& engine_for_raw_use(Worker& worker) {
     Engine& engine = *Internals::state(worker);
     engine.check_thread();
-    if (engine.inherited()) raise(Errc::invalid_argument, "this worker belongs to the parent process");
+    engine.check_process();
     // It closes its mailbox before it runs its last callbacks, and nothing would end what those made.
     const WorkerRef mailbox = engine.ref();
     if (!is_open(*Internals::state(mailbox))) raise(Errc::closed, "the worker is being destroyed");

@@ -69,7 +69,7 @@ public:
         link_->adopt_lifeline(stream.release_socket(), peer_timeout);
         return std::move(link_);
     }
-    std::string merit() const override {
+    std::string reason() const override {
         return fmt::format("{} reaches the peer's {} over {}", traits_.library, peer_library_, traits_.lanes);
     }
 

@@ -111,7 +111,7 @@ public:
         return shm::make_link(loop_, std::move(channel_), stream.release_socket());
     }
 
-    std::string merit() const override { return "both ends are on one host"; }
+    std::string reason() const override { return "both ends are on one host"; }
 
 private:
     Probe probe() const noexcept {

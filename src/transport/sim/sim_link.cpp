@@ -189,7 +189,7 @@ public:
         device.cable().watch_for_silence(device);
         return link;
     }
-    std::string merit() const override { return "the worker is in a Simulation"; }
+    std::string reason() const override { return "the worker is in a Simulation"; }
 
 private:
     Loop& loop_;

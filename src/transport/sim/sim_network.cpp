@@ -36,22 +36,22 @@ Task<> SimStream::write(ConstBytes bytes) {
 
 namespace {
 
-class SimDoor final : public Door, public Extension {
+class SimListeningSocket final : public ListeningSocket, public Extension {
 public:
-    SimDoor(Loop& loop, std::function<void()> on_knock)
-        : loop_(loop), job_([this, on_knock = std::move(on_knock)] {
-              if (!ignoring_ && !callers_.empty()) on_knock();
+    SimListeningSocket(Loop& loop, std::function<void()> on_pending)
+        : loop_(loop), job_([this, on_pending = std::move(on_pending)] {
+              if (!ignoring_ && !callers_.empty()) on_pending();
               knock();
           }) {}
 
     SocketAddress local() const override { return address; }
-    std::unique_ptr<Stream> let_in() override {
+    std::unique_ptr<Stream> accept() override {
         if (callers_.empty()) return nullptr;
         std::unique_ptr<Stream> caller = std::move(callers_.front());
         callers_.pop_front();
         return caller;
     }
-    void ignore_knocks(bool ignore) noexcept override {
+    void set_paused(bool ignore) noexcept override {
         ignoring_ = ignore;
         knock();
     }
@@ -88,10 +88,10 @@ public:
         co_return std::make_unique<SimStream>(node_.loop(), cable->client, own, address);
     }
 
-    std::unique_ptr<Door> listen(const std::string& host, std::uint16_t port, bool share_port,
-                                 std::function<void()> on_knock) override {
+    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, bool share_port,
+                                            std::function<void()> on_pending) override {
         refuse_if_killed();
-        auto door = std::make_unique<SimDoor>(node_.loop(), std::move(on_knock));
+        auto door = std::make_unique<SimListeningSocket>(node_.loop(), std::move(on_pending));
         door->node = node_.id();
         door->shares_port = share_port;
         switchboard_.add(*door, host, port);

@@ -123,7 +123,7 @@ public:
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
         return std::make_unique<TcpLink>(loop_, stream.release_socket(), peer_timeout);
     }
-    std::string merit() const override { return "it needs no hardware"; }
+    std::string reason() const override { return "it needs no hardware"; }
 
 private:
     Loop& loop_;

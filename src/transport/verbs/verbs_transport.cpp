@@ -22,7 +22,7 @@ public:
         link_->adopt_lifeline(stream.release_socket(), peer_timeout);
         return std::move(link_);
     }
-    std::string merit() const override {
+    std::string reason() const override {
         return fmt::format(
             "both ends have a device; here the handshake's address leads to {}, with an MTU of {}",
             link_->queue_pair().route().describe(), mtu_);

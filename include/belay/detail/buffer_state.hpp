@@ -10,8 +10,8 @@ namespace belay::detail {
 
 class Storage;
 
-/// What a Buffer keeps alive: a Storage, or an extra owner on top of one.
-class BELAY_API Anchor : Pinned {
+/// The shared state that a Buffer keeps alive. It is a Storage, or an extra owner on top of one.
+class BELAY_API BufferState : Pinned {
 public:
     void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept {
@@ -24,8 +24,8 @@ public:
     bool has_owner() const noexcept { return has_owner_; }
 
 protected:
-    Anchor(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
-    ~Anchor() = default;
+    BufferState(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
+    ~BufferState() = default;
     virtual void dispose() noexcept = 0;
 
 private:
