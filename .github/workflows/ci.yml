@@ -27,5 +27,9 @@ jobs:
       matrix:
         check: [test, test-compat, test-packages, test-rdma, sanitize, lint]
     steps:
+      # Without git, the checkout would be an archive. The release is built from the history.
+      - run: apt-get -qq update && apt-get -qq install -y --no-install-recommends ca-certificates git
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - run: ./dev ${{ matrix.check }} -DBELAY_WARNINGS_AS_ERRORS=ON

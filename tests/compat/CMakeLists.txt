@@ -63,3 +63,41 @@ if(BELAY_BUILD_COMMAND)
     add_dependencies(belay_compat belay_command)
     belay_add_compat_test(command ${frozen}/command.sh ${PROJECT_BINARY_DIR} tcp://127.0.0.1)
 endif()
+
+# ---- Wire version 1, as recorded
+
+belay_add_frozen_user(peer 0.1/peer/main.cpp 0.1/peer/lockstep.cpp 0.1/peer/bulk.cpp)
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+    list(JOIN transports "," transport_names)
+    belay_add_compat_test(wire
+        ${CMAKE_COMMAND} -E env BELAY_PEER=$<TARGET_FILE:compat_peer> BELAY_TEST_TRANSPORTS=${transport_names}
+        ${Python3_EXECUTABLE} -B -m unittest discover --start-directory ${CMAKE_CURRENT_SOURCE_DIR}/wire)
+else()
+    message(STATUS "Python was not found, so the wire's transcripts are not tested")
+endif()
+
+# ---- The release's binaries. These tests are slow, because the first of them builds the release.
+
+function(belay_add_release_test name)
+    belay_add_compat_test(release.${name} ${ARGN})
+    set_tests_properties(compat.release.${name} PROPERTIES LABELS "compat;slow" TIMEOUT 900)
+    if(NOT name STREQUAL build)
+        set_tests_properties(compat.release.${name} PROPERTIES FIXTURES_REQUIRED release)
+    endif()
+endfunction()
+
+belay_add_release_test(build ${CMAKE_COMMAND} -E env
+    "CMAKE=${CMAKE_COMMAND}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}" "CXX=${CMAKE_CXX_COMPILER}"
+    "CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER}"
+    ${CMAKE_CURRENT_SOURCE_DIR}/build-release 6512bc1f9d7d57ceb6b99f05b9771e0c5845c8e7
+    ${frozen}/peer ${CMAKE_CURRENT_BINARY_DIR}/0.1)
+set_tests_properties(compat.release.build PROPERTIES FIXTURES_SETUP release)
+
+if(BELAY_BUILD_COMMAND)
+    foreach(transport IN LISTS transports)
+        belay_add_release_test(binaries/${transport}
+            ${CMAKE_CURRENT_SOURCE_DIR}/across-versions.sh ${PROJECT_BINARY_DIR} ${transport}://127.0.0.1)
+    endforeach()
+endif()
