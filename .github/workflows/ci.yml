@@ -32,4 +32,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+      - if: matrix.check == 'lint'
+        uses: astral-sh/ruff-action@v3
+        with:
+          args: --version # only to put it on PATH
       - run: ./dev ${{ matrix.check }} -DBELAY_WARNINGS_AS_ERRORS=ON

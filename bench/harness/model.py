@@ -81,7 +81,10 @@ class Result:
     def ratio(self, rival: Entrant) -> Spread:
         """Of Belay's figure to the rival's, round by round, since the machine drifts between rounds."""
         return Spread.of(
-            [ours / theirs for ours, theirs in zip(self.samples[self.row.belay], self.samples[rival])]
+            [
+                ours / theirs
+                for ours, theirs in zip(self.samples[self.row.belay], self.samples[rival], strict=False)
+            ]
         )
 
     def strength(self, rival: Entrant) -> float:

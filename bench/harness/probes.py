@@ -95,7 +95,7 @@ def _columns(output: str, first_heading: str, separator: str | None) -> dict[str
     headings = [line for line in lines[:-1] if line.startswith(first_heading)]
     if not headings:
         raise ProgramFailed(f"there is no table of results in {output!r}")
-    return dict(zip(headings[0].split(separator), lines[-1].split(separator)))
+    return dict(zip(headings[0].split(separator), lines[-1].split(separator), strict=False))
 
 
 @dataclass(frozen=True)

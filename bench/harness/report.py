@@ -51,7 +51,7 @@ def _cells(result: Result) -> Sequence[str]:
 
 def table(results: Sequence[Result]) -> str:
     lines = [HEADINGS, *map(_cells, results)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 

@@ -1,4 +1,4 @@
-"""Reads a transcript, and turns its records into bytes or compares them with bytes. ../README.md has the format."""
+"""Reads a transcript, and encodes or matches its records. ../README.md explains the notation."""
 
 import hmac
 import os
