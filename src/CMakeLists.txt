@@ -29,6 +29,9 @@ endfunction()
 
 # A part that is loaded on first use, so that the library does not link what it needs.
 function(belay_add_module name)
+    if(NOT BELAY_BUILD_MODULES)
+        return()
+    endif()
     cmake_parse_arguments(PARSE_ARGV 1 module "" "" "SOURCES;LIBRARIES")
     add_library(belay_${name} MODULE ${module_SOURCES})
     belay_configure_library(belay_${name})

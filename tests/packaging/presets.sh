@@ -16,6 +16,7 @@ test_each_configures() {
   expect_preset default CMAKE_BUILD_TYPE=RelWithDebInfo BUILD_TESTING=ON
   expect_preset debug CMAKE_BUILD_TYPE=Debug BUILD_TESTING=ON
   expect_preset release CMAKE_BUILD_TYPE=RelWithDebInfo BUILD_TESTING=OFF BELAY_BUILD_EXAMPLES=OFF
+  expect_preset demo BELAY_BUILD_MODULES=OFF BUILD_TESTING=OFF
   expect_preset deb CMAKE_INSTALL_PREFIX=/usr BUILD_TESTING=OFF
 }
 
