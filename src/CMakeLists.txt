@@ -45,8 +45,8 @@ endfunction()
 
 # Apart from the library, so that fuzzers can reach what it does not export.
 belay_sources_in(sources base runtime memory transport transport/carrier transport/shm transport/tcp transport/sim
-    connection connection/* handshake worker layers/* diagnostics)
-add_library(belay_objects OBJECT ${sources} interop/verbs/devices.cpp interop/verbs/module.cpp)
+    connection connection/* handshake worker layers/* diagnostics interop/*)
+add_library(belay_objects OBJECT ${sources})
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(belay_objects PUBLIC fmt::fmt PkgConfig::sodium Threads::Threads ${CMAKE_DL_LIBS})
@@ -68,6 +68,8 @@ belay_compile_together(core "runtime|memory|connection")
 belay_compile_together(transport "transport")
 belay_compile_together(worker "transport/sim|handshake|worker")
 belay_compile_together(layers "layers")
+belay_compile_together(raw_verbs "interop/verbs")
+belay_compile_together(fabric "interop/fabric")
 
 # Inline code depends on the layout of the library's objects, which a minor version may change.
 set(soversion ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

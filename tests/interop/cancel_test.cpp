@@ -1,4 +1,5 @@
 #include "interop/raw.hpp"
+#include "interop/spy.hpp"
 
 namespace belay::test {
 namespace {
@@ -116,6 +117,47 @@ TEST_F(RawCancel, DestroyingTheWorkerFreesAllMemoryAndLeavesHandlesSafe) {
     EXPECT_TRUE(has_failed(near.send(adopted(8)), Errc::closed));
     EXPECT_EQ(near.state().device, device.name);
     EXPECT_TRUE(fails(far.receive(), Errc::closed));
+}
+
+TEST_F(RawCancel, PostedMemoryStaysHeldIfTheDeviceKeepsTheQueuePair) {
+    client_options.verbs.send_queue_depth = 16;
+    join_by_hand();
+    std::weak_ptr<void> receiving, sending, queued;
+    near.post_receive(adopted(kib, &receiving));
+    Buffer source = adopted(kib, &sending);
+    Operation<void> send = near.send(source);
+    for (int i = 1; i < 16; ++i) near.send(client_worker->copy("filler")).detach();
+    Operation<void> unposted = near.send(adopted(kib, &queued));
+
+    spy.halt_error = spy.destroy_error = EBUSY;
+    near.abort();
+    spy.halt_error = spy.destroy_error = 0;
+    EXPECT_TRUE(has_failed(std::move(send), {Errc::closed, Effect::unknown}));
+    EXPECT_TRUE(has_failed(std::move(unposted), {Errc::closed, Effect::none}));
+    EXPECT_TRUE(has_failed(near.receive(), Errc::closed));
+    EXPECT_TRUE(source.busy());
+    EXPECT_TRUE(queued.expired());
+
+    // The queue pair is still at work: its send arrives.
+    EXPECT_EQ(next_at(far, kib).size, kib);
+    source = {};
+    near = {};
+    client_worker.reset();
+    EXPECT_FALSE(receiving.expired());
+    EXPECT_FALSE(sending.expired());
+}
+
+TEST_F(RawCancel, DestroyingTheQueuePairIsAFenceEvenIfHaltingItFailed) {
+    join_by_hand();
+    std::array<std::weak_ptr<void>, 3> owners;
+    near.post_receive(adopted(kib, &owners[0]));
+    const verbs::Exposure exposure = near.expose(adopted(kib, &owners[1]));
+    near.send(adopted(kib, &owners[2])).detach();
+
+    spy.halt_error = EBUSY;
+    near.abort();
+    spy.halt_error = 0;
+    for (const std::weak_ptr<void>& owner : owners) EXPECT_TRUE(owner.expired());
 }
 
 TEST(WithoutDevice, TheLastCallbacksOfAWorkerMakeNoRawConnection) {

@@ -33,9 +33,14 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
 }
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+    if (attr->qp_state == IBV_QPS_ERR && spy.halt_error != 0) return spy.halt_error;
     if (attr->qp_state == IBV_QPS_RTR) spy.receiving = *attr;
     if (attr->qp_state == IBV_QPS_RTS) spy.sending = *attr;
     return genuine<ibv_modify_qp>("ibv_modify_qp")(qp, attr, attr_mask);
+}
+
+int ibv_destroy_qp(ibv_qp* qp) {
+    return spy.destroy_error != 0 ? spy.destroy_error : genuine<ibv_destroy_qp>("ibv_destroy_qp")(qp);
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {

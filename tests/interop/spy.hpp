@@ -14,6 +14,8 @@ struct Spy {
     ibv_qp_attr receiving{};  ///< Of the last move to RTR,
     ibv_qp_attr sending{};    ///< and to RTS.
     int deregistration_error = 0;
+    int halt_error = 0;     ///< Moving a queue pair to the error state fails with this.
+    int destroy_error = 0;  ///< Destroying a queue pair fails with this.
 
     std::string device;                     ///< What the rest applies to.
     std::optional<ibv_async_event> forged;  ///< The next event to be read, though it wakes nobody.

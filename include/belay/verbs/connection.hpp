@@ -158,7 +158,8 @@ public:
     /// Cancelling: stops only the wait.
     /// Errors: what ended the connection, if that cost any of this work.
     Operation<void> close();
-    /// Disconnects now. When it returns, the device has let go of every buffer.
+    /// Disconnects now. When it returns, the device has let go of every buffer. Should the device refuse to
+    /// destroy the queue pair, the buffers that were posted stay busy for good.
     void abort() noexcept;
 
 private:

@@ -1,25 +1,9 @@
-# The library has the handles, and the modules all that needs libibverbs or librdmacm.
-add_library(belay_verbs_front OBJECT
-    channel.cpp
-    channel_setup.cpp
-    connect.cpp
-    connection.cpp
-    grant.cpp
-    listener.cpp
-    sends.cpp)
-belay_configure_library(belay_verbs_front)
-target_include_directories(belay_verbs_front PRIVATE ${PROJECT_SOURCE_DIR}/include)
-set_target_properties(belay_verbs_front PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(belay PRIVATE $<BUILD_INTERFACE:belay_verbs_front>)
-
+# The library has the handles. Whatever needs libibverbs or librdmacm is in a module.
 if(NOT TARGET belay_verbs)
     return()
 endif()
-target_sources(belay_verbs PRIVATE
-    engine/device_queues.cpp
-    engine/entry.cpp
-    engine/listing.cpp
-    engine/translation.cpp)
+belay_sources_in(sources engine)
+target_sources(belay_verbs PRIVATE ${sources})
 target_compile_definitions(belay_verbs PRIVATE BELAY_API_ENTRY=${module_entry}_api)
 
 pkg_check_modules(rdmacm IMPORTED_TARGET librdmacm)
@@ -27,6 +11,4 @@ if(NOT rdmacm_FOUND)
     message(STATUS "Skipping raw connections through librdmacm: it was not found (Debian: librdmacm-dev)")
     return()
 endif()
-belay_add_module(rdmacm LIBRARIES PkgConfig::rdmacm SOURCES
-    rdmacm/events.cpp
-    rdmacm/rendezvous.cpp)
+belay_add_module(rdmacm LIBRARIES PkgConfig::rdmacm SOURCES rdmacm/cm_id.cpp)

@@ -1,33 +1,32 @@
 #include <belay/verbs/connect.hpp>
 
-#include "interop/verbs/channel.hpp"
-#include "interop/verbs/entrance.hpp"
+#include "interop/verbs/raw_connection.hpp"
 #include "worker/options.hpp"
 
 namespace belay::detail::verbs {
 
 namespace {
 
-/// Resolves a name and its route, and then connects if it was given private data, even none.
-class Dial final : public Outcome<api::Connection> {
+/// Resolves a name and its route. If it was given private data, even of no bytes, it then connects.
+class ConnectOperation final : public Outcome<api::Connection> {
 public:
     using PrivateData = std::optional<std::vector<std::byte>>;
 
     static Operation<api::Connection> start(Worker& worker, std::string_view address, std::string_view from,
                                             PrivateData private_data) {
         Engine& engine = *Internals::state(worker);
-        auto dial = make_ref<Dial>(engine, std::move(private_data));
+        auto operation = make_ref<ConnectOperation>(engine, std::move(private_data));
         try {
             engine_for_raw_use(worker);
-            dial->prepare(address, from);
-            dial->task_ = engine.spawn(dial->run());
+            operation->prepare(address, from);
+            operation->task_ = engine.spawn(operation->run());
         } catch (const Exception& exception) {
-            dial->fail(exception.error());
+            operation->fail(exception.error());
         }
-        return submitted(std::move(dial));
+        return submitted(std::move(operation));
     }
 
-    Dial(Engine& engine, PrivateData private_data) noexcept
+    ConnectOperation(Engine& engine, PrivateData private_data) noexcept
         : Outcome(&engine), engine_(engine), private_data_(std::move(private_data)) {}
 
 private:
@@ -50,10 +49,10 @@ private:
             const std::vector<SocketAddress> hosts =
                 co_await engine_.network->look_up(address_.host, address_.port);
             for (const SocketAddress& host : hosts) {
-                const Ref<Channel> channel = Channel::make(engine_);
-                api::Connection connection = channel->handle();
+                const Ref<RawConnection> raw = RawConnection::make(engine_);
+                api::Connection connection = raw->handle();
                 Result<void> result =
-                    co_await channel->resolve(local_.empty() ? nullptr : local_.data(), host).result();
+                    co_await raw->resolve(local_.empty() ? nullptr : local_.data(), host).result();
                 if (result && private_data_) result = co_await connection.connect(*private_data_).result();
                 if (result) co_return succeed(std::move(connection));
                 const bool shut_down = result.error().code() == Errc::closed;
@@ -78,22 +77,22 @@ private:
 namespace belay::verbs {
 
 Operation<Connection> resolve(Worker& worker, std::string_view address, std::string_view from) {
-    return detail::verbs::Dial::start(worker, address, from, std::nullopt);
+    return detail::verbs::ConnectOperation::start(worker, address, from, std::nullopt);
 }
 
 Operation<Connection> connect(Worker& worker, std::string_view address,
                               std::span<const std::byte> private_data) {
-    return detail::verbs::Dial::start(worker, address, {},
-                                      std::vector(private_data.begin(), private_data.end()));
+    return detail::verbs::ConnectOperation::start(worker, address, {},
+                                                  std::vector(private_data.begin(), private_data.end()));
 }
 
 Connection open(Worker& worker) { return open(worker, detail::Internals::state(worker)->options().verbs); }
 
 Connection open(Worker& worker, const VerbsOptions& options) {
     detail::validate(options);
-    const auto channel = detail::verbs::Channel::make(detail::verbs::engine_for_raw_use(worker));
-    Connection connection = channel->handle();
-    channel->open(options);
+    const auto raw = detail::verbs::RawConnection::make(detail::verbs::engine_for_raw_use(worker));
+    Connection connection = raw->handle();
+    raw->open(options);
     return connection;
 }
 

@@ -1,66 +1,68 @@
-// The raw Connection, which checks its handle and leaves the rest to the Channel.
-#include "interop/verbs/channel.hpp"
+// The public Connection checks its handle, and leaves the rest to RawConnection.
+#include "interop/verbs/raw_connection.hpp"
 
 namespace belay::verbs {
 
 namespace {
 
-using detail::verbs::Channel;
 using detail::verbs::Opcode;
+using detail::verbs::RawConnection;
 
 // Calls that return an Operation report through it, and never throw.
 template <class T, class Function>
 Operation<T> attempt(const Connection& connection, Function function) {
-    Channel* channel = nullptr;
+    RawConnection* raw = nullptr;
     try {
-        channel = &Channel::of(connection);
-        return function(*channel);
+        raw = &RawConnection::of(connection);
+        return function(*raw);
     } catch (const Exception& exception) {
-        return detail::failed<T>(channel != nullptr ? &channel->engine() : nullptr, exception.error());
+        return detail::failed<T>(raw != nullptr ? &raw->engine() : nullptr, exception.error());
     }
 }
 
 template <class T = void>
-Operation<T> submit(const Connection& connection, const detail::verbs::Order& order,
+Operation<T> submit(const Connection& connection, const detail::verbs::WorkRequest& request,
                     std::span<const Buffer> buffers = {}) {
-    return attempt<T>(connection, [&](Channel& channel) { return channel.submit<T>(order, buffers); });
+    return attempt<T>(connection, [&](RawConnection& raw) { return raw.submit<T>(request, buffers); });
 }
 
-const detail::verbs::Rendezvous* rendezvous_of(const Connection& connection) noexcept {
-    const Channel* channel = Channel::find(connection);
-    return channel != nullptr ? channel->rendezvous() : nullptr;
+const detail::verbs::CmId* cm_id_of(const Connection& connection) noexcept {
+    const RawConnection* raw = RawConnection::find(connection);
+    return raw != nullptr ? raw->cm_id() : nullptr;
 }
 
 }  // namespace
 
 Operation<void> Connection::connect(std::span<const std::byte> private_data) {
-    return attempt<void>(*this, [&](Channel& channel) { return channel.connect(private_data); });
+    return attempt<void>(*this, [&](RawConnection& raw) { return raw.connect(private_data); });
 }
 
 Operation<void> Connection::accept(std::span<const std::byte> private_data) {
-    return attempt<void>(*this, [&](Channel& channel) { return channel.accept(private_data); });
+    return attempt<void>(*this, [&](RawConnection& raw) { return raw.accept(private_data); });
 }
 
-void Connection::reject(std::span<const std::byte> private_data) { Channel::of(*this).reject(private_data); }
+void Connection::reject(std::span<const std::byte> private_data) {
+    RawConnection::of(*this).reject(private_data);
+}
 
-void Connection::connect_to(const Endpoint& peer) { Channel::of(*this).connect_to(peer); }
+void Connection::connect_to(const Endpoint& peer) { RawConnection::of(*this).connect_to(peer); }
 
-Endpoint Connection::endpoint() const { return Channel::of(*this).endpoint(); }
+Endpoint Connection::endpoint() const { return RawConnection::of(*this).endpoint(); }
 
 std::span<const std::byte> Connection::private_data() const noexcept {
-    const auto* rendezvous = rendezvous_of(*this);
-    return rendezvous != nullptr ? rendezvous->private_data() : std::span<const std::byte>();
+    const auto* cm_id = cm_id_of(*this);
+    return cm_id != nullptr ? cm_id->peer_private_data : std::span<const std::byte>();
 }
 
 std::string Connection::peer_address() const {
-    const auto* rendezvous = rendezvous_of(*this);
-    return rendezvous != nullptr ? rendezvous->peer().to_string() : std::string();
+    const auto* cm_id = cm_id_of(*this);
+    return cm_id != nullptr ? cm_id->peer.to_string() : std::string();
 }
 
-void Connection::post_receive(const Buffer& buffer) { Channel::of(*this).post_receive(buffer); }
+void Connection::post_receive(const Buffer& buffer) { RawConnection::of(*this).post_receive(buffer); }
 
 Operation<Received> Connection::receive() {
-    return attempt<Received>(*this, [](Channel& channel) { return channel.receive(); });
+    return attempt<Received>(*this, [](RawConnection& raw) { return raw.receive(); });
 }
 
 Operation<void> Connection::send(const Buffer& message, Immediate immediate) {
@@ -98,20 +100,21 @@ Operation<std::uint64_t> Connection::compare_exchange(RemoteAddress word, std::u
 }
 
 Exposure Connection::expose(Buffer memory, Access access) {
-    return Channel::of(*this).expose(std::move(memory), access);
+    return RawConnection::of(*this).expose(std::move(memory), access);
 }
 
-QueuePairState Connection::state() const { return Channel::of(*this).state(); }
+QueuePairState Connection::state() const { return RawConnection::of(*this).state(); }
 
 Operation<void> Connection::close() {
-    return attempt<void>(*this, [](Channel& channel) { return channel.close(); });
+    return attempt<void>(*this, [](RawConnection& raw) { return raw.close(); });
 }
 
 void Connection::abort() noexcept {
-    const detail::Ref<Channel> channel(Channel::find(*this));  // an owner may destroy this handle
-    if (!channel) return;
-    channel->end(Error(Errc::closed, "the connection was aborted at this end"));
-    channel->engine().release_owners();
+    // This is a reference of its own, since a buffer's owner may destroy this handle.
+    const detail::Ref<RawConnection> raw(RawConnection::find(*this));
+    if (!raw) return;
+    raw->end(Error(Errc::closed, "the connection was aborted at this end"));
+    raw->engine().release_owners();
 }
 
 }  // namespace belay::verbs

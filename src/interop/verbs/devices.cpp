@@ -1,4 +1,4 @@
-#include "interop/verbs/module.hpp"
+#include "interop/verbs/raw_queue_pair.hpp"
 
 namespace belay::verbs {
 

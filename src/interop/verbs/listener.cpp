@@ -1,27 +1,25 @@
 #include <belay/verbs/connect.hpp>
 
-#include "interop/verbs/channel.hpp"
-#include "interop/verbs/entrance.hpp"
+#include "interop/verbs/raw_connection.hpp"
 
 namespace belay::detail::verbs {
 
 namespace {
 
 /// The state behind a raw Listener.
-class RawListener final : public RefCounted, Meter {
+class RawListener final : public HandleState, Meter {
 public:
     RawListener(Engine& engine, const Address& address)
         : engine_(&engine),
-          rendezvous_(rdmacm_module().make_rendezvous(engine)),
+          cm_id_(make_cm_id(engine)),
           requests_(engine, *this, this),
           shutdown_job_([this] { stop(); }) {
         bind_first_of(detail::resolve(address.host, address.port));
-        rendezvous_->start([this](Rendezvous::News news) { on_news(std::move(news)); });
+        cm_id_->start([this](CmEvent event) { on_event(std::move(event)); });
         engine.listeners.push_back(shutdown_job_);
     }
 
-    Engine& engine() const noexcept { return *engine_; }
-    std::string address() const { return rendezvous_->local().to_string(); }
+    std::string address() const { return cm_id_->local.to_string(); }
     Operation<api::Connection> next_request() {
         engine_->check_thread();
         return requests_.take();
@@ -30,45 +28,40 @@ public:
     void stop(const Error& error = Error(Errc::closed, "the listener has stopped")) noexcept {
         shutdown_job_.unlink();
         requests_.discard(error);
-        rendezvous_->stop();
+        cm_id_->stop();
     }
 
 private:
     void bind_first_of(const std::vector<SocketAddress>& addresses) {
         for (const SocketAddress& local : addresses) {
             try {
-                return rendezvous_->listen(local, engine_->options().max_handshakes);
+                return cm_id_->listen(local, engine_->options().max_handshakes);
             } catch (const Exception&) {
                 if (&local == &addresses.back()) throw;
-                rendezvous_ = rdmacm_module().make_rendezvous(*engine_);
+                cm_id_ = make_cm_id(*engine_);
             }
         }
     }
 
-    void on_news(Rendezvous::News news) {
-        if (news.kind == Rendezvous::News::ended) return stop(news.error);
-        if (!news.request) return;
-        if (waiting_ >= engine_->options().max_handshakes) return news.request->reject({});
-        const Ref<Channel> channel = Channel::make(*engine_);
-        channel->take_request(std::move(news.request));
+    void on_event(CmEvent event) {
+        if (event.kind == CmEvent::ended) return stop(event.error);
+        if (!event.request) return;
+        if (waiting_ >= engine_->options().max_handshakes) return event.request->reject({});
+        const Ref<RawConnection> raw = RawConnection::make(*engine_);
+        raw->take_request(std::move(event.request));
         ++waiting_;
-        requests_.push(channel->handle(), 1);
+        requests_.push(raw->handle(), 1);
     }
 
     void on_taken(std::size_t count) noexcept override { waiting_ -= count; }
     void on_put_back(std::size_t count) noexcept override { waiting_ += count; }
 
     Ref<Engine> engine_;
-    std::unique_ptr<Rendezvous> rendezvous_;
+    std::unique_ptr<CmId> cm_id_;
     Inbox<api::Connection> requests_;
     std::size_t waiting_ = 0;
     Job shutdown_job_;
 };
-
-RawListener* raw_listener_of(const api::Listener& listener) noexcept {
-    auto* state = static_cast<RawListener*>(Internals::state(listener).get());
-    return state != nullptr && !state->engine().inherited() ? state : nullptr;
-}
 
 }  // namespace
 
@@ -76,12 +69,12 @@ RawListener* raw_listener_of(const api::Listener& listener) noexcept {
 
 namespace belay::verbs {
 
-using detail::verbs::raw_listener_of;
+using detail::verbs::RawListener;
 
 Listener listen(Worker& worker, std::string_view address) {
     detail::Engine& engine = detail::verbs::engine_for_raw_use(worker);
     return detail::Internals::make<Listener>(
-        detail::make_ref<detail::verbs::RawListener>(engine, detail::verbs::parse_raw_address(address)));
+        detail::make_ref<RawListener>(engine, detail::verbs::parse_raw_address(address)));
 }
 
 Listener& Listener::operator=(Listener&& other) noexcept {
@@ -91,21 +84,17 @@ Listener& Listener::operator=(Listener&& other) noexcept {
 }
 
 Listener::~Listener() {
-    if (auto* state = raw_listener_of(*this)) {
-        state->stop();
-    } else {
-        state_.leak();  // none, or the parent's
-    }
+    if (auto* state = RawListener::of<RawListener>(*this)) state->stop();
 }
 
 Operation<Connection> Listener::next_request() {
-    if (auto* state = raw_listener_of(*this)) return state->next_request();
+    if (auto* state = RawListener::of<RawListener>(*this)) return state->next_request();
     return detail::failed<Connection>(
         nullptr, Error(Errc::invalid_argument, "the Listener is empty, or belongs to the parent process"));
 }
 
 std::string Listener::address() const {
-    const auto* state = raw_listener_of(*this);
+    const auto* state = RawListener::of<RawListener>(*this);
     return state != nullptr ? state->address() : std::string();
 }
 

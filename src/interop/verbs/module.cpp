@@ -1,37 +1,33 @@
-#include "interop/verbs/module.hpp"
-
-#include "base/failure.hpp"
 #include "base/module.hpp"
+#include "base/failure.hpp"
+#include "interop/verbs/raw_queue_pair.hpp"
 
 namespace belay::detail::verbs {
 
 namespace {
 
-template <class Table>
-const Table& load_table(std::string_view name, std::string_view suffix, std::string_view remedy) {
+void* load_entry(std::string_view name, std::string_view suffix, const char* library, const char* packages) {
     try {
-        return *reinterpret_cast<const Table* (*)()>(load_module(name, suffix))();
+        return load_module(name, suffix);
     } catch (const Exception& exception) {
         if (exception.error().code() != Errc::unsupported) throw;
-        failure(Errc::unsupported, "{}; {}", cause_of(exception.error()), remedy).raise();
+        failure(Errc::unsupported,
+                "{}; it needs {}, and a Belay that was built with its headers (Debian: {})",
+                cause_of(exception.error()), library, packages)
+            .raise();
     }
 }
 
 }  // namespace
 
 const Module& verbs_module() {
-    static const auto& module = load_table<Module>(
-        "verbs", "_api",
-        "it needs libibverbs, and a Belay that was built with its headers (Debian: libibverbs-dev "
-        "ibverbs-providers)");
-    return module;
+    static void* const entry = load_entry("verbs", "_api", "libibverbs", "libibverbs-dev ibverbs-providers");
+    return *reinterpret_cast<const Module* (*)()>(entry)();
 }
 
-const RdmacmModule& rdmacm_module() {
-    static const auto& module = load_table<RdmacmModule>(
-        "rdmacm", "",
-        "it needs librdmacm, and a Belay that was built with its headers (Debian: librdmacm-dev)");
-    return module;
+std::unique_ptr<CmId> make_cm_id(Loop& loop) {
+    static void* const entry = load_entry("rdmacm", "", "librdmacm", "librdmacm-dev");
+    return std::unique_ptr<CmId>(reinterpret_cast<CmId* (*)(Loop&)>(entry)(loop));
 }
 
 }  // namespace belay::detail::verbs

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/inbox.hpp"
-#include "interop/verbs/queues.hpp"
+#include "interop/verbs/raw_queue_pair.hpp"
 #include "memory/claim.hpp"
 
 #include <list>
@@ -15,8 +15,8 @@ class Receives : Pinned {
 public:
     Receives(Loop& loop, RefCounted& owner) : loop_(loop), arrived_(loop, owner, nullptr) {}
 
-    void post(const Buffer& buffer, Queues& queues) {
-        const Queues::Limits& limits = queues.limits();
+    void post(const Buffer& buffer, RawQueuePair& queue_pair) {
+        const RawQueuePair::Limits& limits = queue_pair.limits;
         if (const Error* error = refusal(buffer, true)) error->raise();
         if (posted_.size() >= limits.receives) {
             failure(Errc::queue_full, "{} receives are posted: see Options::verbs.receive_queue_depth",
@@ -28,22 +28,21 @@ public:
         Claims claim(1);
         claim.front().hold(buffer, true);
         claim.front().abandon();
-        queues.post_receive({&region_of(buffer), memory});
+        queue_pair.post_receive({&region_of(buffer), memory});
         posted_.splice(posted_.end(), claim);
     }
 
     Operation<api::Received> take() { return arrived_.take(); }
 
-    void on_arrival(std::size_t size, api::Immediate immediate, bool is_write) {
+    void on_receive_completed(std::size_t size, api::Immediate immediate, bool is_write) {
         Buffer buffer = posted_.front().release();
         posted_.pop_front();
         arrived_.push({std::move(buffer), size, immediate, is_write});
     }
 
-    /// The device has let go. What has arrived can still be taken.
-    void finish(const Error& error) noexcept {
-        for (Claim& claim : posted_) loop_.discard(claim.release());
-        posted_.clear();
+    /// Releases the posted buffers if the queue pair is `fenced`. What has arrived can still be taken.
+    void finish(const Error& error, bool fenced) noexcept {
+        for (; fenced && !posted_.empty(); posted_.pop_front()) loop_.discard(posted_.front().release());
         arrived_.finish(error);
     }
 

@@ -9,7 +9,8 @@ namespace belay::detail::verbs {
 
 class Sends::Work : public ListNode<Work> {
 public:
-    Work(OperationState& operation, const Order& order) noexcept : operation(operation), order(order) {}
+    Work(OperationState& operation, const WorkRequest& request) noexcept
+        : operation(operation), request(request) {}
 
     virtual void finish_with(std::uint64_t previous) = 0;
     void abandon() {
@@ -17,7 +18,7 @@ public:
     }
 
     OperationState& operation;
-    Order order;
+    WorkRequest request;
     std::list<Claim, RecyclingAllocator<Claim>> claims;
     bool posted = false;
 
@@ -26,10 +27,10 @@ protected:
 };
 
 template <class T>
-class Sends::Posting final : public Outcome<T>, public Work {
+class Sends::WorkOperation final : public Outcome<T>, public Work {
 public:
-    Posting(Sends& sends, const Order& order) noexcept
-        : Outcome<T>(&sends.loop_), Work(*this, order), sends_(sends) {}
+    WorkOperation(Sends& sends, const WorkRequest& request) noexcept
+        : Outcome<T>(&sends.loop_), Work(*this, request), sends_(sends) {}
 
 private:
     void finish_with([[maybe_unused]] std::uint64_t previous) override {
@@ -48,40 +49,44 @@ private:
     void on_detach() noexcept override { abandon(); }
     bool uses_connection() const noexcept override { return true; }
 
-    Sends& sends_;  // which fails all work before it goes
+    Sends& sends_;  // It fails all work before it is destroyed.
 };
 
 template <class T>
-Operation<T> Sends::submit(const Order& order, std::span<const Buffer> buffers,
-                           const Queues::Limits& limits) {
-    if (const std::optional<Error> error = obstacle(order, buffers, limits)) return failed<T>(&loop_, *error);
-    auto posting = make_ref<Posting<T>>(*this, order);
+Operation<T> Sends::submit(const WorkRequest& request, std::span<const Buffer> buffers,
+                           const RawQueuePair::Limits& limits) {
+    if (const std::optional<Error> error = validate(request, buffers, limits))
+        return failed<T>(&loop_, *error);
+    auto work = make_ref<WorkOperation<T>>(*this, request);
     for (const Buffer& buffer : buffers) {
-        if (buffer.size() > 0) posting->claims.emplace_back().hold(buffer, order.opcode == Opcode::read);
+        if (buffer.size() > 0) work->claims.emplace_back().hold(buffer, request.opcode == Opcode::read);
     }
-    posting->retain();
-    waiting_.push_back(*posting);
+    work->retain();
+    waiting_.push_back(*work);
     ++count_;
-    pump();
-    return submitted(std::move(posting));
+    post_waiting();
+    return submitted(std::move(work));
 }
 
-template Operation<void> Sends::submit(const Order&, std::span<const Buffer>, const Queues::Limits&);
-template Operation<std::uint64_t> Sends::submit(const Order&, std::span<const Buffer>, const Queues::Limits&);
+template Operation<void> Sends::submit(const WorkRequest&, std::span<const Buffer>,
+                                       const RawQueuePair::Limits&);
+template Operation<std::uint64_t> Sends::submit(const WorkRequest&, std::span<const Buffer>,
+                                                const RawQueuePair::Limits&);
 
-std::optional<Error> Sends::obstacle(const Order& order, std::span<const Buffer> buffers,
-                                     const Queues::Limits& limits) const {
-    if (is_atomic(order.opcode) && !limits.has_atomics)
+std::optional<Error> Sends::validate(const WorkRequest& request, std::span<const Buffer> buffers,
+                                     const RawQueuePair::Limits& limits) const {
+    if (is_atomic(request.opcode) && !limits.has_atomics)
         return Error(Errc::unsupported, "the device has no atomics");
-    if (is_atomic(order.opcode) && order.remote.address % sizeof(std::uint64_t) != 0)
-        return failure(Errc::misaligned, "the address {:#x} is not aligned to 8 bytes", order.remote.address);
+    if (is_atomic(request.opcode) && request.remote.address % sizeof(std::uint64_t) != 0)
+        return failure(Errc::misaligned, "the address {:#x} is not aligned to 8 bytes",
+                       request.remote.address);
     if (buffers.size() > limits.scatter_entries) {
         return failure(Errc::too_large, "{} buffers are more than the {} of Options::verbs.scatter_entries",
                        buffers.size(), limits.scatter_entries);
     }
     std::size_t size = 0;
     for (const Buffer& buffer : buffers) {
-        if (const Error* error = refusal(buffer, order.opcode == Opcode::read)) return *error;
+        if (const Error* error = refusal(buffer, request.opcode == Opcode::read)) return *error;
         size += buffer.size();
     }
     if (size > limits.message_size)
@@ -92,20 +97,20 @@ std::optional<Error> Sends::obstacle(const Order& order, std::span<const Buffer>
     return std::nullopt;
 }
 
-void Sends::start(Queues& queues) {
-    queues_ = &queues;
-    pump();
+void Sends::start(RawQueuePair& queue_pair) {
+    queue_pair_ = &queue_pair;
+    post_waiting();
 }
 
-void Sends::pump() {
-    while (queues_ != nullptr && !waiting_.empty() && queues_->can_post()) {
+void Sends::post_waiting() {
+    while (queue_pair_ != nullptr && !waiting_.empty() && queue_pair_->can_post()) {
         Work& work = waiting_.front();
         try {
-            RecycledVector<Part> parts;
-            parts.reserve(work.claims.size());
+            RecycledVector<Segment> segments;
+            segments.reserve(work.claims.size());
             for (const Claim& claim : work.claims)
-                parts.push_back({&region_of(claim.buffer()), memory_of(claim.buffer())});
-            queues_->post(work.order, parts);
+                segments.push_back({&region_of(claim.buffer()), memory_of(claim.buffer())});
+            queue_pair_->post(work.request, segments);
             work.posted = true;
             posted_.push_back(work);
         } catch (const Exception& exception) {
@@ -114,17 +119,21 @@ void Sends::pump() {
     }
 }
 
-void Sends::on_done(std::uint64_t previous) {
+void Sends::on_send_completed(std::uint64_t previous) {
     Work& work = posted_.front();
     const Ref<OperationState> alive = retire(work);
     work.finish_with(previous);
-    pump();
+    post_waiting();
     if (idle()) on_idle_();
 }
 
-void Sends::fail_all(const Error& error) noexcept {
-    queues_ = nullptr;
-    while (!posted_.empty()) retire(posted_.front())->fail(error.with(Effect::unknown));
+void Sends::fail_all(const Error& error, bool fenced) noexcept {
+    queue_pair_ = nullptr;
+    while (fenced && !posted_.empty()) retire(posted_.front())->fail(error.with(Effect::unknown));
+    for (Work& work : posted_) {
+        work.abandon();
+        work.operation.fail(error.with(Effect::unknown));
+    }
     while (!waiting_.empty()) retire(waiting_.front())->fail(error.with(Effect::none));
 }
 

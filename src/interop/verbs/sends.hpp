@@ -1,7 +1,6 @@
 #pragma once
 
-#include "interop/verbs/queues.hpp"
-#include "runtime/loop.hpp"
+#include "interop/verbs/raw_queue_pair.hpp"
 
 namespace belay::detail::verbs {
 
@@ -9,33 +8,34 @@ namespace belay::detail::verbs {
 /// until the device has room, and from then on outlives its operation.
 class Sends : Pinned {
 public:
-    /// `on_idle` is called when cancelling or a completion has left nothing.
+    /// `on_idle` is called when a cancel or a completion leaves no work.
     Sends(Loop& loop, std::function<void()> on_idle) noexcept : loop_(loop), on_idle_(std::move(on_idle)) {}
 
     /// T is void, or the result of an atomic.
     template <class T>
-    Operation<T> submit(const Order& order, std::span<const Buffer> buffers, const Queues::Limits& limits);
+    Operation<T> submit(const WorkRequest& request, std::span<const Buffer> buffers,
+                        const RawQueuePair::Limits& limits);
     bool idle() const noexcept { return count_ == 0; }
 
-    /// The queue pair is connected.
-    void start(Queues& queues);
-    void on_done(std::uint64_t previous);
-    /// The device has let go.
-    void fail_all(const Error& error) noexcept;
+    /// Starts posting. Call it once the queue pair is connected.
+    void start(RawQueuePair& queue_pair);
+    void on_send_completed(std::uint64_t previous);
+    /// Fails every operation. Posted work keeps its memory unless the queue pair is `fenced`.
+    void fail_all(const Error& error, bool fenced) noexcept;
 
 private:
     class Work;
     template <class T>
-    class Posting;
+    class WorkOperation;
 
-    std::optional<Error> obstacle(const Order& order, std::span<const Buffer> buffers,
-                                  const Queues::Limits& limits) const;
-    void pump();
+    std::optional<Error> validate(const WorkRequest& request, std::span<const Buffer> buffers,
+                                  const RawQueuePair::Limits& limits) const;
+    void post_waiting();
     Ref<OperationState> retire(Work& work) noexcept;
 
     Loop& loop_;
     std::function<void()> on_idle_;
-    Queues* queues_ = nullptr;
+    RawQueuePair* queue_pair_ = nullptr;
     List<Work> waiting_;
     List<Work> posted_;
     std::size_t count_ = 0;

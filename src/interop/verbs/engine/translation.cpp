@@ -45,10 +45,9 @@ Endpoint from_public(const api::Endpoint& peer, const Endpoint& ours) {
     return endpoint;
 }
 
-ibv_qp_attr negotiated_path(const Rendezvous& rendezvous, const QueuePair& queue_pair,
-                            const VerbsOptions& options) {
+ibv_qp_attr negotiated_path(const CmId& cm_id, const QueuePair& queue_pair, const VerbsOptions& options) {
     ibv_qp_attr path{};
-    rendezvous.describe_path(path);
+    cm_id.describe_path(path);
     const Settings& settings = queue_pair.settings();
     const auto refuse = [](const char* name, std::size_t wanted, const char* what, std::size_t agreed) {
         refuse_option(name, wanted, fmt::format("librdmacm has agreed on {}{} with the peer", what, agreed));
@@ -100,10 +99,10 @@ api::QueuePairState state_of(const QueuePair& queue_pair, std::size_t completion
     return state;
 }
 
-ibv_wr_opcode opcode_of(const Order& order) noexcept {
-    switch (order.opcode) {
-        case Opcode::send: return order.immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-        case Opcode::write: return order.immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+ibv_wr_opcode opcode_of(const WorkRequest& request) noexcept {
+    switch (request.opcode) {
+        case Opcode::send: return request.immediate ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+        case Opcode::write: return request.immediate ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
         case Opcode::read: return IBV_WR_RDMA_READ;
         case Opcode::fetch_add: return IBV_WR_ATOMIC_FETCH_AND_ADD;
         case Opcode::compare_exchange: break;

@@ -1,18 +1,19 @@
-#include "interop/verbs/grant.hpp"
+#include "interop/verbs/exposure.hpp"
 
 namespace belay::detail::verbs {
 
-Grant::Grant(Loop& loop, Queues& queues, Buffer memory, Access access) : loop_(&loop) {
+ExposedMemory::ExposedMemory(Loop& loop, RawQueuePair& queue_pair, Buffer memory, Access access)
+    : loop_(&loop) {
     const bool writes = access != Access::read;
     if (const Error* error = refusal(memory, writes)) error->raise();
     if (memory.size() == 0) raise(Errc::invalid_argument, "the memory to expose is empty");
-    if (access == Access::all && !queues.limits().has_atomics)
+    if (access == Access::all && !queue_pair.limits.has_atomics)
         raise(Errc::unsupported, "the device has no atomics");
-    key_ = queues.expose({&region_of(memory), memory_of(memory)}, access);
+    key_ = queue_pair.expose({&region_of(memory), memory_of(memory)}, access);
     claim_.hold(std::move(memory), writes);
 }
 
-void Grant::withdraw() noexcept {
+void ExposedMemory::withdraw() noexcept {
     if (!linked()) return;
     unlink();
     if (key_.exposure->fence(Exposure::Peer::overdue)) {
@@ -29,13 +30,7 @@ void Grant::withdraw() noexcept {
 
 namespace belay::verbs {
 
-namespace {
-
-detail::verbs::Grant* grant_of(const Exposure& exposure) noexcept {
-    return static_cast<detail::verbs::Grant*>(detail::Internals::state(exposure).get());
-}
-
-}  // namespace
+using detail::verbs::ExposedMemory;
 
 Exposure& Exposure::operator=(Exposure&& other) noexcept {
     Exposure replaced(std::move(other));
@@ -43,22 +38,20 @@ Exposure& Exposure::operator=(Exposure&& other) noexcept {
     return *this;
 }
 
-Exposure::~Exposure() {
-    withdraw();
-    if (state_ && grant_of(*this)->loop().inherited()) state_.leak();
-}
+Exposure::~Exposure() { withdraw(); }
 
-Exposure::operator bool() const noexcept { return state_ && grant_of(*this)->linked(); }
+Exposure::operator bool() const noexcept { return state_ && static_cast<ExposedMemory&>(*state_).linked(); }
 
 RemoteAddress Exposure::remote() const noexcept {
-    return state_ ? grant_of(*this)->remote() : RemoteAddress{};
+    return state_ ? static_cast<ExposedMemory&>(*state_).remote() : RemoteAddress{};
 }
 
 void Exposure::withdraw() noexcept {
-    if (!state_ || grant_of(*this)->loop().inherited()) return;
-    const detail::Ref<detail::verbs::Grant> grant(grant_of(*this));  // an owner may destroy this handle
-    grant->withdraw();
-    grant->loop().release_owners();
+    // This is a reference of its own, since the memory's owner may destroy this handle.
+    const detail::Ref<ExposedMemory> exposed(ExposedMemory::of<ExposedMemory>(*this));
+    if (!exposed) return;
+    exposed->withdraw();
+    exposed->loop().release_owners();
 }
 
 }  // namespace belay::verbs

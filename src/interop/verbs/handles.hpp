@@ -1,4 +1,4 @@
-// What every way to a raw connection starts with.
+// What the public handles of raw connections share.
 #pragma once
 
 #include <belay/worker.hpp>
@@ -8,12 +8,31 @@
 
 namespace belay::detail::verbs {
 
+/// The state behind a handle. A forked child neither uses nor destroys a state of its parent's.
+class HandleState : public RefCounted {
+public:
+    /// Returns null for an empty handle, and for one of the parent's.
+    template <class State>
+    static State* of(const auto& handle) noexcept {
+        auto* state = static_cast<State*>(Internals::state(handle).get());
+        return state != nullptr && state->is_ours() ? state : nullptr;
+    }
+
+private:
+    bool is_ours() const noexcept { return !fork_guard_.inherited(); }
+    void destroy() noexcept final {
+        if (is_ours()) delete this;
+    }
+
+    ForkGuard fork_guard_;
+};
+
 /// Throws unless `worker` can have raw connections.
 inline Engine& engine_for_raw_use(Worker& worker) {
     Engine& engine = *Internals::state(worker);
     engine.check_thread();
     engine.check_process();
-    // It closes its mailbox before it runs its last callbacks, and nothing would end what those made.
+    // A worker closes its mailbox before it runs its last callbacks, and nothing would end what those made.
     const WorkerRef mailbox = engine.ref();
     if (!is_open(*Internals::state(mailbox))) raise(Errc::closed, "the worker is being destroyed");
     if (engine.environment() != nullptr)

@@ -1,0 +1,139 @@
+#include "interop/verbs/raw_connection.hpp"
+
+namespace belay::detail::verbs {
+
+namespace {
+
+Error closed_locally() { return {Errc::closed, "the connection was closed at this end"}; }
+
+}  // namespace
+
+/// The user's handles share this. Operations keep the connection alive, but only handles keep it open.
+class RawConnection::Handle final : public HandleState {
+public:
+    explicit Handle(RawConnection& raw) noexcept : raw(&raw) {}
+    ~Handle() override { raw->close_within_linger(); }
+
+    Ref<RawConnection> raw;
+};
+
+Ref<RawConnection> RawConnection::make(Engine& engine) {
+    return Ref<RawConnection>(new RawConnection(engine));
+}
+
+RawConnection::RawConnection(Engine& engine)
+    : engine_(&engine),
+      self_(this),
+      sends_(engine,
+             [this] {
+                 if (stage_ == Stage::closing) end_locally();
+             }),
+      receives_(engine, *this),
+      cm_timer_([this] {
+          end(failure(Errc::timed_out, "{} did not answer within the Options::handshake_timeout of {} ms",
+                      cm_id_->peer.to_string(),
+                      engine_->options().handshake_timeout / std::chrono::milliseconds(1)));
+      }),
+      linger_timer_([this] { end_locally(); }),
+      shutdown_job_([this] {
+          engine_->add(abort_job_);
+          close_within_linger();
+      }),
+      abort_job_([this] { end_locally(); }),
+      release_job_([this] { release_self(); }) {
+    engine.listeners.push_back(shutdown_job_);  // The worker runs these as it shuts down.
+}
+
+RawConnection::~RawConnection() = default;
+
+api::Connection RawConnection::handle() { return Internals::make<api::Connection>(make_ref<Handle>(*this)); }
+
+RawConnection* RawConnection::find(const api::Connection& connection) noexcept {
+    const Handle* handle = HandleState::of<Handle>(connection);
+    return handle != nullptr ? handle->raw.get() : nullptr;
+}
+
+RawConnection& RawConnection::of(const api::Connection& connection) {
+    RawConnection* raw = find(connection);
+    if (raw == nullptr) {
+        raise(Errc::invalid_argument,
+              connection ? "this connection belongs to the parent process" : "the Connection is empty");
+    }
+    raw->engine_->check_thread();
+    return *raw;
+}
+
+RawQueuePair& RawConnection::usable_queue_pair() const {
+    if (closed_error_) closed_error_->raise();
+    return *queue_pair_;
+}
+
+api::Exposure RawConnection::expose(Buffer memory, Access access) {
+    auto exposed = make_ref<ExposedMemory>(*engine_, usable_queue_pair(), std::move(memory), access);
+    exposures_.push_back(*exposed);
+    return Internals::make<api::Exposure>(std::move(exposed));
+}
+
+api::QueuePairState RawConnection::state() const {
+    return stage_ == Stage::ended ? last_state_ : queue_pair_->state();
+}
+
+Operation<void> RawConnection::close() {
+    begin_close();
+    if (stage_ != Stage::ended) return closed_.wait(*engine_, true);
+    return lost_work_error_ ? failed<void>(engine_.get(), *lost_work_error_) : succeeded<void>(*engine_);
+}
+
+void RawConnection::begin_close() noexcept {
+    if (stage_ >= Stage::closing) return;
+    if (stage_ != Stage::connected || sends_.idle()) return end_locally();
+    stage_ = Stage::closing;
+    closed_error_ = closed_locally();
+}
+
+void RawConnection::close_within_linger() noexcept {
+    begin_close();
+    if (stage_ != Stage::ended && linger_timer_.deadline() == never)
+        engine_->start_after(linger_timer_, engine_->options().linger);
+}
+
+void RawConnection::end_locally() noexcept { end(closed_locally()); }
+
+void RawConnection::end(const Error& error) noexcept {
+    if (std::exchange(stage_, Stage::ended) == Stage::ended) return;
+    closed_error_ = error.with(Effect::none);
+    if (!sends_.idle()) lost_work_error_ = error.with(Effect::unknown);
+    shutdown_job_.unlink();
+    cm_timer_.stop();
+    linger_timer_.stop();
+
+    if (queue_pair_) {
+        try {
+            last_state_ = queue_pair_->state();
+        } catch (const Exception&) {  // A device that has failed has no more to say.
+        }
+        last_state_.stage = api::QueuePairState::Stage::ended;
+    }
+    const bool fenced = !queue_pair_ || queue_pair_->stop();
+    if (cm_id_) cm_id_->stop();
+
+    while (!exposures_.empty()) exposures_.front().withdraw();
+    sends_.fail_all(*closed_error_, fenced);
+    receives_.finish(*closed_error_, fenced);
+    if (cm_wait_) std::exchange(cm_wait_, {})->fail(*closed_error_);
+    lost_work_error_ ? closed_.fail(*lost_work_error_) : closed_.succeed();
+    engine_->remove(abort_job_);
+
+    // Without a fence, the connection is never destroyed, so its queue pair and its memory stay.
+    if (!fenced) return;
+    // The release waits, because the queue pair may be calling this.
+    engine_->alive() ? engine_->schedule(release_job_) : release_self();
+}
+
+void RawConnection::release_self() noexcept {
+    const Ref<RawConnection> last = std::move(self_);
+    queue_pair_.reset();
+    engine_->release_owners();
+}
+
+}  // namespace belay::detail::verbs
