@@ -59,7 +59,61 @@ TEST_F(Modes, TheCacheGivesWayWhenMemoryCannotBeRegistered) {
     EXPECT_TRUE(failed(finish(write_byte(7)).outcome, {Errc::out_of_memory, "ulimit -l"}));
 }
 
-// In a child, which ends without a check for leaks.
+TEST_F(Modes, StorageIsClosedToClients) {
+    std::vector<std::byte> storage(kib);
+    Rig other(StrictProvider::name);
+    other.service().add_peer(1, service().local_address());
+    other.service().register_storage(storage);
+    const Remote as_client = add(
+        {other.service().local_address(), newest_key(), reinterpret_cast<std::uintptr_t>(storage.data())});
+    EXPECT_TRUE(failed(finish(write(as_client, Blob(pattern(8, 1)))).outcome, Errc::access_denied));
+    EXPECT_TRUE(failed(finish(read(as_client, Blob(8))).outcome, Errc::access_denied));
+    EXPECT_TRUE(belay::test::filled_with(storage, 0));
+}
+
+TEST_F(Modes, InvalidationFailsUntilTheRegistrationCloses) {
+    options.cache_entries = 1;
+    std::array<std::array<std::byte, 8>, 3> memory{};
+    auto& [storage, evicted, cached] = memory;
+    const Remote client = connect(adopted(kib));
+    service().register_storage(storage);
+    jam_regions(true);
+    for (const std::span<std::byte> bytes : {std::span(evicted), std::span(cached)})
+        EXPECT_TRUE(succeeds(write(client, Hook{[bytes] { return bytes; }})));
+
+    for (const auto& bytes : memory) EXPECT_FALSE(service().invalidate(bytes));
+    jam_regions(false);
+    const std::size_t before = regions();
+    for (const auto& bytes : memory) EXPECT_TRUE(service().invalidate(bytes));
+    EXPECT_EQ(before - regions(), memory.size());
+}
+
+TEST_F(Modes, InvalidationAfterStoppingStillReportsARegistrationThatIsOpen) {
+    std::array<std::byte, 8> storage{};
+    service().register_storage(storage);
+    jam_regions(true);
+    service().stop();
+    EXPECT_FALSE(service().invalidate(storage));
+    jam_regions(false);
+    EXPECT_TRUE(service().invalidate(storage));
+}
+
+// These run in a child, which ends without a check for leaks.
+
+TEST_F(Modes, ATargetLeaksItsMemoryIfARegistrationWillNotClose) {
+    const belay::test::Process child([&] {
+        std::weak_ptr<void> exposed;
+        {
+            Target target(options.endpoint);
+            target.expose(adopted(kib, &exposed));
+            jam_regions(true);
+        }
+        EXPECT_FALSE(exposed.expired());
+    });
+    await_that([&] { return child.status().has_value(); });
+    EXPECT_EQ(child.status(), 0);
+}
+
 TEST_F(Modes, MemoryIsLeakedIfTheEndpointWillNotClose) {
     const belay::test::Process child([&] {
         std::weak_ptr<void> exposed;

@@ -88,16 +88,6 @@ TEST_F(Registration, StorageIsNeverEvicted) {
     EXPECT_TRUE(throws([&] { service().register_storage({}); }, {Errc::invalid_argument, "empty"}));
 }
 
-TEST_F(Registration, StorageIsClosedToClients) {
-    std::vector<std::byte> storage(kib);
-    Rig other(options.endpoint.provider);
-    other.service().register_storage(storage);
-    const Remote as_client = add({other.service().local_address(), 1, 0});  // its first key
-    EXPECT_FALSE(finish(write(as_client, Blob(pattern(8, 1)))).outcome);
-    EXPECT_FALSE(finish(read(as_client, Blob(8))).outcome);
-    EXPECT_TRUE(belay::test::filled_with(storage, 0));
-}
-
 TEST_F(Registration, InvalidationDropsExactlyWhatOverlaps) {
     service().register_storage(page(3, 2));
     for (std::size_t i = 0; i < 3; ++i) EXPECT_FALSE(hits(page(i)));

@@ -35,7 +35,7 @@ struct StrictRegion {
 };
 
 struct StrictState {
-    bool active = false, jammed = false;
+    bool active = false, jammed = false, regions_jammed = false;
     std::map<fid*, StrictRegion> regions;
     std::set<std::string> inserted;
     std::size_t posts = 0, max_regions = SIZE_MAX;
@@ -127,9 +127,11 @@ ssize_t strict_post(fid_ep* endpoint, const fi_msg_rma* message, std::uint64_t f
     return status;
 }
 
+// Jammed registrations do not hold their endpoint open, so that a test sees the one refusal alone.
 int strict_close_endpoint(fid* endpoint) {
     const std::lock_guard lock(strict_mutex);
-    const bool bound = find_region([&](const StrictRegion& region) { return region.endpoint == endpoint; });
+    const bool bound = !strict.regions_jammed &&
+                       find_region([&](const StrictRegion& region) { return region.endpoint == endpoint; });
     return bound || strict.jammed ? -FI_EBUSY : real_endpoint.close(endpoint);
 }
 
@@ -147,6 +149,7 @@ void make_region_strict(fi_ops& table) {
     };
     table.close = [](fid* region) {
         const std::lock_guard lock(strict_mutex);
+        if (strict.regions_jammed) return -FI_EBUSY;
         strict.regions.erase(region);
         return real_region.close(region);
     };
@@ -246,6 +249,16 @@ std::size_t StrictProvider::posts() const {
 std::size_t StrictProvider::regions() const {
     const std::lock_guard lock(strict_mutex);
     return strict.regions.size();
+}
+
+std::uint64_t StrictProvider::newest_key() const {
+    const std::lock_guard lock(strict_mutex);
+    return strict.next_key - 1;
+}
+
+void StrictProvider::jam_regions(bool jammed) {
+    const std::lock_guard lock(strict_mutex);
+    strict.regions_jammed = jammed;
 }
 
 void StrictProvider::limit_regions(std::size_t most) {

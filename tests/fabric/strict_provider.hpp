@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace belay::fabric::test {
 
@@ -23,6 +24,9 @@ public:
 
     std::size_t posts() const;
     std::size_t regions() const;
+    std::uint64_t newest_key() const;
+    /// Has registrations refuse to close, or close again.
+    void jam_regions(bool jammed);
     /// Has registration fail with FI_ENOMEM while there are this many.
     void limit_regions(std::size_t most);
     /// Has posts be accepted and never complete, and endpoints refuse to close.

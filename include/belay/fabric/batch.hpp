@@ -71,13 +71,13 @@ private:
         std::uint64_t arrivals = 0, consumed = 0;
         std::condition_variable progress;
 
-        std::thread::id deliverer;  // the thread that is calling back, if any
-        bool left_over = false;     // something has arrived whose own thread cannot wait to deliver it
-        bool fed_back = false;      // the callback itself has added to `arrived`
-        int feedback_rounds = 0;    // batches in a row during which it has
+        std::thread::id deliverer;  // This thread, if any, is calling back.
+        bool left_over = false;     // A completion has arrived whose own thread cannot wait to deliver it.
+        bool fed_back = false;      // The callback itself has added to `arrived`.
+        int feedback_rounds = 0;    // It has done so for this many batches in a row.
     };
 
-    class Delivery final : public detail::Errand {
+    class Delivery final : public detail::Callback {
     public:
         Delivery(const Collector& collector, std::shared_ptr<detail::JobWith<Context>> job) noexcept
             : state_(collector.state_), job_(std::move(job)) {}
@@ -95,32 +95,32 @@ private:
             number_ = ++state.arrivals;
         }
 
-        void flush(detail::Courier& courier) noexcept override {
+        void flush(detail::ServiceThread& thread) noexcept override {
             State& state = *state_;
             const auto is_consumed = [&] { return state.consumed >= number_; };
             const auto is_idle = [&] { return state.deliverer == std::thread::id(); };
             std::unique_lock lock(state.mutex);
-            if (!is_idle() && detail::Collecting::here()) {
+            if (!is_idle() && detail::CollectorCall::active()) {
                 state.left_over = true;
                 return;
             }
             state.progress.wait(lock, [&] { return is_consumed() || is_idle(); });
-            if (!is_consumed()) deliver(lock, courier);
+            if (!is_consumed()) deliver(lock, thread);
         }
 
     private:
         static constexpr int max_feedback_rounds = 64;
 
-        void deliver(std::unique_lock<std::mutex>& lock, detail::Courier& courier) noexcept {
+        void deliver(std::unique_lock<std::mutex>& lock, detail::ServiceThread& thread) noexcept {
             State& state = *state_;
-            const detail::Collecting collecting;
+            const detail::CollectorCall call;
             state.deliverer = std::this_thread::get_id();
             do {
                 Batch<Context> batch;
                 batch.left_.swap(state.arrived);
                 const std::uint64_t last = state.arrivals;
                 lock.unlock();
-                while (batch.size() > 0) offer(batch, courier);
+                while (batch.size() > 0) offer(batch, thread);
                 lock.lock();
                 state.consumed = last;
                 state.feedback_rounds = std::exchange(state.fed_back, false) ? state.feedback_rounds + 1 : 0;
@@ -129,19 +129,19 @@ private:
             state.deliverer = {};
         }
 
-        void offer(Batch<Context>& batch, detail::Courier& courier) noexcept {
+        void offer(Batch<Context>& batch, detail::ServiceThread& thread) noexcept {
             const std::size_t before = batch.size();
             try {
                 state_->callback(batch);
             } catch (...) {
-                detail::report_current_exception(courier);
+                detail::report_current_exception(thread);
             }
             if (batch.size() == before) batch.left_.pop_front();
         }
 
         std::shared_ptr<State> state_;
         std::shared_ptr<detail::JobWith<Context>> job_;
-        std::uint64_t number_ = 0;  // among the arrivals, from 1
+        std::uint64_t number_ = 0;  // Arrivals are numbered from 1.
     };
 
     std::shared_ptr<State> state_;

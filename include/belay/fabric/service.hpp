@@ -37,7 +37,7 @@ struct Options {
     /// Bounds on the registration cache, which only registrations in use may exceed. With 0, memory is
     /// registered anew for each transfer, and needs no invalidate().
     std::size_t cache_entries = 1024;
-    /// The same, for the bytes that those registrations cover.
+    /// The bound on the bytes that cached registrations cover.
     std::size_t cache_bytes = std::size_t{1} << 30;
     /// Gets what callbacks and executors throw, on their thread. If empty, those exceptions are discarded.
     std::function<void(std::exception_ptr)> on_unhandled_exception{};
@@ -95,13 +95,14 @@ public:
     /// meanwhile. Clients get no access to it.
     /// Errors: invalid_argument if it is empty; out_of_memory, device_error, closed.
     void register_storage(std::span<std::byte> storage);
-    /// The same, for memory that serves only as a source.
+    /// Works as register_storage() does, for memory that serves only as a source.
     void register_read_only_storage(std::span<const std::byte> storage);
 
     /// Drops every registration that overlaps `memory`, cached or made ahead, and waits for the transfers
     /// whose own bytes overlap it. Call it before freeing memory that has been transferred: a device would go
     /// on using the old pages. Returns false if `limit` passes first, and may then be called again. It also
-    /// returns false if stop() could not close the endpoint on such a transfer: never free the memory then.
+    /// returns false if the provider refuses to close a registration, or if stop() could not close the
+    /// endpoint on such a transfer. Never free the memory until a call has returned true.
     /// Errors: invalid_argument if it would have to wait inside a context's source() or destination().
     bool invalidate(std::span<const std::byte> memory, Duration limit = Duration::max());
     /// What the cache holds now, and how it has done since the start.
@@ -116,7 +117,7 @@ public:
 private:
     void submit(std::shared_ptr<detail::Job> job);
 
-    std::shared_ptr<detail::Backend> backend_;
+    std::shared_ptr<detail::ServiceBackend> backend_;
 };
 
 }  // namespace belay::fabric

@@ -22,7 +22,8 @@ public:
     explicit Target(const EndpointOptions& options = {});
     Target(const Target&) = delete;
     Target& operator=(const Target&) = delete;
-    /// Closes the endpoint, after which no byte moves, and then lets go of the exposed buffers.
+    /// Closes the endpoint, after which no byte moves, and then lets go of the exposed buffers. If the
+    /// provider refuses to close the endpoint or a registration, the buffers are never freed.
     ~Target();
 
     /// For Service::add_peer. It is also in every advertisement.

@@ -83,7 +83,7 @@ public:
         if (!executor) detail::raise(Errc::invalid_argument, "via() needs an executor");
         return {take(), std::move(executor)};
     }
-    /// The same on a worker's loop.
+    /// Resumes on a worker's loop.
     detail::TransferAwaiter<Context, true> via(WorkerRef worker) {
         if (!worker) detail::raise(Errc::invalid_argument, "via() needs a worker");
         return via(
@@ -95,15 +95,10 @@ public:
     /// is not called, and its context is destroyed.
     template <std::invocable<Completion<Context>> Callback>
     void then(Callback callback) && {
-        struct Call final : detail::Errand {
-            Call(Callback&& callback, SharedJob job) : callback(std::move(callback)), job(std::move(job)) {}
-            void run() override { callback(job->take_completion()); }
-            Callback callback;
-            SharedJob job;
-        };
-        hand_over(std::make_unique<Call>(std::move(callback), job_));
+        hand_over(detail::make_callback(
+            [callback = std::move(callback), job = job_]() mutable { callback(job->take_completion()); }));
     }
-    /// The same, in a batch with the collector's other transfers that are ready by then.
+    /// Works as then() does, but in a batch with the collector's other transfers that are ready by then.
     void deliver_to(const Collector<Context>& collector) && {
         hand_over(std::make_unique<typename Collector<Context>::Delivery>(collector, job_));
     }
@@ -125,19 +120,15 @@ private:
         checked();
         return std::move(*this);
     }
-    void hand_over(std::unique_ptr<detail::Errand> errand) {
+    void hand_over(std::unique_ptr<detail::Callback> callback) {
         checked();
-        std::exchange(job_, nullptr)->notify(std::move(errand));
+        std::exchange(job_, nullptr)->notify(std::move(callback));
     }
 
     SharedJob job_;
 };
 
 namespace detail {
-
-/// Resumes `coroutine`, through `executor` if there is one, unless the job has been abandoned by then.
-BELAY_API std::unique_ptr<Errand> make_resumption(std::shared_ptr<Job> job, std::coroutine_handle<> coroutine,
-                                                  Executor executor);
 
 template <class Context, bool HasExecutor>
 class [[nodiscard]] TransferAwaiter {
@@ -151,9 +142,15 @@ public:
     bool await_suspend(std::coroutine_handle<Promise> coroutine) {
         static_assert(HasExecutor || !std::is_convertible_v<Promise*, belay::detail::TaskPromiseBase*>,
                       "a Task must stay on its worker's thread: use co_await transfer.via(worker.ref())");
-        // A copy, because the coroutine may be over before the job's call has returned.
+        // This is a copy, because the coroutine may be over before the job's call has returned.
         const std::shared_ptr<Job> job = transfer_.job_;
-        std::unique_ptr<Errand> resumption = make_resumption(job, coroutine, std::move(executor_));
+        std::unique_ptr<Callback> resumption =
+            make_callback([job, coroutine, executor = std::move(executor_)] {
+                const auto resume = [job, coroutine] {
+                    if (!job->abandoned()) coroutine.resume();
+                };
+                executor ? executor(resume) : resume();
+            });
         return HasExecutor ? job->notify(std::move(resumption)) : job->defer(resumption);
     }
 

@@ -3,6 +3,8 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -68,14 +70,7 @@ Result<Address> Address::parse(std::string_view text) {
     return address;
 }
 
-std::string Address::to_string() const {
-    std::string text;
-    for (const std::byte byte : bytes()) {
-        text += hex_digits[std::to_integer<std::size_t>(byte) / 16];
-        text += hex_digits[std::to_integer<std::size_t>(byte) % 16];
-    }
-    return text;
-}
+std::string Address::to_string() const { return fmt::format("{:02x}", fmt::join(bytes(), "")); }
 
 Result<Advertisement> Advertisement::parse(std::string_view text) {
     std::array<std::string_view, 3> fields;

@@ -1,16 +1,19 @@
-// What the library asks of the module. Each function does as the public one of the same name says.
+// What the library asks of the module. Each function does what the public one of the same name says.
 #pragma once
 
 #include <belay/fabric/service.hpp>
 #include <belay/fabric/target.hpp>
 
-#include "base/fork.hpp"
-#include "interop/fabric/common.hpp"
-
-#include <memory>
-#include <vector>
+#include "base/failure.hpp"
+#include "interop/fabric/thread.hpp"
+#include "runtime/timer.hpp"
 
 namespace belay::fabric::detail {
+
+using namespace belay::detail;
+using namespace std::chrono_literals;
+
+inline Error service_stopped() { return {Errc::closed, "the service has stopped"}; }
 
 /// Which way bytes may go through a registration of our own memory.
 enum class Use { source, source_or_destination };
@@ -18,39 +21,38 @@ enum class Use { source, source_or_destination };
 class BELAY_API Backend : Pinned {
 public:
     virtual ~Backend() = default;
-
     virtual Address local_address() const noexcept = 0;
+
+    /// This thread drives the endpoint.
+    const std::shared_ptr<ServiceThread> fabric_thread = std::make_shared<ServiceThread>();
+};
+
+class BELAY_API ServiceBackend : public Backend {
+public:
     virtual std::size_t outstanding() const noexcept = 0;
     virtual void add_peer(ClientId client, const Address& address) = 0;
     virtual std::future<void> remove_peer(ClientId client) = 0;
     virtual void submit(std::shared_ptr<Job> job) = 0;
+    /// Says that nobody waits for `job` any more.
+    virtual void withdraw(std::shared_ptr<Job> job) noexcept = 0;
     virtual void register_storage(ConstBytes storage, Use use) = 0;
     virtual bool invalidate(ConstBytes memory, Duration limit) = 0;
     virtual CacheStats cache_stats() const = 0;
     virtual void stop(Duration grace) noexcept = 0;
-
-    /// Nobody waits for `job` any more.
-    virtual void withdraw(std::shared_ptr<Job> job) noexcept = 0;
-    virtual bool on_fabric_thread() const noexcept = 0;
-
-    const belay::detail::ForkGuard fork_guard;
 };
 
-class BELAY_API TargetBackend : Pinned {
+class BELAY_API TargetBackend : public Backend {
 public:
-    virtual ~TargetBackend() = default;
-
-    virtual Address local_address() const noexcept = 0;
     virtual void add_peer(const Address& service) = 0;
     virtual Advertisement expose(Buffer memory, Access access) = 0;
-
-    const belay::detail::ForkGuard fork_guard;
+    /// Returns false if the exposed memory could not be fenced. The backend must then be leaked.
+    [[nodiscard]] virtual bool stop() noexcept = 0;
 };
 
 /// The module's entry point returns this.
 struct Module {
     std::vector<Domain> (*domains)();
-    std::shared_ptr<Backend> (*start_service)(Options options);
+    std::shared_ptr<ServiceBackend> (*start_service)(Options options);
     std::unique_ptr<TargetBackend> (*start_target)(const EndpointOptions& options);
 };
 

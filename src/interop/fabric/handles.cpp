@@ -1,4 +1,4 @@
-// Service and Target, which check their arguments and leave the rest to the module.
+// Service and Target check their arguments, and leave the rest to the module.
 #include "base/module.hpp"
 #include "interop/fabric/backend.hpp"
 
@@ -28,9 +28,8 @@ Options with_valid_limits(Options options) {
     return options;
 }
 
-template <class Pointer>
-auto& in_this_process(const Pointer& backend) {
-    if (backend->fork_guard.inherited()) {
+auto& in_this_process(const auto& backend) {
+    if (!backend->fabric_thread->exists()) {
         detail::raise(Errc::invalid_argument, "a forked child must start a Service or Target of its own");
     }
     return *backend;
@@ -71,22 +70,22 @@ void Service::register_read_only_storage(std::span<const std::byte> storage) {
 }
 
 bool Service::invalidate(std::span<const std::byte> memory, Duration limit) {
-    return backend_->fork_guard.inherited() || backend_->invalidate(memory, limit);
+    return !backend_->fabric_thread->exists() || backend_->invalidate(memory, limit);
 }
 
 CacheStats Service::cache_stats() const { return in_this_process(backend_).cache_stats(); }
 
 void Service::stop(Duration grace) noexcept {
-    // A copy, because a callback that runs meanwhile may destroy this Service.
-    const std::shared_ptr<detail::Backend> backend = backend_;
-    if (!backend->fork_guard.inherited()) backend->stop(grace);
+    // This is a copy, because a callback that runs meanwhile may destroy this Service.
+    const std::shared_ptr<detail::ServiceBackend> backend = backend_;
+    if (backend->fabric_thread->exists()) backend->stop(grace);
 }
 
 Target::Target(const EndpointOptions& options) : backend_(fabric_module().start_target(options)) {}
 
 Target::~Target() {
     // Closing the endpoint in a forked child would shut the parent's sockets down.
-    if (backend_->fork_guard.inherited()) static_cast<void>(backend_.release());
+    if (!backend_->fabric_thread->exists() || !backend_->stop()) static_cast<void>(backend_.release());
 }
 
 Address Target::local_address() const noexcept { return backend_->local_address(); }

@@ -1,65 +1,50 @@
 #pragma once
 
-#include "interop/fabric/common.hpp"
+#include <belay/detail/fabric_job.hpp>
 
-#include <functional>
-#include <mutex>
+#include "base/fork.hpp"
+
+#include <exception>
 #include <thread>
-#include <utility>
 #include <vector>
 
 namespace belay::fabric::detail {
 
-/// A named thread that takes none of the program's signals. The user's code runs on some, and may stop or
-/// destroy their owner from there, so it can be joined and destroyed from anywhere.
-class BELAY_API Thread : Pinned {
+/// A thread that runs callbacks in order, and takes none of the program's signals. It keeps itself alive
+/// until it is closed. A callback may stop or destroy the service, so any thread may join or destroy this.
+class BELAY_API ServiceThread : public std::enable_shared_from_this<ServiceThread>, Pinned {
 public:
-    ~Thread();
+    explicit ServiceThread(std::function<void(std::exception_ptr)> on_exception = {}) noexcept
+        : on_exception_(std::move(on_exception)) {}
+    ~ServiceThread();
 
-    /// `body` must keep alive what it uses. Errors: out_of_memory.
-    void start(const char* name, std::function<void()> body);
-    bool is_current() const noexcept;
+    /// Errors: out_of_memory.
+    void start(const char* name);
+    /// Runs `callback` on the thread, or inline after close(). Returns false if it discards the callback,
+    /// because inline calls are nested too deeply.
+    bool post(std::unique_ptr<Callback> callback);
+    /// Lets the thread end once it has run what was posted.
+    void close() noexcept;
     /// Does nothing on the thread itself.
     void join() noexcept;
 
-private:
-    std::mutex mutex_;
-    std::thread thread_;
-};
-
-/// Hands items to one thread, which takes all that are waiting at once.
-template <class Item>
-class Chute : Pinned {
-public:
-    /// False, leaving `item` alone, once the chute is closed.
-    bool push(Item& item) {
-        {
-            const std::lock_guard lock(mutex_);
-            if (closed_) return false;
-            items_.push_back(std::move(item));
-        }
-        changed_.notify_one();
-        return true;
-    }
-
-    /// Waits for items. Returns none once the chute is closed and empty.
-    std::vector<Item> take() {
-        std::unique_lock lock(mutex_);
-        changed_.wait(lock, [this] { return closed_ || !items_.empty(); });
-        return std::exchange(items_, {});
-    }
-
-    void close() noexcept {
-        const std::lock_guard lock(mutex_);
-        closed_ = true;
-        changed_.notify_one();
-    }
+    bool is_current() const noexcept;
+    /// Returns false in a forked child, which has none of its parent's threads.
+    bool exists() const noexcept { return !fork_guard_.inherited(); }
 
 private:
-    std::mutex mutex_;
+    friend void report_current_exception(ServiceThread& thread) noexcept;
+
+    std::vector<std::unique_ptr<Callback>> take_batch();
+    void run(std::span<std::unique_ptr<Callback>> batch) noexcept;
+
+    const std::function<void(std::exception_ptr)> on_exception_;
+    belay::detail::ForkGuard fork_guard_;
+    std::mutex queue_mutex_, thread_mutex_;
     std::condition_variable changed_;
-    std::vector<Item> items_;
+    std::vector<std::unique_ptr<Callback>> queue_;
     bool closed_ = false;
+    std::thread thread_;
 };
 
 }  // namespace belay::fabric::detail

@@ -1,4 +1,4 @@
-#include "interop/fabric/engine/discovery.hpp"
+#include "interop/fabric/engine/module.hpp"
 
 #include <fmt/format.h>
 #include <netdb.h>

@@ -1,13 +1,12 @@
+#include "interop/fabric/engine/module.hpp"
 #include "base/signals.hpp"
-#include "interop/fabric/engine/discovery.hpp"
-#include "interop/fabric/engine/engines.hpp"
 
 namespace belay::fabric::detail {
 
 // NOLINTNEXTLINE(readability-identifier-naming): a macro, for a name with the version in it.
 extern "C" BELAY_API const Module* BELAY_MODULE_ENTRY() {
     // libfabric loads its providers, and they their own libraries, on the first call that needs them.
-    const belay::detail::KeepSignalHandlers handlers;
+    const KeepSignalHandlers handlers;
     fi_param* parameters = nullptr;
     if (int count = 0; fi_getparams(&parameters, &count) == 0) fi_freeparams(parameters);
 

@@ -1,109 +1,200 @@
-// A service's parts, and the life of its threads.
-#include "interop/fabric/courier.hpp"
-#include "interop/fabric/engine/checksum.hpp"
-#include "interop/fabric/engine/engines.hpp"
-#include "interop/fabric/engine/mover.hpp"
+// Takes calls from any thread, and passes them to the fabric thread as commands.
+#include "interop/fabric/engine/scheduler.hpp"
 
 namespace belay::fabric::detail {
 
 namespace {
 
-class ServiceEngine final : public Backend, public std::enable_shared_from_this<ServiceEngine> {
+class ServiceEngine final : public ServiceBackend, public std::enable_shared_from_this<ServiceEngine> {
 public:
-    explicit ServiceEngine(Options options)
-        : endpoint_(options.endpoint, Role::initiator),
-          registrations_(endpoint_, options),
-          intake_(endpoint_, options),
-          mover_(endpoint_, intake_, registrations_, checksums_, options),
-          courier_(std::make_shared<Courier>(std::move(options.on_unhandled_exception))) {}
+    explicit ServiceEngine(Options options) : options_(std::move(options)) {}
 
     void start() {
         try {
-            courier_->start();
-            checksum_thread_.start("belay-checksum", [this] { compute_checksums(); });
-            fabric_thread_.start("belay-fabric", [self = shared_from_this()] {
-                self->mover_.run();
-                self->shut_down();
-            });
+            delivery_thread_->start("belay-deliver");
+            checksum_thread_->start("belay-checksum");
+            fabric_thread->start("belay-fabric");
         } catch (...) {
             shut_down();
-            courier_->join();
+            delivery_thread_->join();
             throw;
         }
+        fabric_thread->post(make_callback([self = shared_from_this()]() noexcept {
+            self->run();
+            self->shut_down();
+        }));
+        fabric_thread->close();
     }
 
     Address local_address() const noexcept override { return endpoint_.address(); }
-    std::size_t outstanding() const noexcept override { return intake_.outstanding(); }
-    void add_peer(ClientId client, const Address& address) override { intake_.add_peer(client, address); }
-    std::future<void> remove_peer(ClientId client) override { return intake_.remove_peer(client); }
-    void withdraw(std::shared_ptr<Job> job) noexcept override { intake_.withdraw(std::move(job)); }
-    void register_storage(ConstBytes storage, Use use) override { registrations_.add_storage(storage, use); }
-    CacheStats cache_stats() const override { return registrations_.stats(); }
-    bool on_fabric_thread() const noexcept override { return fabric_thread_.is_current(); }
+    std::size_t outstanding() const noexcept override { return scheduler_.outstanding; }
+    void register_storage(ConstBytes storage, Use use) override { cache_.add_storage(storage, use); }
+    CacheStats cache_stats() const override { return cache_.stats(); }
+
+    void add_peer(ClientId id, const Address& address) override {
+        // This comes before the lock, or submitters would wait while the endpoint is busy.
+        Peer& peer = endpoint_.insert_peer(address);
+        std::unique_lock lock(mutex_);
+        const auto [known, added] = clients_.try_emplace(id, std::make_shared<Client>(id, peer));
+        if (added) return;
+        const Address first = known->second->peer.address;
+        lock.unlock();
+
+        endpoint_.remove_peer(peer);
+        if (first == address) return;
+        failure(Errc::invalid_argument, "client {} has the address {} already; call remove_peer first", id,
+                first.to_string())
+            .raise();
+    }
+
+    std::future<void> remove_peer(ClientId id) override {
+        std::unique_lock lock(mutex_);
+        const auto known = clients_.extract(id);
+        if (known && post(lock, [this, client = known.mapped()] { scheduler_.remove(*client); }))
+            return known.mapped()->removed.get_future();
+        std::promise<void> done;
+        done.set_value();
+        return done.get_future();
+    }
 
     void submit(std::shared_ptr<Job> job) override {
-        job->attach(weak_from_this(), courier_);
-        if (std::optional<Error> objection = intake_.submit(job)) job->refuse(std::move(*objection));
+        job->attach(weak_from_this(), delivery_thread_);
+        const TimePoint deadline = after(Clock::now(), job->request().options.timeout);
+        std::unique_lock lock(mutex_);
+        const Result<std::shared_ptr<Client>> client = client_for(*job);
+        if (!client) {
+            lock.unlock();
+            return job->refuse(client.error());
+        }
+        job->accept({*client, &(*client)->backlog});
+        ++scheduler_.outstanding;
+        post(lock, [this, client = *client, job, deadline] { scheduler_.admit(client, job, deadline); });
+    }
+
+    void withdraw(std::shared_ptr<Job> job) noexcept override {
+        std::unique_lock lock(mutex_);
+        post(lock, [this, job] { scheduler_.withdraw(*job); });
     }
 
     bool invalidate(ConstBytes memory, Duration limit) override {
-        if (!on_fabric_thread() || limit <= Duration::zero()) return registrations_.invalidate(memory, limit);
-        if (registrations_.invalidate(memory, Duration::zero())) return true;
+        if (!fabric_thread->is_current() || limit <= 0s) return cache_.invalidate(memory, limit);
+        if (cache_.invalidate(memory, 0s)) return true;
         raise(Errc::invalid_argument, "source() and destination() cannot wait for memory that is in use");
     }
 
     void stop(Duration grace) noexcept override {
-        intake_.close(after(Clock::now(), grace));
-        if (on_fabric_thread()) return;
-        fabric_thread_.join();
-        if (!Collecting::here()) courier_->join();
+        const TimePoint deadline = after(Clock::now(), grace);
+        if (std::unique_lock lock(mutex_); !ended_) {
+            stopping_ = true;
+            post(lock, [this, deadline] { stop_by_ = std::min(deadline, stop_by_.value_or(never)); });
+        }
+        if (fabric_thread->is_current()) return;
+        fabric_thread->join();
+        if (!CollectorCall::active()) delivery_thread_->join();
     }
 
 private:
-    void compute_checksums() {
-        for (std::vector<Unchecked> batch; !(batch = checksums_.take()).empty();) {
-            for (Unchecked& done : batch) {
-                const Receipt receipt{.size = done.memory.size(), .crc32c = crc32c(done.memory)};
-                done.registration.reset();
-                done.job->resolve(receipt);
-            }
+    // Returns the job's client, or the reason for refusing the job.
+    Result<std::shared_ptr<Client>> client_for(const Job& job) const {
+        const auto& [id, advertisement, direction, options] = job.request();
+        if (!job.can_serve(direction)) {
+            return Error(Errc::invalid_argument,
+                         direction == Direction::to_client
+                             ? "a transfer to a client needs a context with source()"
+                             : "a transfer from a client needs a context with destination()");
+        }
+        if (stopping_) return service_stopped();
+        const auto known = clients_.find(id);
+        if (known == clients_.end())
+            return failure(Errc::invalid_argument, "client {} is unknown; call add_peer first", id);
+        const Client& client = *known->second;
+        if (client.peer.address != advertisement.address) {
+            return failure(Errc::invalid_argument,
+                           "client {} was added with the address {}, and advertises {}", id,
+                           client.peer.address.to_string(), advertisement.address.to_string());
+        }
+        if (client.backlog < options_.max_outstanding_per_client) return known->second;
+        return failure(Errc::queue_full,
+                       "client {} has {} transfers outstanding (max_outstanding_per_client)", id,
+                       options_.max_outstanding_per_client);
+    }
+
+    // Queues `command` and unlocks. Returns false instead if the fabric thread has ended.
+    bool post(std::unique_lock<std::mutex>& lock, std::function<void()> command) {
+        if (ended_) return false;
+        commands_.push_back(std::move(command));
+        const bool was_asleep = std::exchange(asleep_, false);
+        lock.unlock();
+        if (was_asleep) endpoint_.wake();
+        return true;
+    }
+
+    void run_commands(bool last) {
+        std::unique_lock lock(mutex_);
+        asleep_ = false;
+        ended_ = last;
+        const std::vector<std::function<void()>> commands = std::exchange(commands_, {});
+        lock.unlock();
+        for (const auto& command : commands) command();
+    }
+
+    bool may_sleep() {
+        const std::lock_guard lock(mutex_);
+        return asleep_ = commands_.empty();
+    }
+
+    void run() {
+        for (;;) {
+            run_commands(false);
+            const TimePoint stop_by = stop_by_.value_or(never);
+            if (scheduler_.poll() >= stop_by) return;
+            const TimePoint due = std::min(scheduler_.schedule(), stop_by);
+            if (stop_by_ && scheduler_.idle()) return;
+            if (may_sleep()) endpoint_.wait(due, !scheduler_.idle());
         }
     }
 
-    // Whether the fabric can no longer touch any of our memory.
+    // Returns whether the fabric can no longer touch any of our memory.
     bool fence() {
-        if (!endpoint_.provider().can_close_in_mid_read() && !mover_.drain_reads()) return endpoint_.freeze();
+        if (!endpoint_.provider().can_close_in_mid_read() && !scheduler_.drain_reads())
+            return endpoint_.freeze();
         if (endpoint_.close()) return true;
-        // A provider with FI_MR_ENDPOINT may refuse while memory is bound to the endpoint.
-        registrations_.close();
+        // With FI_MR_ENDPOINT, the endpoint may refuse to close until the registrations have.
+        cache_.close();
         return endpoint_.close();
     }
 
     void shut_down() {
         const bool fenced = fence();
-        registrations_.close();
-        mover_.give_up(fenced);
-        checksums_.close();
-        checksum_thread_.join();
-        registrations_.give_up();
-        courier_->close();
+        cache_.close();
+        run_commands(true);
+        scheduler_.cancel_all(fenced);
+        checksum_thread_->close();
+        checksum_thread_->join();
+        cache_.stop_waiting();
+        delivery_thread_->close();
         if (!fenced) leaked_ = shared_from_this();
     }
 
-    Endpoint endpoint_;
-    Registrations registrations_;
-    Intake intake_;
-    Chute<Unchecked> checksums_;
-    Mover mover_;
-    std::shared_ptr<Courier> courier_;
-    Thread checksum_thread_, fabric_thread_;
-    /// Set if the endpoint would not close, and so may still be at work.
-    std::shared_ptr<ServiceEngine> leaked_;
+    Options options_;
+    const std::shared_ptr<ServiceThread> checksum_thread_ = std::make_shared<ServiceThread>(),
+                                         delivery_thread_ = std::make_shared<ServiceThread>(
+                                             std::move(options_.on_unhandled_exception));
+    Endpoint endpoint_{options_.endpoint, Role::initiator};
+    RegistrationCache cache_{endpoint_, options_};
+    TransferScheduler scheduler_{endpoint_, cache_, *checksum_thread_, options_};
+    std::optional<TimePoint> stop_by_;
+    std::shared_ptr<ServiceEngine> leaked_;  // An endpoint that would not close may still be at work.
+
+    std::mutex mutex_;  // It guards the members below.
+    std::unordered_map<ClientId, std::shared_ptr<Client>> clients_;
+    std::vector<std::function<void()>> commands_;
+    bool asleep_ = false, stopping_ = false, ended_ = false;
 };
 
 }  // namespace
 
-std::shared_ptr<Backend> start_service(Options options) {
+std::shared_ptr<ServiceBackend> start_service(Options options) {
     auto engine = std::make_shared<ServiceEngine>(std::move(options));
     engine->start();
     return engine;

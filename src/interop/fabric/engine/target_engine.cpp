@@ -1,8 +1,4 @@
 #include "interop/fabric/engine/endpoint.hpp"
-#include "interop/fabric/engine/engines.hpp"
-#include "interop/fabric/thread.hpp"
-
-#include <atomic>
 
 namespace belay::fabric::detail {
 
@@ -10,57 +6,42 @@ namespace {
 
 class TargetEngine final : public TargetBackend {
 public:
-    explicit TargetEngine(const EndpointOptions& options) : parts_(std::make_unique<Parts>(options)) {
-        thread_.start("belay-target", [this] { make_progress(); });
+    explicit TargetEngine(const EndpointOptions& options) : endpoint_(options, Role::target) {
+        fabric_thread->start("belay-target");
+        // Software providers move nothing unless the queue is read, although nothing ever arrives on it.
+        fabric_thread->post(make_callback([this]() noexcept {
+            for (; !stopping_; endpoint_.wait(never, true)) endpoint_.poll();
+        }));
+        fabric_thread->close();
     }
 
-    ~TargetEngine() override {
-        stopping_ = true;
-        parts_->endpoint.wake();
-        thread_.join();
-
-        const bool fenced = parts_->endpoint.close();
-        parts_->regions.clear();
-        // A provider with FI_MR_ENDPOINT may refuse while memory is bound to the endpoint.
-        if (!fenced && !parts_->endpoint.close()) static_cast<void>(parts_.release());
-    }
-
-    Address local_address() const noexcept override { return parts_->endpoint.address(); }
-    void add_peer(const Address& service) override { parts_->endpoint.insert_peer(service); }
+    Address local_address() const noexcept override { return endpoint_.address(); }
+    void add_peer(const Address& service) override { endpoint_.insert_peer(service); }
 
     Advertisement expose(Buffer memory, Access access) override {
         const ConstBytes bytes = access == Access::read ? memory.bytes() : memory.mutable_bytes();
-        Region region = parts_->endpoint.register_memory(bytes, ofi::remote_access(access));
-        const Advertisement advertisement = parts_->endpoint.advertise(region, bytes);
-
         const std::lock_guard lock(mutex_);
-        parts_->buffers.push_back(std::move(memory));
-        parts_->regions.push_back(std::move(region));
-        return advertisement;
+        registrations_.push_back(endpoint_.register_memory(bytes, ofi::remote_access(access)));
+        buffers_.push_back(std::move(memory));
+        return endpoint_.advertise(registrations_.back(), bytes);
+    }
+
+    bool stop() noexcept override {
+        stopping_ = true;
+        endpoint_.wake();
+        fabric_thread->join();
+        // With FI_MR_ENDPOINT, the endpoint may refuse to close until the registrations have.
+        const bool closed = endpoint_.close();
+        std::erase_if(registrations_, [this](Registration& open) { return endpoint_.deregister(open); });
+        return (closed || endpoint_.close()) && registrations_.empty();
     }
 
 private:
-    // What is leaked if the endpoint will not close.
-    struct Parts {
-        explicit Parts(const EndpointOptions& options) : endpoint(options, Role::target) {}
-
-        std::vector<Buffer> buffers;
-        Endpoint endpoint;
-        std::vector<Region> regions;
-    };
-
-    // Software providers move nothing unless the queue is read, although nothing ever arrives on it.
-    void make_progress() {
-        for (std::vector<PieceResult> ignored; !stopping_; ignored.clear()) {
-            parts_->endpoint.poll(ignored);
-            parts_->endpoint.wait(never, true);
-        }
-    }
-
-    std::unique_ptr<Parts> parts_;
+    std::vector<Buffer> buffers_;
+    Endpoint endpoint_;
+    std::list<Registration> registrations_;
     std::mutex mutex_;
     std::atomic<bool> stopping_{false};
-    Thread thread_;
 };
 
 }  // namespace
