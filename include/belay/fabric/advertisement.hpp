@@ -41,7 +41,7 @@ private:
 
 /// Where a client's registered memory is. It has no size: that is for the application to agree on.
 struct BELAY_API Advertisement {
-    /// Of the client's endpoint.
+    /// The address of the client's endpoint.
     Address address;
     /// From `fi_mr_key`.
     std::uint64_t key = 0;
@@ -51,7 +51,7 @@ struct BELAY_API Advertisement {
     /// Reads the three fields from one line, where white space parts them.
     /// Errors: invalid_argument, naming the field and what is wrong with it.
     static Result<Advertisement> parse(std::string_view text);
-    /// The same, for fields that a protocol has already split.
+    /// Reads fields that a protocol has already split.
     static Result<Advertisement> parse(std::string_view address, std::string_view key,
                                        std::string_view remote_address);
     /// "ADDRESS KEY REMOTE_ADDRESS": lower-case hex, decimal, decimal.

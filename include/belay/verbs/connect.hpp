@@ -63,7 +63,7 @@ BELAY_API Operation<Connection> connect(Worker& worker, std::string_view address
 /// best there are. It needs no librdmacm.
 /// Errors: unsupported, out_of_memory, device_error.
 BELAY_API Connection open(Worker& worker);
-/// The same, with `options` in place of the worker's, except for `on_event`.
+/// Opens one with `options` in place of the worker's, except for `on_event`.
 /// Errors: also invalid_argument, for an option that is out of range.
 BELAY_API Connection open(Worker& worker, const VerbsOptions& options);
 

@@ -14,20 +14,22 @@ public:
 
     static Operation<api::Connection> start(Worker& worker, std::string_view address, std::string_view from,
                                             PrivateData private_data) {
-        Engine& engine = *Internals::state(worker);
-        auto operation = make_ref<ConnectOperation>(engine, std::move(private_data));
+        auto operation = make_ref<ConnectOperation>(Internals::state(worker).get());
         try {
-            engine_for_raw_use(worker);
-            operation->prepare(address, from);
-            operation->task_ = engine.spawn(operation->run());
+            Engine& engine = engine_for_raw_use(worker);
+            const Address peer = parse_raw_address(address);
+            if (peer.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
+            std::vector<SocketAddress> local;
+            if (!from.empty() && (local = resolve_numeric(std::string(from), 0)).empty())
+                failure(Errc::invalid_argument, "\"{}\" is not a numeric host to leave by", from).raise();
+            operation->task_ = engine.spawn(operation->run(engine, peer, local, std::move(private_data)));
         } catch (const Exception& exception) {
             operation->fail(exception.error());
         }
         return submitted(std::move(operation));
     }
 
-    ConnectOperation(Engine& engine, PrivateData private_data) noexcept
-        : Outcome(&engine), engine_(engine), private_data_(std::move(private_data)) {}
+    using Outcome::Outcome;
 
 private:
     void on_cancel(Errc why) noexcept override {
@@ -35,25 +37,15 @@ private:
         fail(Error(why));
     }
 
-    void prepare(std::string_view address, std::string_view from) {
-        address_ = parse_raw_address(address);
-        if (address_.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
-        if (from.empty()) return;
-        local_ = resolve_numeric(std::string(from), 0);
-        if (local_.empty())
-            failure(Errc::invalid_argument, "\"{}\" is not a numeric host to leave by", from).raise();
-    }
-
-    Task<> run() {
+    Task<> run(Engine& engine, Address peer, std::vector<SocketAddress> local, PrivateData private_data) {
         try {
-            const std::vector<SocketAddress> hosts =
-                co_await engine_.network->look_up(address_.host, address_.port);
+            const std::vector<SocketAddress> hosts = co_await engine.network->look_up(peer.host, peer.port);
             for (const SocketAddress& host : hosts) {
-                const Ref<RawConnection> raw = RawConnection::make(engine_);
+                const auto raw = make_ref<RawConnection>(engine);
                 api::Connection connection = raw->handle();
                 Result<void> result =
-                    co_await raw->resolve(local_.empty() ? nullptr : local_.data(), host).result();
-                if (result && private_data_) result = co_await connection.connect(*private_data_).result();
+                    co_await raw->resolve(local.empty() ? nullptr : local.data(), host).result();
+                if (result && private_data) result = co_await connection.connect(*private_data).result();
                 if (result) co_return succeed(std::move(connection));
                 const bool shut_down = result.error().code() == Errc::closed;
                 if (shut_down || &host == &hosts.back()) co_return fail(result.error());
@@ -63,10 +55,6 @@ private:
         }
     }
 
-    Engine& engine_;
-    Address address_;
-    std::vector<SocketAddress> local_;
-    PrivateData private_data_;
     Operation<void> task_;
 };
 
@@ -90,7 +78,8 @@ Connection open(Worker& worker) { return open(worker, detail::Internals::state(w
 
 Connection open(Worker& worker, const VerbsOptions& options) {
     detail::validate(options);
-    const auto raw = detail::verbs::RawConnection::make(detail::verbs::engine_for_raw_use(worker));
+    const auto raw =
+        detail::make_ref<detail::verbs::RawConnection>(detail::verbs::engine_for_raw_use(worker));
     Connection connection = raw->handle();
     raw->open(options);
     return connection;

@@ -47,7 +47,7 @@ private:
         if (event.kind == CmEvent::ended) return stop(event.error);
         if (!event.request) return;
         if (waiting_ >= engine_->options().max_handshakes) return event.request->reject({});
-        const Ref<RawConnection> raw = RawConnection::make(*engine_);
+        const auto raw = make_ref<RawConnection>(*engine_);
         raw->take_request(std::move(event.request));
         ++waiting_;
         requests_.push(raw->handle(), 1);

@@ -2,12 +2,6 @@
 
 namespace belay::detail::verbs {
 
-namespace {
-
-Error closed_locally() { return {Errc::closed, "the connection was closed at this end"}; }
-
-}  // namespace
-
 /// The user's handles share this. Operations keep the connection alive, but only handles keep it open.
 class RawConnection::Handle final : public HandleState {
 public:
@@ -17,34 +11,18 @@ public:
     Ref<RawConnection> raw;
 };
 
-Ref<RawConnection> RawConnection::make(Engine& engine) {
-    return Ref<RawConnection>(new RawConnection(engine));
-}
-
 RawConnection::RawConnection(Engine& engine)
     : engine_(&engine),
-      self_(this),
       sends_(engine,
              [this] {
-                 if (stage_ == Stage::closing) end_locally();
+                 if (stage_ == Stage::closing) end(closed_locally());
              }),
-      receives_(engine, *this),
-      cm_timer_([this] {
-          end(failure(Errc::timed_out, "{} did not answer within the Options::handshake_timeout of {} ms",
-                      cm_id_->peer.to_string(),
-                      engine_->options().handshake_timeout / std::chrono::milliseconds(1)));
-      }),
-      linger_timer_([this] { end_locally(); }),
       shutdown_job_([this] {
           engine_->add(abort_job_);
           close_within_linger();
-      }),
-      abort_job_([this] { end_locally(); }),
-      release_job_([this] { release_self(); }) {
+      }) {
     engine.listeners.push_back(shutdown_job_);  // The worker runs these as it shuts down.
 }
-
-RawConnection::~RawConnection() = default;
 
 api::Connection RawConnection::handle() { return Internals::make<api::Connection>(make_ref<Handle>(*this)); }
 
@@ -86,26 +64,30 @@ Operation<void> RawConnection::close() {
 
 void RawConnection::begin_close() noexcept {
     if (stage_ >= Stage::closing) return;
-    if (stage_ != Stage::connected || sends_.idle()) return end_locally();
+    if (stage_ != Stage::connected || sends_.idle()) return end(closed_locally());
     stage_ = Stage::closing;
     closed_error_ = closed_locally();
 }
 
 void RawConnection::close_within_linger() noexcept {
     begin_close();
-    if (stage_ != Stage::ended && linger_timer_.deadline() == never)
-        engine_->start_after(linger_timer_, engine_->options().linger);
+    if (stage_ != Stage::ended && timer_.deadline() == never)
+        engine_->start_after(timer_, engine_->options().linger);
 }
 
-void RawConnection::end_locally() noexcept { end(closed_locally()); }
+void RawConnection::on_timeout() {
+    if (stage_ == Stage::closing) return end(closed_locally());
+    end(failure(Errc::timed_out, "{} did not answer within the Options::handshake_timeout of {} ms",
+                cm_id_->peer.to_string(),
+                engine_->options().handshake_timeout / std::chrono::milliseconds(1)));
+}
 
 void RawConnection::end(const Error& error) noexcept {
     if (std::exchange(stage_, Stage::ended) == Stage::ended) return;
     closed_error_ = error.with(Effect::none);
     if (!sends_.idle()) lost_work_error_ = error.with(Effect::unknown);
     shutdown_job_.unlink();
-    cm_timer_.stop();
-    linger_timer_.stop();
+    timer_.stop();
 
     if (queue_pair_) {
         try {

@@ -9,7 +9,7 @@ namespace belay::detail::verbs {
 /// The state behind a raw connection. It keeps itself alive until it has ended, and ends with its worker.
 class RawConnection final : public RefCounted, QueuePairEvents {
 public:
-    static Ref<RawConnection> make(Engine& engine);
+    explicit RawConnection(Engine& engine);
     /// Makes the first handle. When its last copy goes, the connection closes.
     api::Connection handle();
     /// Throws `invalid_argument` for an empty handle, and in a forked child.
@@ -49,19 +49,16 @@ private:
     class Handle;
     class CmWait;
 
-    explicit RawConnection(Engine& engine);
-    ~RawConnection() override;
-
     RawQueuePair& usable_queue_pair() const;
     void require_stage(Stage stage, const char* rule) const;
     void watch(std::unique_ptr<CmId> cm_id);
     Operation<void> start_cm_wait(Stage stage, const std::function<void()>& action);
     void reach(Stage stage);
-    void on_event(const CmEvent& event);
+    void on_timeout();
 
+    static Error closed_locally() { return {Errc::closed, "the connection was closed at this end"}; }
     void begin_close() noexcept;
     void close_within_linger() noexcept;
-    void end_locally() noexcept;
     void release_self() noexcept;
 
     void on_send_completed(std::uint64_t previous) override { sends_.on_send_completed(previous); }
@@ -71,7 +68,7 @@ private:
     void on_failed(const Error& error) override { end(error); }
 
     Ref<Engine> engine_;
-    Ref<RawConnection> self_;
+    Ref<RawConnection> self_{this};
     Stage stage_ = Stage::opened;
     std::optional<Error> closed_error_;     // New work fails with this once closing has begun.
     std::optional<Error> lost_work_error_;  // This is set if it ended with work unfinished.
@@ -80,15 +77,14 @@ private:
     api::QueuePairState last_state_;
 
     Sends sends_;
-    Receives receives_;
+    Receives receives_{*engine_, *this};
     List<ExposedMemory> exposures_;
     Ref<Outcome<void>> cm_wait_;
     Signal<void> closed_;
-    Timer cm_timer_;
-    Timer linger_timer_;
+    Timer timer_{[this] { on_timeout(); }};  // It bounds a wait for the connection manager, or the linger.
     Job shutdown_job_;
-    Job abort_job_;
-    Job release_job_;
+    Job abort_job_{[this] { end(closed_locally()); }};
+    Job release_job_{[this] { release_self(); }};
 };
 
 }  // namespace belay::detail::verbs

@@ -34,8 +34,8 @@ private:
 };
 
 void RawConnection::open(const VerbsOptions& options) {
-    const Module& module = verbs_module();
-    queue_pair_ = module.open_queue_pair(engine_->transports.get("verbs"), options, cm_id_.get(), *this);
+    queue_pair_ =
+        verbs_module().open_queue_pair(engine_->transports.get("verbs"), options, cm_id_.get(), *this);
 }
 
 Operation<void> RawConnection::resolve(const SocketAddress* local, const SocketAddress& peer) {
@@ -92,7 +92,7 @@ void RawConnection::reject(ConstBytes private_data) {
     if (stage_ == Stage::ended) return;
     require_stage(Stage::requested, "reject() is for a connection from a Listener that was not accepted");
     cm_id_->reject(private_data);
-    end_locally();
+    end(closed_locally());
 }
 
 void RawConnection::require_stage(Stage stage, const char* rule) const {
@@ -104,7 +104,20 @@ void RawConnection::watch(std::unique_ptr<CmId> cm_id) {
     cm_id_ = std::move(cm_id);
     cm_id_->start([this](const CmEvent& event) {
         try {
-            on_event(event);
+            switch (event.kind) {
+                case CmEvent::resolved: open(engine_->options().verbs); return reach(Stage::resolved);
+                case CmEvent::accepted:
+                    queue_pair_->connect(*cm_id_);
+                    cm_id_->confirm();
+                    return reach(Stage::connected);
+                case CmEvent::established: return reach(Stage::connected);
+                case CmEvent::ended:
+                    // The end must overtake neither what has arrived, nor the failure that made the peer
+                    // disconnect.
+                    if (queue_pair_) queue_pair_->drain();
+                    return end(event.error);
+                case CmEvent::requested: return;
+            }
         } catch (const Exception& exception) {
             end(exception.error());
         }
@@ -116,7 +129,7 @@ Operation<void> RawConnection::start_cm_wait(Stage stage, const std::function<vo
     stage_ = stage;
     try {
         action();
-        engine_->start_after(cm_timer_, engine_->options().handshake_timeout);
+        engine_->start_after(timer_, engine_->options().handshake_timeout);
     } catch (const Exception& exception) {
         end(exception.error());
     }
@@ -125,25 +138,9 @@ Operation<void> RawConnection::start_cm_wait(Stage stage, const std::function<vo
 
 void RawConnection::reach(Stage stage) {
     stage_ = stage;
-    cm_timer_.stop();
+    timer_.stop();
     if (cm_wait_) std::exchange(cm_wait_, {})->succeed();
     if (stage == Stage::connected) sends_.start(*queue_pair_);
-}
-
-void RawConnection::on_event(const CmEvent& event) {
-    switch (event.kind) {
-        case CmEvent::resolved: open(engine_->options().verbs); return reach(Stage::resolved);
-        case CmEvent::accepted:
-            queue_pair_->connect(*cm_id_);
-            cm_id_->confirm();
-            return reach(Stage::connected);
-        case CmEvent::established: return reach(Stage::connected);
-        case CmEvent::ended:
-            // The end must overtake neither what has arrived, nor the failure that made the peer disconnect.
-            if (queue_pair_) queue_pair_->drain();
-            return end(event.error);
-        case CmEvent::requested: return;
-    }
 }
 
 }  // namespace belay::detail::verbs

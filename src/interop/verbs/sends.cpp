@@ -7,6 +7,31 @@
 
 namespace belay::detail::verbs {
 
+namespace {
+
+std::optional<Error> find_fault(const WorkRequest& request, std::span<const Buffer> buffers,
+                                const RawQueuePair::Limits& limits) {
+    if (is_atomic(request.opcode) && !limits.has_atomics)
+        return Error(Errc::unsupported, "the device has no atomics");
+    if (is_atomic(request.opcode) && request.remote.address % sizeof(std::uint64_t) != 0)
+        return failure(Errc::misaligned, "the address {:#x} is not aligned to 8 bytes",
+                       request.remote.address);
+    if (buffers.size() > limits.scatter_entries) {
+        return failure(Errc::too_large, "{} buffers are more than the {} of Options::verbs.scatter_entries",
+                       buffers.size(), limits.scatter_entries);
+    }
+    std::size_t size = 0;
+    for (const Buffer& buffer : buffers) {
+        if (const Error* error = refusal(buffer, request.opcode == Opcode::read)) return *error;
+        size += buffer.size();
+    }
+    if (size > limits.message_size)
+        return failure(Errc::too_large, "{} bytes are more than the device's {}", size, limits.message_size);
+    return std::nullopt;
+}
+
+}  // namespace
+
 class Sends::Work : public ListNode<Work> {
 public:
     Work(OperationState& operation, const WorkRequest& request) noexcept
@@ -55,8 +80,13 @@ private:
 template <class T>
 Operation<T> Sends::submit(const WorkRequest& request, std::span<const Buffer> buffers,
                            const RawQueuePair::Limits& limits) {
-    if (const std::optional<Error> error = validate(request, buffers, limits))
+    if (const std::optional<Error> error = find_fault(request, buffers, limits))
         return failed<T>(&loop_, *error);
+    if (count_ >= loop_.options().max_queued_operations) {
+        return failed<T>(&loop_,
+                         failure(Errc::queue_full,
+                                 "{} operations are unfinished: see Options::max_queued_operations", count_));
+    }
     auto work = make_ref<WorkOperation<T>>(*this, request);
     for (const Buffer& buffer : buffers) {
         if (buffer.size() > 0) work->claims.emplace_back().hold(buffer, request.opcode == Opcode::read);
@@ -72,30 +102,6 @@ template Operation<void> Sends::submit(const WorkRequest&, std::span<const Buffe
                                        const RawQueuePair::Limits&);
 template Operation<std::uint64_t> Sends::submit(const WorkRequest&, std::span<const Buffer>,
                                                 const RawQueuePair::Limits&);
-
-std::optional<Error> Sends::validate(const WorkRequest& request, std::span<const Buffer> buffers,
-                                     const RawQueuePair::Limits& limits) const {
-    if (is_atomic(request.opcode) && !limits.has_atomics)
-        return Error(Errc::unsupported, "the device has no atomics");
-    if (is_atomic(request.opcode) && request.remote.address % sizeof(std::uint64_t) != 0)
-        return failure(Errc::misaligned, "the address {:#x} is not aligned to 8 bytes",
-                       request.remote.address);
-    if (buffers.size() > limits.scatter_entries) {
-        return failure(Errc::too_large, "{} buffers are more than the {} of Options::verbs.scatter_entries",
-                       buffers.size(), limits.scatter_entries);
-    }
-    std::size_t size = 0;
-    for (const Buffer& buffer : buffers) {
-        if (const Error* error = refusal(buffer, request.opcode == Opcode::read)) return *error;
-        size += buffer.size();
-    }
-    if (size > limits.message_size)
-        return failure(Errc::too_large, "{} bytes are more than the device's {}", size, limits.message_size);
-    if (count_ >= loop_.options().max_queued_operations)
-        return failure(Errc::queue_full, "{} operations are unfinished: see Options::max_queued_operations",
-                       count_);
-    return std::nullopt;
-}
 
 void Sends::start(RawQueuePair& queue_pair) {
     queue_pair_ = &queue_pair;

@@ -28,8 +28,6 @@ private:
     template <class T>
     class WorkOperation;
 
-    std::optional<Error> validate(const WorkRequest& request, std::span<const Buffer> buffers,
-                                  const RawQueuePair::Limits& limits) const;
     void post_waiting();
     Ref<OperationState> retire(Work& work) noexcept;
 

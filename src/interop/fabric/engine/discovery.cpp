@@ -31,13 +31,14 @@ Domain describe_domain(const fi_info& info) {
             text(info.fabric_attr->name)};
 }
 
-Error no_such_endpoint(const EndpointOptions& options) {
-    std::string wanted = fmt::format("provider \"{}\"", options.provider);
-    if (!options.interface.empty()) wanted += fmt::format(", interface \"{}\"", options.interface);
-    if (!options.bind_address.empty()) wanted += fmt::format(", address \"{}\"", options.bind_address);
-    // The verbs provider tries the port as it is asked.
-    if (options.port != 0) wanted += fmt::format(", port {}, which may be in use", options.port);
-    if (!options.fabric.empty()) wanted += fmt::format(", fabric \"{}\"", options.fabric);
+Error no_such_endpoint(const ofi::Query& query) {
+    std::string wanted = fmt::format("provider \"{}\"", query.provider);
+    if (!query.domain.empty()) wanted += fmt::format(", interface \"{}\"", query.domain);
+    if (!query.host.empty()) wanted += fmt::format(", address \"{}\"", query.host);
+    // The verbs provider binds the port during the query, so a port in use looks like no provider.
+    if (!query.host.empty() && query.port != "0")
+        wanted += fmt::format(", port {}, which may be in use", query.port);
+    if (!query.fabric.empty()) wanted += fmt::format(", fabric \"{}\"", query.fabric);
     std::set<std::string> offered;
     for (const Domain& domain : list_domains()) offered.insert(domain.provider + " on " + domain.interface);
     return failure(Errc::unsupported, "libfabric has no endpoint for transfers with {} (it offers: {})",
@@ -60,22 +61,21 @@ ofi::Provider find_provider(const EndpointOptions& options, Role role) {
     if (options.port != 0 && options.bind_address.empty() && !options.interface.empty()) {
         raise(Errc::invalid_argument, "EndpointOptions::port needs a bind_address");
     }
-    EndpointOptions wanted = options;
-    // Left to itself, libfabric would take the first external interface.
-    if (wanted.interface.empty() && wanted.bind_address.empty()) wanted.bind_address = "127.0.0.1";
-    if (!ofi::can_be_fenced(wanted.provider)) {
+    if (!ofi::can_be_fenced(options.provider)) {
         raise(Errc::unsupported,
               "libfabric's shared-memory providers check no keys, and cannot be stopped mid-transfer");
     }
 
     ofi::Query query = query_for(role);
-    query.provider = wanted.provider;
-    query.domain = wanted.interface;
-    query.fabric = wanted.fabric;
-    query.host = wanted.bind_address;
-    if (!query.host.empty()) query.port = std::to_string(wanted.port);
+    query.provider = options.provider;
+    query.domain = options.interface;
+    query.fabric = options.fabric;
+    query.host = options.bind_address;
+    // Left to itself, libfabric would take the first external interface.
+    if (query.domain.empty() && query.host.empty()) query.host = "127.0.0.1";
+    if (!query.host.empty()) query.port = std::to_string(options.port);
     const std::vector<ofi::Provider> providers = ofi::find_providers(query);
-    if (providers.empty()) no_such_endpoint(wanted).raise();
+    if (providers.empty()) no_such_endpoint(query).raise();
     return providers.front();
 }
 

@@ -50,7 +50,7 @@ public:
     std::future<void> remove_peer(ClientId id) override {
         std::unique_lock lock(mutex_);
         const auto known = clients_.extract(id);
-        if (known && post(lock, [this, client = known.mapped()] { scheduler_.remove(*client); }))
+        if (known && post(std::move(lock), [this, client = known.mapped()] { scheduler_.remove(*client); }))
             return known.mapped()->removed.get_future();
         std::promise<void> done;
         done.set_value();
@@ -68,12 +68,12 @@ public:
         }
         job->accept({*client, &(*client)->backlog});
         ++scheduler_.outstanding;
-        post(lock, [this, client = *client, job, deadline] { scheduler_.admit(client, job, deadline); });
+        post(std::move(lock),
+             [this, client = *client, job, deadline] { scheduler_.admit(client, job, deadline); });
     }
 
     void withdraw(std::shared_ptr<Job> job) noexcept override {
-        std::unique_lock lock(mutex_);
-        post(lock, [this, job] { scheduler_.withdraw(*job); });
+        post(std::unique_lock(mutex_), [this, job] { scheduler_.withdraw(*job); });
     }
 
     bool invalidate(ConstBytes memory, Duration limit) override {
@@ -84,10 +84,9 @@ public:
 
     void stop(Duration grace) noexcept override {
         const TimePoint deadline = after(Clock::now(), grace);
-        if (std::unique_lock lock(mutex_); !ended_) {
-            stopping_ = true;
-            post(lock, [this, deadline] { stop_by_ = std::min(deadline, stop_by_.value_or(never)); });
-        }
+        std::unique_lock lock(mutex_);
+        stopping_ = true;
+        post(std::move(lock), [this, deadline] { stop_by_ = std::min(deadline, stop_by_.value_or(never)); });
         if (fabric_thread->is_current()) return;
         fabric_thread->join();
         if (!CollectorCall::active()) delivery_thread_->join();
@@ -119,8 +118,8 @@ private:
                        options_.max_outstanding_per_client);
     }
 
-    // Queues `command` and unlocks. Returns false instead if the fabric thread has ended.
-    bool post(std::unique_lock<std::mutex>& lock, std::function<void()> command) {
+    // Queues `command`, or returns false if the fabric thread has ended.
+    bool post(std::unique_lock<std::mutex> lock, std::function<void()> command) {
         if (ended_) return false;
         commands_.push_back(std::move(command));
         const bool was_asleep = std::exchange(asleep_, false);

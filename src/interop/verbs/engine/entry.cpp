@@ -1,5 +1,4 @@
 // The `verbs` module's second entry.
-#include "base/failure.hpp"
 #include "interop/verbs/engine/device_queue_pair.hpp"
 
 namespace belay::detail::verbs {

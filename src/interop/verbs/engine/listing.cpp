@@ -1,5 +1,3 @@
-#include "base/failure.hpp"
-#include "drivers/verbs/route.hpp"
 #include "interop/verbs/engine/translation.hpp"
 
 #include <endian.h>

@@ -1,7 +1,5 @@
 #include "interop/verbs/engine/translation.hpp"
 
-#include "base/failure.hpp"
-
 #include <algorithm>
 #include <bit>
 

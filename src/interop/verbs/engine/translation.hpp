@@ -1,6 +1,7 @@
 // Translates between the types of raw connections and those of libibverbs.
 #pragma once
 
+#include "base/failure.hpp"
 #include "drivers/verbs/queue_pair.hpp"
 #include "interop/verbs/raw_queue_pair.hpp"
 
