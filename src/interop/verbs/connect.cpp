@@ -20,7 +20,8 @@ public:
             const Address peer = parse_raw_address(address);
             if (peer.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
             std::vector<SocketAddress> local;
-            if (!from.empty() && (local = resolve_numeric(std::string(from), 0)).empty())
+            if (!from.empty()) local = resolve_numeric(std::string(from), 0);
+            if (!from.empty() && local.empty())
                 failure(Errc::invalid_argument, "\"{}\" is not a numeric host to leave by", from).raise();
             operation->task_ = engine.spawn(operation->run(engine, peer, local, std::move(private_data)));
         } catch (const Exception& exception) {
