@@ -2,6 +2,7 @@
 
 #include <belay/detail/buffer_state.hpp>
 #include <belay/detail/copy.hpp>
+#include <belay/detail/internals.hpp>
 #include <belay/error.hpp>
 
 #include <cstddef>
@@ -19,14 +20,10 @@ struct Range {
     std::size_t offset, size;  ///< In bytes.
 };
 
-/// What means the same in another process: trivially copyable, and neither a pointer nor a view.
+/// A type that means the same in another process: trivially copyable, and neither a pointer nor a view.
 template <class T>
 concept PlainData = std::is_trivially_copyable_v<T> && !std::is_pointer_v<std::remove_all_extents_t<T>> &&
                     !std::is_member_pointer_v<T> && !std::ranges::enable_borrowed_range<std::remove_cv_t<T>>;
-
-namespace detail {
-struct Internals;
-}  // namespace detail
 
 /// A handle to a range of memory that transports can reach. Copies and slices keep the whole storage alive,
 /// as do operations and leases. It may be used on any thread and with any worker.
@@ -48,18 +45,18 @@ public:
     /// False for an empty handle, and true for a Buffer of zero bytes.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
-    /// The caller's own memory, without a copy. `owner` is released once nothing can touch it.
+    /// Wraps the caller's memory, without a copy. `owner` is released once nothing can touch it.
     /// Adopt memory once and slice it: separate adoptions do not know each other's busy ranges.
     /// Errors: invalid_argument for bytes at a null address.
     static Buffer adopt(std::span<std::byte> memory, std::shared_ptr<void> owner);
     /// As adopt(), for memory that is only sent, written from or lent for reading. Any other use of it is
     /// `access_denied`.
     static Buffer adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner);
-    /// The same range with one more owner, released once every handle, operation and lease made from the
-    /// result is gone and fenced: how a page pool takes its pages back safely.
+    /// Returns this range with one more owner, which is released once every handle, operation and lease made
+    /// from the result is gone and fenced. A page pool can take its pages back safely that way.
     Buffer with_owner(std::shared_ptr<void> owner) const;
 
-    /// In bytes; zero for an empty handle.
+    /// The size in bytes, or zero for an empty handle.
     std::size_t size() const noexcept { return bytes_.size(); }
     /// A part of the same memory, without a copy.
     /// Errors: out_of_bounds.
@@ -71,7 +68,7 @@ public:
     /// As bytes(), for writing.
     /// Errors: buffer_busy if abandoned work may touch them at all; access_denied for read-only memory.
     std::span<std::byte> mutable_bytes() const { return access(0, size(), 1, true); }
-    /// As bytes(), as characters.
+    /// As bytes(), but gives characters.
     std::string_view text() const { return {reinterpret_cast<const char*>(bytes().data()), size()}; }
 
     /// Copies out the value at `offset`.

@@ -21,15 +21,15 @@ struct Segment {
     std::size_t local_offset, remote_offset, size;  ///< In bytes, from the start of each handle.
 };
 
-/// What a write does besides.
+/// The options of a write.
 struct WriteOptions {
-    std::optional<std::uint32_t> notify{};  ///< Given to the owner after all of the write has landed.
+    std::optional<std::uint32_t> notify{};  ///< The owner gets this once all of the write has landed.
 };
 
 /// What the handshake settled.
 struct ConnectionInfo {
     std::string transport;             ///< "shm", "tcp", "verbs", "ucx", "ofi" or "sim".
-    std::string peer;                  ///< Its handshake address, as "HOST:PORT".
+    std::string peer;                  ///< The peer's handshake address, as "HOST:PORT".
     std::vector<std::string> devices;  ///< The RDMA devices in use.
     std::string reason;                ///< Why this transport, and why not the ones before it.
 };
@@ -46,7 +46,7 @@ public:
     /// False for an empty handle. It stays true after the connection has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
-    // Messages: whole, once, in order.
+    // Messages arrive whole, once and in order.
 
     /// Sends one message, waiting while the peer has too much unread. Succeeds when the source may be
     /// reused; close() tells that it arrived.
@@ -58,18 +58,18 @@ public:
     Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
     /// As send(Buffer), with a copy of `message`, which is free again when the call returns.
     Operation<void> send(std::span<const std::byte> message, Tag tag = {});
-    /// The same, for text.
+    /// Sends a copy of the text.
     Operation<void> send(std::string_view message, Tag tag = {}) {
         return send(std::as_bytes(std::span(message)), tag);
     }
 
-    /// The oldest message not yet taken.
+    /// Gives the oldest message not yet taken.
     /// Cancelling: loses nothing, even if the operation was ready.
     /// Errors: closed or peer_lost, once all that had arrived has been taken.
     Operation<Message> receive();
     /// As receive(), for the oldest whose tag matches. It is served before waiting receives without a filter.
     Operation<Message> receive(TagFilter filter);
-    /// A message that the worker has already taken in, if there is one. It does not poll.
+    /// Returns a message that has already arrived, if there is one. It does not poll.
     std::optional<Message> try_receive();
 
     // One-sided operations. Those that are in flight together are unordered.
@@ -92,7 +92,7 @@ public:
     /// Cancelling: with Effect::unknown, it may have been applied.
     /// Errors: out_of_bounds, access_denied, misaligned, revoked.
     Operation<std::uint64_t> fetch_add(RemoteRegion word, std::uint64_t addend);
-    /// As fetch_add(), but stores `desired` if the word holds `expected`. It did if the result is `expected`.
+    /// As fetch_add(), but stores `desired` if the word holds `expected`. A result of `expected` says so.
     Operation<std::uint64_t> compare_exchange(RemoteRegion word, std::uint64_t expected,
                                               std::uint64_t desired);
 
@@ -109,18 +109,18 @@ public:
     /// As lend(), for just `pages`, which the peer sees as one contiguous region.
     /// Errors: also out_of_bounds.
     Operation<Lease> lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options = {});
-    /// The memory that the peer lent under `token`.
+    /// Gives the memory that the peer lent under `token`.
     /// Cancelling: leaves nothing behind, and the token can still be opened.
     /// Errors: revoked.
     Operation<RemoteRegion> open(Token token);
 
-    // Lending with the library keeping the lease and carrying the token.
+    // In the calls below, the library keeps the lease and carries the token.
 
     /// Lends `memory` until the peer releases it or hands it back; the peer gets it from receive_region().
     /// Cancelling: it arrives or it does not, as the Effect says.
     /// Errors: those of lend(); revoked if its lifetime passes while the peer has too many unread.
     Operation<void> offer(Buffer memory, LeaseOptions options = {});
-    /// What the peer offered.
+    /// Gives the next region that the peer offered.
     /// Cancelling: loses nothing.
     Operation<RemoteRegion> receive_region();
     /// Has the peer allocate zeroed memory, aligned to 64 bytes, and lend it to us.
@@ -132,27 +132,27 @@ public:
     /// Cancelling: with Effect::none the region stays usable.
     /// Errors: revoked.
     Operation<void> hand_back(RemoteRegion region);
-    /// What the peer handed back, already fenced. Memory lent with a Lease waits here only for as long as
-    /// that Lease exists.
+    /// Gives the next buffer that the peer handed back, already fenced. Memory lent with a Lease waits here
+    /// only for as long as that Lease exists.
     /// Cancelling: loses nothing.
     Operation<Buffer> receive_buffer();
-    /// The value of the next notifying write into a lease that the library keeps.
+    /// Gives the value of the next notifying write into a lease that the library keeps.
     /// Cancelling: loses nothing.
     Operation<std::uint32_t> notification();
 
     /// Finishes what was submitted, ends our leases and discards our unread input. Succeeds when the peer's
     /// library has everything sent. Sends that the peer's memory limits have no room for fail with `closed`.
     /// Cancelling: stops only the wait.
-    /// Errors: out_of_memory if such a send was detached; closed if the peer closed first, on detached work.
+    /// Errors: out_of_memory if such a send was detached; closed if the peer's close cut detached work short.
     Operation<void> close();
     /// Ends the connection now. Pending operations fail with `cancelled`, and the peer sees `peer_lost`.
     void abort() noexcept;
 
     /// The transport and the peer. It is valid for as long as the handle, and blank for an empty one.
     const ConnectionInfo& info() const noexcept;
-    /// ConnectionStats::totals alone, in constant time.
+    /// Returns ConnectionStats::totals alone, in constant time.
     Counters counters() const noexcept;
-    /// The connection at this moment; all zero for an empty handle. It takes time in proportion to the
+    /// Returns the current figures, which are zero for an empty handle. It takes time in proportion to the
     /// operations and leases that it counts.
     ConnectionStats stats() const noexcept;
 

@@ -20,7 +20,7 @@ struct Problem {
 struct TransportInfo {
     std::string name{};                ///< Its scheme, such as "verbs".
     std::string library{};             ///< "libibverbs", "UCX" or "libfabric"; empty if it needs none.
-    std::string library_version{};     ///< Of the copy that is loaded; empty if that is unknown.
+    std::string library_version{};     ///< The loaded copy's version, if that is known.
     std::optional<Problem> problem{};  ///< Set if it cannot be used at all.
 };
 
@@ -28,7 +28,7 @@ struct TransportInfo {
 struct Diagnosis {
     std::vector<TransportInfo> transports{};           ///< All of them, usable or not.
     std::vector<verbs::DeviceInfo> devices{};          ///< Those that libibverbs lists.
-    std::optional<std::size_t> locked_memory_limit{};  ///< In bytes; none if it is unlimited.
+    std::optional<std::size_t> locked_memory_limit{};  ///< The limit in bytes, if there is one.
     std::vector<Problem> warnings{};                   ///< What hampers a transport that is usable.
 };
 

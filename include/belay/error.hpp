@@ -12,7 +12,7 @@ namespace belay {
 
 /// Why something failed.
 enum class Errc {
-    cancelled = 1,      ///< By this end: cancel(), a stop token, abort() or a destructor.
+    cancelled = 1,      ///< This end used cancel(), a stop token, abort() or a destructor.
     timed_out,          ///< A timeout() or a deadline passed.
     closed,             ///< An orderly end, after everything sent before it was received.
     peer_lost,          ///< A crash, a reset or a partition.
@@ -25,9 +25,9 @@ enum class Errc {
     out_of_bounds,      ///< A range does not fit in its Buffer, region or Message.
     misaligned,         ///< An address does not suit the type, or an atomic.
     buffer_busy,        ///< Abandoned work may still touch the range.
-    too_large,          ///< Over a limit on size, such as Options::max_message_size.
+    too_large,          ///< A size is over a limit, such as Options::max_message_size.
     queue_full,         ///< Too much is under way. Try again once some has finished.
-    out_of_memory,      ///< Of memory, locked memory or descriptors; or at a peer memory limit.
+    out_of_memory,      ///< Memory, locked memory, descriptors or a peer memory limit ran out.
     unsupported,        ///< The transport is unavailable, or cannot do this safely.
     invalid_argument,   ///< A mistake of the caller's, such as an empty handle.
     device_error,       ///< The device, its library or the system failed.
@@ -39,7 +39,7 @@ BELAY_API std::error_code make_error_code(Errc code) noexcept;
 
 /// What a failed operation did.
 enum class Effect {
-    none,     ///< Nothing: it is safe to repeat.
+    none,     ///< It did nothing, so it is safe to repeat.
     unknown,  ///< Any part of it may have happened, or may yet happen.
 };
 
@@ -62,9 +62,9 @@ public:
     /// The cause, the peer and, where there is one, the remedy.
     std::string message() const;
 
-    /// The same cause with another effect. It does not allocate.
+    /// Returns a copy with another effect. It does not allocate.
     Error with(Effect effect) const noexcept;
-    /// The same cause under another code. It does not allocate.
+    /// Returns a copy with another code. It does not allocate.
     Error with(Errc code) const noexcept;
 
     /// Throws what the failed task threw, or else an Exception.
@@ -86,7 +86,7 @@ public:
 
     /// The failure, with its Effect.
     const Error& error() const noexcept { return error_; }
-    /// Error::message().
+    /// Returns Error::message().
     const char* what() const noexcept override;
 
 private:

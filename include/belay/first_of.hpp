@@ -46,7 +46,7 @@ template <class... T>
     return awaiter;
 }
 
-/// The same, for any number of operations of one type.
+/// Awaits the index of the first to be ready among any number of operations of one type.
 template <class T>
 [[nodiscard]] detail::FirstOfAwaiter first_of(std::vector<Operation<T>>& operations) {
     detail::FirstOfAwaiter awaiter(operations.size());

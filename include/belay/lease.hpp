@@ -13,7 +13,7 @@ namespace belay {
 /// How a lease ended.
 enum class LeaseEnd {
     released,      ///< The peer dropped its last handle, or handed it back.
-    revoked,       ///< By Lease::revoke(), or by destroying the Lease.
+    revoked,       ///< Lease::revoke() was called, or the Lease destroyed.
     expired,       ///< LeaseOptions::lifetime passed.
     disconnected,  ///< The connection ended.
 };
@@ -21,13 +21,13 @@ enum class LeaseEnd {
 /// The terms of a lease. It stays trivial, as g++ 12 destroys other aggregates twice inside a `co_await`.
 struct LeaseOptions {
     Access access = Access::read_write;   ///< What the peer may do.
-    Duration lifetime = Duration::max();  ///< Measured by the owner's worker alone.
+    Duration lifetime = Duration::max();  ///< Only the owner's worker measures it.
     Path path = Path::automatic;          ///< If automatic, Options::path decides.
 };
 
-/// Names a lease. Plain data, to be sent by any channel; it holds no address or device key.
+/// Names a lease. It is plain data, to be sent by any channel, and holds no address or device key.
 struct Token {
-    std::array<std::byte, 16> bytes;  ///< Random, and of use only on the lease's own connection.
+    std::array<std::byte, 16> bytes;  ///< These are random, and valid only on the lease's connection.
 
     /// Whether both name one lease.
     bool operator==(const Token&) const = default;
@@ -79,9 +79,9 @@ public:
     /// False for an empty handle. It stays true after the lease has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
-    /// In bytes; zero for an empty handle.
+    /// The size in bytes, or zero for an empty handle.
     std::size_t size() const noexcept { return state_ ? bytes_.size : 0; }
-    /// What its owner allows.
+    /// The access that the owner allows.
     Access access() const noexcept;
     /// A part of the region, which keeps the whole lease from ending as a copy does.
     /// Errors: out_of_bounds.

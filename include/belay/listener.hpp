@@ -19,17 +19,17 @@ public:
     Listener() noexcept = default;
     Listener(Listener&&) noexcept = default;
     /// Stops the listener that this held, as the destructor does.
-    Listener& operator=(Listener&& other) noexcept;
+    Listener& operator=(Listener&& other) noexcept = default;
     /// A waiting accept() fails with `closed`. Connections that were accepted go on.
-    ~Listener();
+    ~Listener() = default;
     /// False for an empty handle.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
 
-    /// The next connection whose handshake succeeded. Those that fail never show here.
+    /// Gives the next connection whose handshake succeeded.
     /// Cancelling: loses nothing.
     /// Errors: closed.
     Operation<Connection> accept();
-    /// What Worker::connect takes, with the real port.
+    /// The address for Worker::connect, with the real port.
     std::string address() const;
 
 private:

@@ -14,7 +14,7 @@ namespace belay {
 
 /// A number that travels with a message, for receivers to select by.
 struct Tag {
-    std::uint64_t value = 0;  ///< Any; RPC and streams reserve a few on the connections that they use.
+    std::uint64_t value = 0;  ///< RPC and streams reserve a few values on their connections.
 };
 
 /// Matches the tags that equal `value` in the bits of `mask`.
@@ -47,7 +47,7 @@ public:
     std::span<const std::byte> bytes() const& {
         return small() ? std::span(small_.data(), small_size_) : large_bytes();
     }
-    /// As bytes(), as characters.
+    /// As bytes(), but gives characters.
     std::string_view text() const& {
         const auto contents = bytes();
         return {reinterpret_cast<const char*>(contents.data()), contents.size()};
@@ -65,7 +65,7 @@ public:
         return detail::load_unaligned<T>(contents.data() + offset);
     }
 
-    /// In bytes; zero for an empty handle.
+    /// The size in bytes, or zero for an empty handle.
     std::size_t size() const noexcept { return small() ? small_size_ : buffer_.size(); }
     /// The Tag that it was sent with.
     std::uint64_t tag() const noexcept { return tag_; }
@@ -92,7 +92,7 @@ private:
     Buffer buffer_;
     std::uint64_t tag_ = 0;
     std::size_t small_size_ = not_small;
-    std::array<std::byte, small_capacity> small_;  // zeroing it would take a fifth of the time of a receive
+    std::array<std::byte, small_capacity> small_;  // Zeroing it would take a fifth of a receive's time.
 };
 
 }  // namespace belay

@@ -24,7 +24,7 @@ enum class Polling {
 
 /// Settings of the `shm` transport.
 struct ShmOptions {
-    /// Of each direction's ring, as the listening end sets it: a power of two from 64 KiB to 64 MiB.
+    /// The listening end sets the size of each direction's ring: a power of two from 64 KiB to 64 MiB.
     std::size_t ring_size = std::size_t{256} << 10;
     /// Whether adopted memory is copied directly, by `process_vm_writev`, where the system allows it.
     bool cross_memory = true;
@@ -38,21 +38,20 @@ struct TcpOptions {
 
 /// Settings of the `ucx` transport.
 struct UcxOptions {
-    /// As UCX_NET_DEVICES, such as "mlx5_0:1". If empty, the RDMA port or interface of the handshake's
-    /// address.
+    /// Devices as in UCX_NET_DEVICES, such as "mlx5_0:1". Empty means the one with the handshake's address.
     std::string devices{};
-    /// UCX's own, such as {"TLS", "dc"}. They take precedence over the environment's.
+    /// UCX's own settings, such as {"TLS", "dc"}. They take precedence over the environment's.
     std::map<std::string, std::string> settings{};
 };
 
 /// Settings of the `ofi` transport, which is libfabric.
 struct OfiOptions {
-    /// Such as "efa" or "verbs;ofi_rxm". If empty, the best for the machine and the handshake's address.
+    /// A provider such as "efa" or "verbs;ofi_rxm". Empty means the best for the handshake's address.
     std::string provider{};
-    /// The provider's name for a device. If empty, the one of the handshake's address, or its first.
+    /// The provider's name for a device. Empty means the one with the handshake's address, or the first.
     std::string domain{};
-    /// libfabric's own, such as {"FI_UNIVERSE_SIZE", "16"}. It reads them only from the environment, and only
-    /// once: so they are put there, and count only before the process first uses libfabric.
+    /// libfabric's own settings, such as {"FI_UNIVERSE_SIZE", "16"}. They are put in the environment, which
+    /// libfabric reads once, so they count only before the process first uses it.
     std::map<std::string, std::string> settings{};
 };
 
@@ -60,15 +59,15 @@ struct OfiOptions {
 struct Options {
     /// How run() waits when there is nothing to do.
     Polling polling = Polling::adaptive;
-    /// Peers must prove that they hold the same. Data is not encrypted.
+    /// Peers must prove that they hold the same secret. Data is not encrypted.
     std::string secret{};
-    /// For leases that say Path::automatic. With Path::checked, peers get no direct access at all.
+    /// The path of leases that say Path::automatic. With Path::checked, peers get no direct access at all.
     Path path = Path::automatic;
-    /// Of a message, sent or received. The smaller of the two ends' counts, and more is `too_large`.
+    /// A larger message is `too_large`, in either direction. The smaller of the two ends' limits counts.
     std::size_t max_message_size = std::size_t{1} << 30;
-    /// What one peer can make us hold: unread input and requested regions.
+    /// The most bytes of unread input and requested regions that one peer can make us hold.
     std::size_t peer_memory_limit = std::size_t{1} << 30;
-    /// The same, for all peers together.
+    /// The most that all peers together can make us hold.
     std::size_t total_peer_memory_limit = std::size_t{4} << 30;
     /// An unreachable host becomes `peer_lost` within this. A peer that is only stalled never does.
     Duration peer_timeout = std::chrono::seconds(10);
@@ -77,16 +76,15 @@ struct Options {
     /// How long ~Worker waits for closes to finish.
     Duration linger = std::chrono::seconds(1);
 
-    /// Unread bytes of messages on a connection, beyond which its sender waits.
+    /// A sender waits once this many bytes of its messages are unread.
     std::size_t message_window = std::size_t{4} << 20;
-    /// Unfinished operations on a connection, beyond which is `queue_full`.
+    /// Beyond this many unfinished operations on a connection, another is `queue_full`.
     std::size_t max_queued_operations = std::size_t{1} << 17;
-    /// The same, for the bytes that were copied for them.
+    /// Beyond this many copied bytes waiting on a connection, a send is `queue_full`.
     std::size_t max_queued_bytes = std::size_t{1} << 30;
-    /// Beyond this, connections in either direction are `refused`. One that ended counts until it is
-    /// accepted.
+    /// Further connections, in or out, are `refused`. One that has ended counts until it is accepted.
     std::size_t max_connections = 16384;
-    /// Handshakes under way on one listener. Further clients wait.
+    /// A listener runs this many handshakes at once. Further clients wait.
     std::size_t max_handshakes = 128;
     /// How long a handshake may take, at either end.
     Duration handshake_timeout = std::chrono::seconds(5);

@@ -18,10 +18,10 @@ class PromiseCell {
 public:
     explicit PromiseCell(Scheduler& scheduler) noexcept : scheduler_(&scheduler) {}
 
-    /// False if there has been a result before.
-    bool put(Result<T>&& result) {
+    /// Returns false if there has been a result before.
+    bool put(Result<Stored<T>>&& result) {
         const std::lock_guard lock(mutex_);
-        if (std::exchange(settled_, true)) return false;
+        if (result_.has_value()) return false;
         result_.emplace(std::move(result));
         return true;
     }
@@ -40,16 +40,11 @@ public:
         if (slot_ == nullptr) return;
         std::unique_lock lock(mutex_);
         if (!result_.has_value()) return;
-        Result<T> result = std::move(*result_);
+        Result<Stored<T>> result = std::move(*result_);
         lock.unlock();
         delivered_ = true;
         Slot& slot = *std::exchange(slot_, nullptr);
-        if (!result) return slot.fail(result.error());
-        if constexpr (std::is_void_v<T>) {
-            slot.succeed();
-        } else {
-            slot.succeed(std::move(result).value());
-        }
+        result ? slot.succeed(std::move(result).value()) : slot.fail(result.error());
     }
 
 private:
@@ -65,10 +60,9 @@ private:
     };
 
     std::mutex mutex_;
-    std::optional<Result<T>> result_;
-    bool settled_ = false;
+    std::optional<Result<Stored<T>>> result_;
 
-    // For the worker's thread alone, and only while the worker exists.
+    // Only the worker's thread uses these, and only while the worker exists.
     Scheduler* scheduler_;
     Slot* slot_ = nullptr;
     bool delivered_ = false;
@@ -76,7 +70,7 @@ private:
 
 }  // namespace detail
 
-/// An Operation that user code completes, from any thread; safe after a cancel or the worker's destruction.
+/// An Operation that user code completes, from any thread, even after a cancel or ~Worker.
 /// If every copy is destroyed without a result, the operation fails with `cancelled`.
 template <class T>
 class Promise {
@@ -108,9 +102,12 @@ private:
     friend struct detail::Internals;
 
     struct Setter : detail::Pinned {
+        Setter(detail::Scheduler& scheduler, const WorkerRef& worker)
+            : cell(std::make_shared<detail::PromiseCell<T>>(scheduler)),
+              mailbox(detail::Internals::state(worker)) {}
         ~Setter() { settle({std::nullopt, Error(Errc::cancelled, "the Promise was destroyed unset")}); }
 
-        void settle(Result<T>&& result) {
+        void settle(Result<detail::Stored<T>>&& result) {
             if (!cell->put(std::move(result))) return;
             if (detail::inside_loop(*mailbox)) return cell->deliver();
             detail::post_function(*mailbox, [cell = cell] { cell->deliver(); });
@@ -120,14 +117,10 @@ private:
         std::shared_ptr<detail::Mailbox> mailbox;
     };
 
-    Promise(detail::Scheduler& scheduler, const WorkerRef& worker) {
-        auto cell = std::make_shared<detail::PromiseCell<T>>(scheduler);
-        state_ = std::make_shared<Setter>();
-        state_->cell = std::move(cell);
-        state_->mailbox = detail::Internals::state(worker);
-    }
+    Promise(detail::Scheduler& scheduler, const WorkerRef& worker)
+        : state_(std::make_shared<Setter>(scheduler, worker)) {}
 
-    // A copy, because the result may let another thread destroy this Promise.
+    // This returns a copy, because the result may let another thread destroy this Promise.
     std::shared_ptr<Setter> checked() const {
         if (!state_) detail::raise(Errc::invalid_argument, "the Promise is empty");
         return state_;

@@ -33,7 +33,7 @@ class [[nodiscard]] Result {
     using Stored = detail::Stored<T>;
 
 public:
-    /// As std::expected names them.
+    /// These are std::expected's names.
     using value_type = T;
     using error_type = Error;
 

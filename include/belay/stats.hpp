@@ -7,15 +7,15 @@ namespace belay {
 
 /// Running totals, of one connection or of all that a worker has had.
 struct Counters {
-    std::uint64_t messages_sent = 0, messages_received = 0;  ///< Whole ones.
+    std::uint64_t messages_sent = 0, messages_received = 0;  ///< Only whole ones count.
     std::uint64_t bytes_sent = 0, bytes_received = 0;        ///< In messages.
-    std::uint64_t writes = 0, reads = 0, atomics = 0;        ///< That this end began and that succeeded.
+    std::uint64_t writes = 0, reads = 0, atomics = 0;        ///< This end's successful ones.
     std::uint64_t bytes_written = 0, bytes_read = 0;         ///< By those writes and reads.
     std::uint64_t credit_stalls = 0;  ///< How often this end had to ask the peer for room.
 
-    // Of sends, one-sided operations and lending. Waits, such as receive() and flush(), are not counted.
+    // These count sends, one-sided operations and lending, but not waits such as receive() and flush().
     std::uint64_t failed = 0;     ///< Refused at once or failed later, other than by cancelling.
-    std::uint64_t cancelled = 0;  ///< In any way, timeouts included.
+    std::uint64_t cancelled = 0;  ///< Timeouts count too.
     std::uint64_t abandoned = 0;  ///< Those of the cancelled that were already in flight.
 
     /// Leases that the peer did not let go of within Options::revoke_grace.
@@ -43,7 +43,7 @@ struct Stats {
     std::size_t bytes_mapped = 0;            ///< In the pool's slabs, used or not.
     std::size_t bytes_for_peers = 0;         ///< Counted against Options::total_peer_memory_limit.
     std::uint64_t unhandled_exceptions = 0;  ///< So far; see Options::on_unhandled_exception.
-    Counters totals{};                       ///< With those of connections that have ended.
+    Counters totals{};                       ///< Connections that have ended count too.
 };
 
 }  // namespace belay

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <belay/detail/internals.hpp>
 #include <belay/detail/task_promise.hpp>
 
 #include <coroutine>
@@ -7,16 +8,12 @@
 
 namespace belay {
 
-namespace detail {
-struct Internals;
-}  // namespace detail
-
 /// A lazy coroutine: it starts when awaited, spawned or run. Destroying it destroys its frame, which
 /// cancels whatever it was awaiting.
 template <class T = void>
 class [[nodiscard]] Task {
 public:
-    /// For the compiler.
+    /// Only the compiler uses this.
     struct promise_type : detail::TaskReturn<T> {
         Task get_return_object() noexcept { return Task(Frame::from_promise(*this)); }
     };
@@ -79,7 +76,7 @@ public:
         return true;
     }
 
-    T await_resume() { return child_.state_.promise().take(); }
+    T await_resume() { return static_cast<T>(child_.state_.promise().take()); }
 
 private:
     Task child_;

@@ -26,7 +26,7 @@ class Engine;
 /// except Buffer, Foreign, Message, Promise and WorkerRef; debug builds check that.
 class BELAY_API Worker {
 public:
-    /// With the default Options.
+    /// Uses the default Options.
     Worker();
     /// Starts no thread and opens no device: transports are loaded on first use.
     /// Errors: invalid_argument for a setting that is out of range; out_of_memory without descriptors.
@@ -34,7 +34,7 @@ public:
     Worker(const Worker&) = delete;
     Worker& operator=(const Worker&) = delete;
     /// Cancels its tasks, gives closes Options::linger to finish, and cancels what is left.
-    /// Not to be called from the worker's own tasks or callbacks.
+    /// It must not be called from the worker's own tasks or callbacks.
     ~Worker();
 
     /// Takes in connections at `address`, from now on. Port 0 takes a free port.
@@ -47,14 +47,14 @@ public:
     /// Errors: invalid_argument, refused, unauthorized, incompatible_peer, unsupported, timed_out.
     Operation<Connection> connect(std::string_view address);
 
-    /// Zeroed memory from the pool. It goes back once no handle, operation or lease has it.
+    /// Returns zeroed memory from the pool. It goes back once no handle, operation or lease has it.
     /// Errors: out_of_memory; invalid_argument unless the alignment is a power of two.
     Buffer allocate(std::size_t size, std::align_val_t alignment = std::align_val_t{64});
     /// As allocate(), with whatever the memory held before: fill it before a peer may read it.
     Buffer allocate_for_overwrite(std::size_t size, std::align_val_t alignment = std::align_val_t{64});
     /// As allocate(), with a copy of `contents`.
     Buffer copy(std::span<const std::byte> contents);
-    /// The same, for text.
+    /// As allocate(), with a copy of the text.
     Buffer copy(std::string_view contents) { return copy(std::as_bytes(std::span(contents))); }
 
     /// Faults `memory` in and registers it with the devices that this worker has opened, on another thread.
@@ -72,7 +72,7 @@ public:
         check_can_run();
         return run(spawn(std::move(task)));
     }
-    /// The same, for an operation.
+    /// Runs the loop until `operation` is ready, and returns its value or throws its failure.
     /// Errors: also invalid_argument for one that is pending on another worker.
     template <class T>
     T run(Operation<T> operation) {
@@ -86,7 +86,7 @@ public:
     Operation<T> spawn(Task<T> task) {
         return detail::Spawned<T>::start(scheduler(), std::move(task));
     }
-    /// A result for this worker that any thread may supply.
+    /// Makes a result for this worker that any thread may supply.
     template <class T>
     Promise<T> promise() {
         return detail::Internals::make<Promise<T>>(scheduler(), ref());
@@ -108,10 +108,10 @@ public:
     /// Has fd() signal whatever needs the worker next. False if there is work already: poll() again.
     /// Errors: invalid_argument from inside the loop.
     bool arm();
-    /// The same for the worker's whole life. Wait on it, but neither read nor close it.
+    /// This descriptor never changes. Wait on it, but neither read nor close it.
     int fd() const noexcept;
 
-    /// The worker at this moment. It takes time in proportion to the connections, operations and leases.
+    /// Returns the current figures, in time proportional to the connections, operations and leases.
     Stats stats() const;
 
 private:

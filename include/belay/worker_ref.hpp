@@ -1,5 +1,6 @@
 #pragma once
 
+#include <belay/detail/internals.hpp>
 #include <belay/detail/operation_state.hpp>
 
 #include <memory>
@@ -10,7 +11,6 @@ namespace belay {
 namespace detail {
 
 class Mailbox;
-struct Internals;
 
 /// Work that any thread hands to a loop through its mailbox. It deletes itself when it has run.
 class BELAY_API PostedCall : public Runnable {

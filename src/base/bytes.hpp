@@ -11,7 +11,7 @@ namespace belay::detail {
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
-/// For sending: padding would leak whatever was on the stack.
+/// T must have no padding, since sending that would leak whatever was on the stack.
 template <class T>
     requires std::has_unique_object_representations_v<T>
 ConstBytes bytes_of(const T& value) noexcept {

@@ -10,16 +10,15 @@ namespace belay::detail {
 class Descriptor {
 public:
     Descriptor() noexcept = default;
-    /// Empty if `fd` is negative, with errno untouched.
+    /// A negative `fd` gives an empty Descriptor, and leaves errno untouched.
     explicit Descriptor(int fd) : fd_(fd) {
         if (fd_ >= 0) close_in_children(fd_);
     }
     Descriptor(Descriptor&& other) noexcept
         : fd_(std::exchange(other.fd_, -1)), fork_guard_(other.fork_guard_) {}
-    Descriptor& operator=(Descriptor&& other) noexcept {
-        Descriptor replaced(std::move(other));
-        std::swap(fd_, replaced.fd_);
-        std::swap(fork_guard_, replaced.fork_guard_);
+    Descriptor& operator=(Descriptor other) noexcept {
+        std::swap(fd_, other.fd_);
+        std::swap(fork_guard_, other.fork_guard_);
         return *this;
     }
     ~Descriptor() {

@@ -19,6 +19,12 @@ template <class... Arguments>
     return {code, fmt::format(format, std::forward<Arguments>(arguments)...)};
 }
 
+template <class... Arguments>
+[[noreturn, gnu::cold]] void raise(Errc code, fmt::format_string<Arguments...> format,
+                                   Arguments&&... arguments) {
+    failure(code, format, std::forward<Arguments>(arguments)...).raise();
+}
+
 BELAY_RARE inline Error out_of_bounds(const char* what, std::size_t offset, std::size_t size,
                                       std::size_t limit) {
     return failure(Errc::out_of_bounds, "{} bytes at offset {} do not fit in a {} of {} bytes", size, offset,
@@ -29,17 +35,16 @@ inline void check_bounds(const char* what, std::size_t offset, std::size_t size,
     if (!fits(offset, size, limit)) out_of_bounds(what, offset, size, limit).raise();
 }
 
-/// The failure of a system call. Running out of memory or descriptors is `out_of_memory`, with the remedy.
+/// Describes a failed system call. Running out of memory or descriptors is `out_of_memory`, with the remedy.
 BELAY_API Error system_failure(Errc code, std::string_view action, int number = errno);
 
-/// The same for a call that pins memory. Where the locked-memory limit may be the cause, it says so.
+/// Describes a failed call that pins memory, naming the locked-memory limit if that may be the cause.
 BELAY_API Error pinning_failure(std::string_view action, int number);
 
-/// Raises a system_failure() unless `count` more descriptors can be opened: for calls that hide why they
-/// fail.
+/// Throws unless `count` more descriptors can be opened. Use it before a call that hides why it fails.
 BELAY_API void require_spare_descriptors(std::size_t count, std::string_view action);
 
-/// The message of `error` without the description of its code, to be quoted in another.
+/// Returns the message of `error` without the description of its code.
 BELAY_API std::string cause_of(const Error& error);
 
 }  // namespace belay::detail

@@ -46,7 +46,7 @@ void leave_parent() {
     registry().mutex.unlock();
 }
 
-// Never destroyed: a worker may be a static object too.
+// It is never destroyed, as a worker may be a static object too.
 Registry& registry() {
     static Registry* const instance = [] {
         pthread_atfork(prepare_to_fork, [] { registry().mutex.unlock(); }, leave_parent);
@@ -75,7 +75,7 @@ void close_tracked(int fd) noexcept {
         const std::lock_guard lock(registry().mutex);
         registry().by_descriptor[static_cast<std::size_t>(fd)] = {};
     }
-    close(fd);  // unlocked: the last close of a large memfd is slow
+    close(fd);  // The last close of a large memfd is slow, so it is outside the lock.
 }
 
 }  // namespace belay::detail

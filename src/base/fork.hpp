@@ -7,7 +7,10 @@
 
 #include "base/bytes.hpp"
 
+#include <pthread.h>
+
 #include <cstdint>
+#include <mutex>
 
 namespace belay::detail {
 
@@ -22,12 +25,22 @@ private:
     std::uint32_t forks_ = fork_depth;
 };
 
-/// How many children this process has forked so far.
+/// Returns the process's one mutex for `User`. A forked child, which lacks its holder, finds it unlocked.
+template <class User>
+std::recursive_mutex& process_mutex() {
+    static auto* const mutex = [] {
+        pthread_atfork(nullptr, nullptr, [] { new (&process_mutex<User>()) std::recursive_mutex; });
+        return new std::recursive_mutex;
+    }();
+    return *mutex;
+}
+
+/// Returns how many children this process has forked so far.
 std::uint64_t forks_made() noexcept;
 
 /// Has every forked child close `fd`, after mapping it privately over `shared` if that is not empty.
 BELAY_API void close_in_children(int fd, Bytes shared = {});
-/// Undoes the above, and closes `fd`.
+/// Undoes close_in_children(), and closes `fd`.
 BELAY_API void close_tracked(int fd) noexcept;
 
 }  // namespace belay::detail

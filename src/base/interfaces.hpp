@@ -1,4 +1,4 @@
-// What the kernel says of network interfaces and RDMA devices, without opening any.
+// These ask the kernel about interfaces and RDMA devices. Each returns an empty string if it finds none.
 #pragma once
 
 #include "base/socket.hpp"
@@ -8,14 +8,13 @@
 
 namespace belay::detail {
 
-/// The network interface that has this address; empty if none has.
+/// Returns the network interface that has this address.
 BELAY_API std::string interface_with(const SocketAddress& local);
 
-/// The RDMA port behind a RoCE or IPoIB interface, as "DEVICE:PORT"; empty if there is none.
+/// Returns the RDMA port behind a RoCE or IPoIB interface, as "DEVICE:PORT".
 BELAY_API std::string rdma_port_of(const std::string& interface, const std::filesystem::path& sysfs = "/sys");
 
-/// "efa" or "cxi" if the machine has an EFA or Slingshot device, which only libfabric can drive; or else
-/// empty.
+/// Returns "efa" or "cxi" if the machine has an EFA or Slingshot device, which only libfabric can drive.
 BELAY_API std::string fabric_only_provider(const std::filesystem::path& sysfs = "/sys");
 
 }  // namespace belay::detail

@@ -1,8 +1,9 @@
 #include "base/log.hpp"
 
+#include "base/fork.hpp"
 #include "base/text.hpp"
 
-#include <pthread.h>
+#include <fmt/chrono.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,7 +14,6 @@
 #include <cstdlib>
 #include <ctime>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 namespace belay {
@@ -23,16 +23,6 @@ namespace detail {
 namespace {
 
 constexpr std::array<std::string_view, 5> log_level_names{"off", "error", "warning", "info", "debug"};
-
-std::string utc_timestamp() {
-    timespec now{};
-    clock_gettime(CLOCK_REALTIME, &now);
-    std::tm parts{};
-    gmtime_r(&now.tv_sec, &parts);
-    std::array<char, 32> seconds{};
-    std::strftime(seconds.data(), seconds.size(), "%FT%T", &parts);
-    return fmt::format("{}.{:06}Z", seconds.data(), now.tv_nsec / 1000);
-}
 
 // Standard error may be a pipe that nobody reads any more.
 void write_without_sigpipe(std::string_view text) noexcept {
@@ -48,10 +38,12 @@ void write_without_sigpipe(std::string_view text) noexcept {
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
-// In one write, so that the lines of several processes do not mix.
+// A line is one write, so that the lines of several processes do not mix.
 void log_to_standard_error(LogLevel level, std::string_view line) {
-    write_without_sigpipe(
-        fmt::format("{} belay[{}] {}: {}\n", utc_timestamp(), getpid(), to_string(level), line));
+    timespec now{};
+    clock_gettime(CLOCK_REALTIME, &now);
+    write_without_sigpipe(fmt::format("{:%FT%T}.{:06}Z belay[{}] {}: {}\n", fmt::gmtime(now.tv_sec),
+                                      now.tv_nsec / 1000, getpid(), to_string(level), line));
 }
 
 LogLevel level_from_environment() {
@@ -68,58 +60,37 @@ LogLevel level_from_environment() {
     return LogLevel::warning;
 }
 
-class Logger {
-public:
-    // Never destroyed: a worker may be a static object too.
-    static Logger& instance() {
-        static auto* const logger = [] {
-            pthread_atfork(nullptr, nullptr, [] {
-                new (&instance().mutex_) std::recursive_mutex;
-            });  // its holder is not forked
-            return new Logger;
-        }();
-        return *logger;
+// Until there is a sink, every line gets as far as reading the environment.
+constexpr LogLevel undecided_level = LogLevel::debug;
+std::atomic<LogLevel> log_level{undecided_level};
+
+// This is guarded by process_mutex<LogSink>(). It is never destroyed, as a worker may be a static object.
+std::shared_ptr<const LogSink>& log_sink() {
+    static auto* const sink = new std::shared_ptr<const LogSink>;
+    return *sink;
+}
+
+void write_line(LogLevel level, fmt::string_view format, fmt::format_args arguments) {
+    const std::lock_guard lock(process_mutex<LogSink>());
+    if (!log_sink()) {
+        log_level = level_from_environment();
+        log_sink() = std::make_shared<const LogSink>(log_to_standard_error);
     }
-
-    void set(LogSink sink, LogLevel level) {
-        // The previous sink is destroyed with this, outside the lock.
-        auto other = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
-        const std::lock_guard lock(mutex_);
-        sink_.swap(other);
-        level_ = sink_ ? level : undecided;
-    }
-
-    void write(LogLevel level, fmt::string_view format, fmt::format_args arguments) {
-        if (level > level_) return;
-        const std::lock_guard lock(mutex_);
-        if (!sink_) {
-            level_ = level_from_environment();
-            sink_ = std::make_shared<const LogSink>(log_to_standard_error);
-        }
-        if (level > level_) return;
-        const std::string line = fmt::vformat(format, arguments);
-        const std::shared_ptr<const LogSink> sink = sink_;  // which may replace itself
-        (*sink)(level, printable(std::as_bytes(std::span(line))));
-    }
-
-private:
-    // Lets any line get as far as reading the environment.
-    static constexpr LogLevel undecided = LogLevel::debug;
-
-    std::recursive_mutex mutex_;
-    std::atomic<LogLevel> level_{undecided};
-    std::shared_ptr<const LogSink> sink_;
-};
+    if (level > log_level) return;
+    const std::string line = fmt::vformat(format, arguments);
+    const std::shared_ptr<const LogSink> sink = log_sink();  // The sink may replace itself.
+    (*sink)(level, printable(std::as_bytes(std::span(line))));
+}
 
 thread_local constinit bool writing_log = false;
 
 }  // namespace
 
 void write_log(LogLevel level, fmt::string_view format, fmt::format_args arguments) noexcept {
-    if (std::exchange(writing_log, true)) return;
+    if (level > log_level || std::exchange(writing_log, true)) return;
     const int number = errno;
     try {
-        Logger::instance().write(level, format, arguments);
+        write_line(level, format, arguments);
     } catch (...) {  // NOLINT(bugprone-empty-catch): there is nowhere left to report it.
     }
     errno = number;
@@ -133,6 +104,12 @@ std::string_view to_string(LogLevel level) noexcept {
     return index < detail::log_level_names.size() ? detail::log_level_names[index] : "unknown";
 }
 
-void set_log_sink(LogSink sink, LogLevel level) { detail::Logger::instance().set(std::move(sink), level); }
+void set_log_sink(LogSink sink, LogLevel level) {
+    // After the swap this holds the previous sink, which is thus destroyed outside the lock.
+    auto other = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
+    const std::lock_guard lock(detail::process_mutex<LogSink>());
+    detail::log_level = other ? level : detail::undecided_level;
+    detail::log_sink().swap(other);
+}
 
 }  // namespace belay

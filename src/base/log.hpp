@@ -1,4 +1,4 @@
-// For slow paths only. A line names the peer or listener that it is about, and holds no secret or token.
+// Log only on slow paths. A line names the peer or listener that it is about, and holds no secret or token.
 #pragma once
 
 #include <belay/log.hpp>

@@ -11,7 +11,7 @@ namespace belay::detail {
 
 std::size_t page_size() noexcept;
 
-/// A file of `size` zero bytes in memory, which nobody can shrink. Empty, with errno set, on failure.
+/// Makes a zeroed memfd that nobody can shrink. On failure the result is empty, with errno set.
 Descriptor make_memory_file(const char* name, std::size_t size);
 
 /// Owns a readable and writable mapping. One that could not be made is empty, with errno set.
@@ -19,15 +19,14 @@ class BELAY_API Mapping {
 public:
     Mapping() noexcept = default;
     Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
-    Mapping& operator=(Mapping&& other) noexcept {
-        Mapping replaced(std::move(other));
-        std::swap(bytes_, replaced.bytes_);
+    Mapping& operator=(Mapping other) noexcept {
+        std::swap(bytes_, other.bytes_);
         return *this;
     }
     ~Mapping();
 
     static Mapping anonymous(std::size_t size) noexcept;
-    /// All of a memory file. It refuses one that could shrink, as that would let a peer raise SIGBUS here.
+    /// Maps all of a memfd. It refuses one that could shrink, as that would let a peer raise SIGBUS here.
     static Mapping shared(const Descriptor& file) noexcept;
 
     explicit operator bool() const noexcept { return !bytes_.empty(); }

@@ -12,7 +12,7 @@ namespace belay::detail {
 
 namespace {
 
-// Found as the library is loaded: its path may be relative, and the program may change directory.
+// This is found at load time, as the library's path may be relative and the program may change directory.
 const std::filesystem::path module_folder = []() noexcept {
     Dl_info library{};
     if (dladdr(&module_folder, &library) == 0 || library.dli_fname == nullptr) return std::filesystem::path();
@@ -20,34 +20,29 @@ const std::filesystem::path module_folder = []() noexcept {
     return std::filesystem::absolute(library.dli_fname, ignored).parent_path() / "belay";
 }();
 
-void* entry_of(std::string_view name, std::string_view suffix, const std::filesystem::path& path) {
-    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
-        failure(Errc::unsupported, "this installation of Belay has no {} module ({} is missing)", name,
-                path.native())
-            .raise();
-    }
-    require_spare_descriptors(1, fmt::format("cannot load the {} module", name));
-    const std::string symbol = std::string(BELAY_MODULE_ENTRY_NAME).append(suffix);
+void* open_library(const std::filesystem::path& path) {
     const KeepSignalHandlers handlers;
-    void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    void* entry = module != nullptr ? dlsym(module, symbol.c_str()) : nullptr;
-    if (entry == nullptr)
-        failure(Errc::unsupported, "cannot load the {} module: {}", name, dlerror()).raise();
-    return entry;
+    return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }
 
 }  // namespace
 
-void* load_module(std::string_view name, std::string_view suffix) {
+void* load_module(std::string_view name, std::string_view suffix) try {
     const std::filesystem::path path = module_folder / fmt::format("libbelay_{}.so", name);
-    try {
-        void* entry = entry_of(name, suffix, path);
-        log(LogLevel::debug, "loaded the {} module from {}", name, path.native());
-        return entry;
-    } catch (const Exception& exception) {
-        log(LogLevel::debug, "{}", cause_of(exception.error()));
-        throw;
+    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) {
+        raise(Errc::unsupported, "this installation of Belay has no {} module ({} is missing)", name,
+              path.native());
     }
+    require_spare_descriptors(1, fmt::format("cannot load the {} module", name));
+    const std::string symbol = std::string(BELAY_MODULE_ENTRY_NAME).append(suffix);
+    void* module = open_library(path);
+    void* entry = module != nullptr ? dlsym(module, symbol.c_str()) : nullptr;
+    if (entry == nullptr) raise(Errc::unsupported, "cannot load the {} module: {}", name, dlerror());
+    log(LogLevel::debug, "loaded the {} module from {}", name, path.native());
+    return entry;
+} catch (const Exception& exception) {
+    log(LogLevel::debug, "{}", cause_of(exception.error()));
+    throw;
 }
 
 }  // namespace belay::detail

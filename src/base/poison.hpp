@@ -12,21 +12,17 @@
 
 #ifdef BELAY_ADDRESS_SANITIZER
 #include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(memory, size) (static_cast<void>(memory), static_cast<void>(size))
+#define ASAN_UNPOISON_MEMORY_REGION ASAN_POISON_MEMORY_REGION
 #endif
 
 namespace belay::detail {
 
 /// Under AddressSanitizer, makes memory that the library keeps for reuse count as freed.
-inline void poison([[maybe_unused]] const void* memory, [[maybe_unused]] std::size_t size) noexcept {
-#ifdef BELAY_ADDRESS_SANITIZER
-    __asan_poison_memory_region(memory, size);
-#endif
-}
-
-inline void unpoison([[maybe_unused]] const void* memory, [[maybe_unused]] std::size_t size) noexcept {
-#ifdef BELAY_ADDRESS_SANITIZER
-    __asan_unpoison_memory_region(memory, size);
-#endif
+inline void poison(const void* memory, std::size_t size) noexcept { ASAN_POISON_MEMORY_REGION(memory, size); }
+inline void unpoison(const void* memory, std::size_t size) noexcept {
+    ASAN_UNPOISON_MEMORY_REGION(memory, size);
 }
 
 }  // namespace belay::detail

@@ -9,7 +9,7 @@
 
 namespace belay::detail {
 
-/// First in, first out. Unlike std::deque, it allocates nothing while its length stays about the same.
+/// A FIFO queue. Unlike std::deque, it allocates nothing while its length stays about the same.
 /// Any change may move its items.
 template <class T>
 class Queue {
@@ -47,7 +47,7 @@ public:
         ++last_;
     }
     void pop_front() noexcept {
-        // Its destructor runs last, as that may use the queue.
+        // The item's destructor runs last, as it may use the queue.
         [[maybe_unused]] const T popped = std::move(*first_);
         std::destroy_at(first_++);
         if (empty()) rewind();
@@ -60,7 +60,7 @@ public:
         push_back(std::move(item));
         std::rotate(first_ + index, last_ - 1, last_);
     }
-    /// In time that grows with its distance from the front, as finding it did.
+    /// Takes time in proportion to the distance from the front.
     void erase(Iterator position) {
         std::rotate(first_, position, position + 1);
         pop_front();
@@ -73,7 +73,7 @@ public:
 private:
     using Allocator = RecyclingAllocator<T>;
     static constexpr std::size_t usual_capacity = 8;
-    static constexpr std::size_t most_capacity_kept = 256;  // of what a burst needed
+    static constexpr std::size_t most_capacity_kept = 256;  // An empty queue frees more than this.
 
     std::size_t capacity() const noexcept { return static_cast<std::size_t>(limit_ - start_); }
 
@@ -85,7 +85,7 @@ private:
         try {
             move_to(usual_capacity);
         } catch (const std::bad_alloc&) {
-            return;  // it keeps what it has
+            return;  // The larger block will do.
         }
     }
 

@@ -1,22 +1,11 @@
 #include "base/signals.hpp"
 
-#include <pthread.h>
+#include "base/fork.hpp"
 
 namespace belay::detail {
 
-namespace {
-// Or one thread could take the handlers of another's library for the program's own.
-std::recursive_mutex& one_at_a_time() {
-    static auto* mutex = [] {
-        pthread_atfork(nullptr, nullptr,
-                       [] { new (&one_at_a_time()) std::recursive_mutex; });  // its holder is not forked
-        return new std::recursive_mutex;
-    }();
-    return *mutex;
-}
-}  // namespace
-
-KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(one_at_a_time()) {
+// Without the lock, one thread could mistake the handlers that another is about to undo for the program's.
+KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_mutex<KeepSignalHandlers>()) {
     for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &actions_[number]);
     sigaltstack(nullptr, &stack_);
 }

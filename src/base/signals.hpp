@@ -21,7 +21,7 @@ private:
     stack_t stack_{};
 };
 
-/// For starting a thread, which inherits its maker's mask: the program's signals are none of its business.
+/// Blocks signals within its scope, so that a thread started there never gets the program's.
 /// Faults stay unblocked, for the program's crash handler.
 class OutsideSignalsBlocked : Pinned {
 public:

@@ -2,7 +2,6 @@
 
 #include "base/failure.hpp"
 
-#include <linux/tcp.h>
 #include <netdb.h>
 #include <netinet/in.h>
 
@@ -21,18 +20,21 @@ Family as(const SocketAddress& address) noexcept {
     return specific;
 }
 
-int look_up(const std::string& host, std::uint16_t port, int flags, std::vector<SocketAddress>& addresses) {
+std::vector<SocketAddress> look_up(const std::string& host, std::uint16_t port, int flags) {
     addrinfo hints{};
     hints.ai_flags = flags | AI_NUMERICSERV;
     hints.ai_socktype = SOCK_STREAM;
     addrinfo* first = nullptr;
-    if (const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first))
-        return status;
+    if (const int status = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &first)) {
+        if (flags == AI_NUMERICHOST) return {};
+        raise(Errc::invalid_argument, "cannot resolve the host \"{}\": {}", host, gai_strerror(status));
+    }
+    std::vector<SocketAddress> addresses;
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
     for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
         addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
     }
-    return 0;
+    return addresses;
 }
 
 }  // namespace
@@ -87,44 +89,15 @@ std::string SocketAddress::to_string() const {
 }
 
 std::vector<SocketAddress> resolve_numeric(const std::string& host, std::uint16_t port) {
-    std::vector<SocketAddress> addresses;
-    look_up(host, port, AI_NUMERICHOST, addresses);
-    return addresses;
+    return look_up(host, port, AI_NUMERICHOST);
 }
 
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) {
-    std::vector<SocketAddress> addresses;
-    if (const int status = look_up(host, port, 0, addresses)) {
-        failure(Errc::invalid_argument, "cannot resolve the host \"{}\": {}", host, gai_strerror(status))
-            .raise();
-    }
-    return addresses;
+    return look_up(host, port, 0);
 }
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value) noexcept {
     setsockopt(socket.get(), level, name, &value, sizeof value);
-}
-
-Descriptor make_tcp_socket(int family) {
-    Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!socket) system_failure(Errc::unsupported, "cannot make a socket").raise();
-    set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    return socket;
-}
-
-Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_port) {
-    int number = 0;
-    for (const SocketAddress& address : addresses) {
-        Descriptor socket = make_tcp_socket(address.family());
-        set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-        if (share_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-        if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
-            return socket;
-        }
-        number = errno;
-        if (number != EADDRNOTAVAIL) break;
-    }
-    system_failure(Errc::refused, "cannot listen on " + addresses.front().to_string(), number).raise();
 }
 
 Descriptor accept_from(const Descriptor& listener) {

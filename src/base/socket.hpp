@@ -27,14 +27,14 @@ public:
     socklen_t size() const noexcept { return size_; }
     int family() const noexcept { return storage_.ss_family; }
 
-    /// As IPv6, with IPv4 mapped into it: the form that a RoCE GID has.
+    /// Returns an IPv6 or IPv4-mapped address, which is the form of a RoCE GID.
     Ip ip() const noexcept;
     bool is_wildcard() const noexcept;
-    /// False for IPv4, also when it is mapped into IPv6.
+    /// An IPv4-mapped address does not count.
     bool is_ipv6() const noexcept;
     std::uint16_t port() const noexcept;
     std::string host() const;
-    /// "HOST:PORT", with brackets round an IPv6 host.
+    /// Returns "HOST:PORT", with brackets round an IPv6 host.
     std::string to_string() const;
 
 private:
@@ -42,17 +42,12 @@ private:
     socklen_t size_ = sizeof storage_;
 };
 
-/// Empty unless `host` is a numeric address. It never blocks.
+/// Never blocks, and returns nothing unless `host` is a numeric address.
 std::vector<SocketAddress> resolve_numeric(const std::string& host, std::uint16_t port);
-/// Never empty: it throws instead. It may block.
+/// May block, and throws if it finds no address.
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port);
 
-// These sockets do not block, and send without delay.
-
-Descriptor make_tcp_socket(int family);
-/// At the first of `addresses` that this machine has.
-Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_port);
-/// Empty, with errno set, if there is none.
+/// Returns a non-blocking socket, or an empty Descriptor with errno set.
 Descriptor accept_from(const Descriptor& listener);
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value) noexcept;

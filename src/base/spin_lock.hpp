@@ -5,7 +5,7 @@
 
 namespace belay::detail {
 
-/// For what is held briefly and hardly ever contended: it takes a tenth of the instructions of a mutex.
+/// A lock for short sections that are seldom contended. It takes a tenth of the instructions of a mutex.
 class SpinLock {
 public:
     void lock() noexcept {

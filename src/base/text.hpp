@@ -6,7 +6,7 @@
 
 namespace belay::detail {
 
-/// Text from a peer, made safe to show on a terminal.
+/// Makes text from a peer safe to show on a terminal.
 inline std::string printable(ConstBytes bytes) {
     std::string text;
     for (const std::byte byte : bytes) {

@@ -16,7 +16,7 @@
 
 namespace belay {
 
-namespace detail {
+using namespace detail;
 
 namespace {
 
@@ -37,7 +37,7 @@ std::string how_to_install(std::string_view library, std::string_view debian_pac
                        library, debian_package);
 }
 
-TransportInfo examine_shm(TransportRegistry& transports) {
+TransportInfo check_shm(TransportRegistry& transports) {
     const auto start = [&] {
         if (!make_memory_file("belay-probe", 1))
             system_failure(Errc::unsupported, "cannot make a memory file").raise();
@@ -47,7 +47,7 @@ TransportInfo examine_shm(TransportRegistry& transports) {
             .problem = problem_with(start, "let the process use memfd_create and Unix sockets, or use tcp")};
 }
 
-TransportInfo examine_tcp() {
+TransportInfo check_tcp() {
     const auto start = [] {
         if (!Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)))
             system_failure(Errc::unsupported, "cannot make a TCP socket").raise();
@@ -56,7 +56,7 @@ TransportInfo examine_tcp() {
             .problem = problem_with(start, "let the process use TCP, which every handshake needs")};
 }
 
-// It has no function for that, but its file is named for it: libibverbs.so.1.14.44.0.
+// libibverbs has no call for its version, but its file name has it: libibverbs.so.1.14.44.0.
 std::string libibverbs_version() {
     const std::unique_ptr<void, int (*)(void*)> library(dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD),
                                                         dlclose);
@@ -80,7 +80,7 @@ std::optional<Problem> problem_with(const std::vector<belay::verbs::DeviceInfo>&
     return Problem{"none of the RDMA devices can be used", "see the problem of each device"};
 }
 
-TransportInfo examine_verbs(TransportRegistry& transports, std::vector<belay::verbs::DeviceInfo>& devices) {
+TransportInfo check_verbs(TransportRegistry& transports, std::vector<belay::verbs::DeviceInfo>& devices) {
     TransportInfo info{.name = "verbs", .library = "libibverbs"};
     const auto list_devices = [&] {
         transports.get(info.name);
@@ -93,8 +93,8 @@ TransportInfo examine_verbs(TransportRegistry& transports, std::vector<belay::ve
     return info;
 }
 
-TransportInfo examine_library(TransportRegistry& transports, TransportInfo info,
-                              std::string_view debian_package, std::string_view own_tool) {
+TransportInfo check_library(TransportRegistry& transports, TransportInfo info,
+                            std::string_view debian_package, std::string_view own_tool) {
     info.problem = problem_with([&] { info.library_version = transports.get(info.name).library_version(); },
                                 how_to_install(info.library, debian_package));
     if (info.problem) return info;
@@ -130,23 +130,20 @@ std::vector<Problem> warnings_for(const Diagnosis& diagnosis) {
 
 }  // namespace
 
-}  // namespace detail
-
 Diagnosis diagnose(Options options) {
     options.simulation = nullptr;
     Worker worker(std::move(options));
-    detail::TransportRegistry& transports = detail::Internals::state(worker)->transports;
+    TransportRegistry& transports = Internals::state(worker)->transports;
 
-    Diagnosis diagnosis{.locked_memory_limit = detail::locked_memory_limit()};
+    Diagnosis diagnosis{.locked_memory_limit = locked_memory_limit()};
     diagnosis.transports = {
-        detail::examine_shm(transports),
-        detail::examine_tcp(),
-        detail::examine_verbs(transports, diagnosis.devices),
-        detail::examine_library(transports, {.name = "ucx", .library = "UCX"}, "libucx-dev", "ucx_info -d"),
-        detail::examine_library(transports, {.name = "ofi", .library = "libfabric"}, "libfabric-dev",
-                                "fi_info"),
+        check_shm(transports),
+        check_tcp(),
+        check_verbs(transports, diagnosis.devices),
+        check_library(transports, {.name = "ucx", .library = "UCX"}, "libucx-dev", "ucx_info -d"),
+        check_library(transports, {.name = "ofi", .library = "libfabric"}, "libfabric-dev", "fi_info"),
     };
-    diagnosis.warnings = detail::warnings_for(diagnosis);
+    diagnosis.warnings = warnings_for(diagnosis);
     return diagnosis;
 }
 

@@ -1,9 +1,8 @@
-#include "handshake/acceptor.hpp"
-
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
 #include "handshake/handshake.hpp"
+#include "runtime/handle.hpp"
 
 #include <map>
 
@@ -15,12 +14,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// While every place for a handshake is taken, one that has gone on for this long makes way.
-constexpr Duration handshake_fair_share = 1s;
+// At Options::max_handshakes, a handshake that is this old is dropped for a new client.
+constexpr Duration handshake_eviction_age = 1s;
 constexpr Duration accept_retry_interval = 20ms;
 constexpr int accepts_per_turn = 16;
 
-/// What is behind a Listener: its door, the handshakes under way, and the connections not yet accepted.
+/// The state of a Listener: its socket, the handshakes under way, and the connections not yet accepted.
 class Acceptor final : public RefCounted, Meter {
 public:
     Acceptor(Engine& engine, Address address, ListenOptions options)
@@ -45,8 +44,9 @@ public:
         return inbox_.take();
     }
 
+    void on_handle_dropped() noexcept { stop(); }
+
     void stop() noexcept {
-        if (engine_->inherited()) return retain();
         if (socket_) log(LogLevel::info, "stopped listening on {}", name_);
         stop_job_.unlink();
         retry_timer_.stop();
@@ -67,16 +67,16 @@ private:
     void accept_pending() {
         for (int count = 0; count < accepts_per_turn; ++count) {
             if (handshakes_.size() >= engine_->options().max_handshakes) {
-                if (count > 0) return;  // only now is it certain that somebody is waiting
-                if (!std::exchange(crowded_before_, true))
+                if (count > 0) return;  // Only in the first round is a client sure to be waiting.
+                if (!std::exchange(limit_logged_, true))
                     log(LogLevel::warning, "reached Options::max_handshakes (listener {})", name_);
-                if (engine_->now() - handshakes_.begin()->second.started < handshake_fair_share)
+                if (engine_->now() - handshakes_.begin()->second.started < handshake_eviction_age)
                     return pause();
                 handshakes_.erase(handshakes_.begin());
             }
             std::unique_ptr<Stream> stream = socket_->accept();
             if (!stream) {
-                if (count == 0) pause();  // out of descriptors, perhaps, and the knocking would go on
+                if (count == 0) pause();  // Without descriptors, the loop would spin on the socket.
                 return;
             }
             const std::uint64_t id = next_id_++;
@@ -98,7 +98,7 @@ private:
         Operation<void> admission = engine_->spawn(admit(id, std::move(stream)));
         const Result<void> result =
             co_await std::move(admission).timeout(engine_->options().handshake_timeout).result();
-        // A client that fails is told why, and is no concern of accept().
+        // The client has been told why it failed, and accept() never sees it.
         if (!result)
             log(LogLevel::warning, "turned away {} at {}: {}", peer, name_, result.error().message());
         socket_->set_paused(false);
@@ -106,7 +106,8 @@ private:
     }
 
     Task<> admit(std::uint64_t id, std::unique_ptr<Stream> stream) {
-        Connection connection = co_await shake_hands_as_server(*engine_, std::move(stream), address_);
+        Handshake handshake(*engine_, std::move(stream), address_);
+        Connection connection = co_await handshake.run_as_server();
         Session::of(connection)->on_withdrawn = [self = Ref<Acceptor>(this), id] {
             static_cast<void>(self->inbox_.withdraw(id));
         };
@@ -120,42 +121,29 @@ private:
     std::unique_ptr<ListeningSocket> socket_;
     Timer retry_timer_;
     Job stop_job_;
-    std::map<std::uint64_t, Pending> handshakes_;  // oldest first
+    std::map<std::uint64_t, Pending> handshakes_;  // The oldest is first.
     std::uint64_t next_id_ = 0;
-    bool crowded_before_ = false;
+    bool limit_logged_ = false;
     Inbox<Connection> inbox_;
 };
 
-Acceptor* acceptor_of(const Listener& listener) noexcept {
-    return static_cast<Acceptor*>(Internals::state(listener).get());
-}
-
 }  // namespace
 
-Listener listen(Engine& engine, std::string_view address, ListenOptions options) {
-    return Internals::make<Listener>(make_ref<Acceptor>(engine, engine.parse(address), options));
+Listener Engine::listen(std::string_view address, ListenOptions options) {
+    return Internals::make<Listener>(
+        make_ref<Handle<Acceptor>>(make_ref<Acceptor>(*this, parse(address), options)));
 }
 
 }  // namespace detail
 
-Listener& Listener::operator=(Listener&& other) noexcept {
-    Listener replaced(std::move(other));
-    std::swap(state_, replaced.state_);
-    return *this;
-}
-
-Listener::~Listener() {
-    if (state_) detail::acceptor_of(*this)->stop();
-}
-
 Operation<Connection> Listener::accept() {
-    if (state_) return detail::acceptor_of(*this)->accept();
+    if (state_) return detail::Handle<detail::Acceptor>::get(state_)->accept();
     return detail::failed<Connection>(nullptr, Error(Errc::invalid_argument, "the Listener is empty"));
 }
 
 std::string Listener::address() const {
     if (!state_) detail::raise(Errc::invalid_argument, "the Listener is empty");
-    return detail::acceptor_of(*this)->name();
+    return detail::Handle<detail::Acceptor>::get(state_)->name();
 }
 
 }  // namespace belay

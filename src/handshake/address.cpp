@@ -23,9 +23,8 @@ std::string transport_from_environment() {
     const std::string_view name = setting != nullptr ? setting : "";
     if (name.empty() || name == "auto") return {};
     if (!is_transport(name)) {
-        failure(Errc::invalid_argument, "BELAY_TRANSPORT is \"{}\", but must be auto, {}", name,
-                known_transports)
-            .raise();
+        raise(Errc::invalid_argument, "BELAY_TRANSPORT is \"{}\", but must be auto, {}", name,
+              known_transports);
     }
     return std::string(name);
 }
@@ -35,9 +34,8 @@ std::string transport_from_environment() {
 Address Address::parse(std::string_view text) {
     const auto require = [text](bool holds, std::string_view problem) {
         if (holds) return;
-        failure(Errc::invalid_argument, "the address \"{}\" {}; write [SCHEME://]HOST:PORT",
-                printable(std::as_bytes(std::span(text))), problem)
-            .raise();
+        raise(Errc::invalid_argument, "the address \"{}\" {}; write [SCHEME://]HOST:PORT",
+              printable(std::as_bytes(std::span(text))), problem);
     };
     Address address;
     std::string_view rest = text;

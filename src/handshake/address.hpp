@@ -11,7 +11,7 @@ struct Address {
     /// Throws `invalid_argument`, and says what is wrong.
     static Address parse(std::string_view text);
 
-    std::string transport;  ///< Empty for the best one.
+    std::string transport;  ///< If this is empty, the best one is chosen.
     bool has_scheme = false;
     std::string host;
     std::uint16_t port = 0;

@@ -1,92 +1,71 @@
-// The client's turns in the handshake: it proposes transports until one works.
+// The client's side of the handshake proposes transports until one works.
 #include <belay/first_of.hpp>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "handshake/handshake.hpp"
-#include "handshake/proof.hpp"
 
 #include <algorithm>
 
 namespace belay::detail {
 
-namespace {
-
-class ClientHandshake : public Handshake {
-public:
-    using Handshake::Handshake;
-
-    Task<Connection> run();
-
-private:
-    Task<> greet_server();
-    Task<std::optional<Error>> try_transport(std::string_view name);
-    Task<std::optional<Error>> probe();
-    Task<Result<Said>> hear_or_fail();
-
-    std::string insisted_on_;  // by the listener
-};
-
-Task<Connection> ClientHandshake::run() {
-    take_place();
-    co_await greet_server();
+Task<Connection> Handshake::run_as_client() {
+    reserve_slot();
+    co_await authenticate_server();
 
     std::vector<std::string_view> candidates{address_.transport};
     if (address_.transport.empty()) candidates = engine_.transports.automatic();
     for (std::size_t next = 0; next < candidates.size(); ++next) {
         const std::string_view name = candidates[next];
-        const std::optional<Error> obstacle = co_await try_transport(name);
-        if (!obstacle) {
-            co_await talk_.say(Step::confirm, text_blob(passed_over_));
+        const std::optional<Error> problem = co_await try_transport(name);
+        if (!problem) {
+            co_await send(Step::confirm, text_blob(rejections_));
             co_return finish();
         }
         if (candidates.size() == 1) {
-            failure(static_cast<Errc>(obstacle->code().value()), "cannot use {} with {}: {}", name,
-                    talk_.stream.peer().to_string(), cause_of(*obstacle))
-                .raise();
+            raise(static_cast<Errc>(problem->code().value()), "cannot use {} with {}: {}", name, peer_,
+                  cause_of(*problem));
         }
-        passed_over_ += fmt::format("; not {}: {}", name, cause_of(*obstacle));
-        const auto wanted = std::ranges::find(transport_names, insisted_on_);
+        rejections_ += fmt::format("; not {}: {}", name, cause_of(*problem));
+        const auto wanted = std::ranges::find(transport_names, required_transport_);
         if (wanted != transport_names.end() && std::ranges::count(candidates, *wanted) == 0 && trusts_peer())
             candidates.push_back(*wanted);
     }
-    failure(Errc::unsupported, "no transport reaches {}{}", talk_.stream.peer().to_string(), passed_over_)
-        .raise();
+    raise(Errc::unsupported, "no transport reaches {}{}", peer_, rejections_);
 }
 
-Task<> ClientHandshake::greet_server() {
-    co_await talk_.say(Step::hello, to_blob(mine_));
-    const Blob hello = co_await talk_.hear(Step::hello);
+Task<> Handshake::authenticate_server() {
+    co_await send(Step::hello, to_blob(ours_));
+    const Blob hello = co_await receive(Step::hello);
     theirs_ = from_blob<Hello>(hello);
     check_secrets_agree();
     if (options_.secret.empty()) co_return;
 
-    co_await talk_.say(Step::proof, make_proof(options_.secret, Role::client, mine_, theirs_));
-    const Blob proof = co_await talk_.hear(Step::proof);
-    if (!same_proof(proof, make_proof(options_.secret, Role::server, mine_, theirs_))) {
-        failure(Errc::unauthorized, "{} does not hold our Options::secret", talk_.stream.peer().to_string())
-            .raise();
+    co_await send(Step::proof, make_proof(options_.secret, Role::client, ours_, theirs_));
+    const Blob proof = co_await receive(Step::proof);
+    if (!same_proof(proof, make_proof(options_.secret, Role::server, ours_, theirs_))) {
+        raise(Errc::unauthorized, "{} does not hold our Options::secret", peer_);
     }
 }
 
-// Returns what stands in its way, if anything does. Only a broken handshake throws.
-Task<std::optional<Error>> ClientHandshake::try_transport(std::string_view name) {
+// Returns why the transport cannot be used, if it cannot. Only a broken handshake throws.
+Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
     transport_ = name;
     TransportName padded{};
     name.copy(padded.data(), padded.size());
     Blob proposal = to_blob(padded);
     try {
-        setup_ = engine_.transports.get(name).begin(talk_.stream.local());
+        setup_ = engine_.transports.get(name).begin(stream_->local());
         std::ranges::copy(setup_->propose(), std::back_inserter(proposal));
     } catch (const Exception& exception) {
         co_return exception.error();
     }
 
-    co_await talk_.say(Step::propose, std::move(proposal));
-    const Said reply = co_await talk_.hear();
+    co_await send(Step::propose, std::move(proposal));
+    const HandshakeMessage reply = co_await receive();
     if (reply.step == Step::insist) {
-        insisted_on_ = printable(reply.body);
-        co_return Error(Errc::unsupported, "the listener takes only " + insisted_on_);
+        required_transport_ = printable(reply.body);
+        co_return Error(Errc::unsupported, "the listener takes only " + required_transport_);
     }
     if (reply.step == Step::decline) co_return Error(Errc::unsupported, printable(reply.body));
     if (reply.step != Step::answer) raise(Errc::protocol_error, "the server did not answer a proposal");
@@ -98,13 +77,13 @@ Task<std::optional<Error>> ClientHandshake::try_transport(std::string_view name)
     co_return co_await probe();
 }
 
-// The server says nothing meanwhile, unless it gives up.
-Task<std::optional<Error>> ClientHandshake::probe() {
+// The server sends nothing during the probe, unless it gives up.
+Task<std::optional<Error>> Handshake::probe() {
     Operation<void> probing = setup_->reach_server();
     if (!probing) co_return std::nullopt;
-    // Half, so that the error can say what did not work.
+    // The probe times out before the handshake does, so that the error can name it.
     probing = std::move(probing).timeout(options_.handshake_timeout / 2);
-    Operation<Result<Said>> interruption = engine_.spawn(hear_or_fail());
+    Operation<Result<HandshakeMessage>> interruption = engine_.spawn(receive_result());
     if (co_await first_of(probing, interruption) == 1) {
         static_cast<void>((co_await interruption).value());
         raise(Errc::protocol_error, "the server spoke out of turn");
@@ -115,16 +94,9 @@ Task<std::optional<Error>> ClientHandshake::probe() {
     co_return Error(Errc::unsupported, "both ends have it, but nothing got through: " + setup_->reason());
 }
 
-Task<Result<Said>> ClientHandshake::hear_or_fail() {
-    Operation<Said> hearing = engine_.spawn(talk_.hear());
-    co_return co_await hearing.result();
-}
-
-}  // namespace
-
-Task<Connection> shake_hands_as_client(Engine& engine, std::unique_ptr<Stream> stream, Address address) {
-    ClientHandshake handshake(engine, *stream, std::move(address));
-    co_return co_await handshake.run();
+Task<Result<HandshakeMessage>> Handshake::receive_result() {
+    Operation<HandshakeMessage> receiving = engine_.spawn(receive());
+    co_return co_await receiving.result();
 }
 
 }  // namespace belay::detail

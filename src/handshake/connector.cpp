@@ -1,5 +1,3 @@
-#include "handshake/connector.hpp"
-
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
@@ -26,13 +24,12 @@ private:
     }
 
     Task<> run(Address address) {
+        Error error;
         try {
             if (address.port == 0) raise(Errc::invalid_argument, "cannot connect to port 0");
             if (!address.transport.empty()) engine_.transports.get(address.transport);
             const std::vector<SocketAddress> hosts =
                 co_await engine_.network->look_up(address.host, address.port);
-
-            Error error;
             for (const SocketAddress& host : hosts) {
                 Operation<void> attempt = engine_.spawn(try_host(host, address));
                 const Result<void> result =
@@ -41,29 +38,25 @@ private:
                 error = explained(result.error(), host);
                 if (reached_) break;
             }
-            give_up(address, error);
         } catch (const Exception& exception) {
-            give_up(address, exception.error().with(Effect::none));
+            error = exception.error();
         }
-    }
-
-    void give_up(const Address& address, const Error& error) {
         log(LogLevel::warning, "could not connect to {}, port {}: {}", address.host, address.port,
             error.message());
-        fail(error);
+        fail(error.with(Effect::none));
     }
 
-    // It succeeds in the very step that makes the connection, so a cancel finds that here or finds none.
+    // This succeeds in the same step that makes the connection, so a cancel cannot come in between.
     Task<> try_host(SocketAddress host, Address address) {
         std::unique_ptr<Stream> stream = co_await engine_.network->connect(host);
         reached_ = true;
-        Connection connection =
-            co_await shake_hands_as_client(engine_, std::move(stream), std::move(address));
+        Handshake handshake(engine_, std::move(stream), std::move(address));
+        Connection connection = co_await handshake.run_as_client();
         succeed(std::move(connection));
     }
 
     Error explained(const Error& error, const SocketAddress& host) const {
-        if (error.code() != Errc::timed_out) return error.with(Effect::none);
+        if (error.code() != Errc::timed_out) return error;
         return failure(
             Errc::timed_out, "{} {} within the Options::handshake_timeout of {} ms", host.to_string(),
             reached_ ? "is not Belay, or is stalled: it did not finish the handshake" : "did not answer",
@@ -77,10 +70,10 @@ private:
 
 }  // namespace
 
-Operation<Connection> connect(Engine& engine, std::string_view address) {
-    auto state = make_ref<Connect>(engine);
+Operation<Connection> Engine::connect(std::string_view address) {
+    auto state = make_ref<Connect>(*this);
     try {
-        state->start(engine.parse(address));
+        state->start(parse(address));
     } catch (const Exception& exception) {
         state->fail(exception.error());
     }

@@ -1,13 +1,14 @@
 #pragma once
 
+#include <belay/listener.hpp>
+
 #include "connection/host.hpp"
 #include "handshake/address.hpp"
 #include "transport/registry.hpp"
-#include "transport/tcp_network.hpp"
 
 namespace belay::detail {
 
-/// A Host with the means to make connections.
+/// A Host that can listen and connect.
 class Engine final : public Host {
 public:
     explicit Engine(Options options)
@@ -19,13 +20,20 @@ public:
         return environment() == nullptr ? address : Address{{}, false, address.host, address.port};
     }
 
+    Listener listen(std::string_view address, ListenOptions options);
+    /// Resolves `address`, and tries each of its hosts in turn.
+    Operation<Connection> connect(std::string_view address);
+    void stop_listening() {
+        while (!listeners.empty()) listeners.pop_front().run();
+    }
+
     std::unique_ptr<Network> network;
     TransportRegistry transports;
-    /// Each stops one listener.
+    /// Running one of these stops its listener.
     List<Runnable> listeners;
-    /// Handshakes that have been promised a place among Options::max_connections.
-    std::size_t places_promised = 0;
-    /// Connections that wait for accept(). They keep their place, and their input, even if they have ended.
+    /// This many handshakes count against Options::max_connections.
+    std::size_t slots_reserved = 0;
+    /// This many connections wait for accept(). They keep their slot, and their input, even after they end.
     std::size_t connections_unaccepted = 0;
 };
 

@@ -1,53 +1,62 @@
-// Agreeing on version, secret and transport. client.cpp and server.cpp each have one end's turns.
 #pragma once
 
-#include <belay/connection.hpp>
-
-#include "handshake/conversation.hpp"
 #include "handshake/engine.hpp"
-
-#include <array>
-#include <memory>
-#include <string>
+#include "handshake/protocol.hpp"
 
 namespace belay::detail {
 
-// Each throws if the handshake fails. `address` says which transport, if any, this end insists on.
-
-Task<Connection> shake_hands_as_client(Engine& engine, std::unique_ptr<Stream> stream, Address address);
-Task<Connection> shake_hands_as_server(Engine& engine, std::unique_ptr<Stream> stream, Address address);
-
-/// What the two ends have in common.
+/// Agrees with a peer on version, secret and transport. client.cpp and server.cpp each have one end's steps.
 class Handshake : Pinned {
 public:
-    Handshake(Engine& engine, Stream& stream, Address address);
+    /// `address` says which transport, if any, this end requires.
+    Handshake(Engine& engine, std::unique_ptr<Stream> stream, Address address);
     ~Handshake();
 
-protected:
-    /// A proposal is this, followed by the transport's own blob.
+    Task<Connection> run_as_client();
+    Task<Connection> run_as_server();
+
+private:
+    /// A proposal starts with this, and goes on with the transport's own blob.
     using TransportName = std::array<char, 8>;
 
-    /// Holds a place among Options::max_connections from now on, or throws `refused`.
-    void take_place();
+    Task<> authenticate_server();
+    Task<std::optional<Error>> try_transport(std::string_view name);
+    Task<std::optional<Error>> probe();
+    Task<Result<HandshakeMessage>> receive_result();
+
+    Task<> authenticate_client();
+    Task<> negotiate_transport();
+    HandshakeMessage answer(ConstBytes proposal);
+
+    /// Returns as much of `text` as a message has room for.
+    static Blob text_blob(std::string_view text);
+    Task<> send(Step step, Blob body);
+    Task<> refuse(Error error);
+    /// Throws if the peer refuses, is not Belay, speaks another version, or has gone.
+    Task<HandshakeMessage> receive();
+    Task<Blob> receive(Step expected);
+    Task<> read(Bytes bytes, ConstBytes expected_start);
+
+    /// Reserves one of Options::max_connections, or throws `refused`.
+    void reserve_slot();
     void check_secrets_agree() const;
-    /// Enough to let it choose a transport that is not open to strangers.
+    /// Whether the peer may choose a transport that is closed to strangers.
     bool trusts_peer() const;
     Connection finish();
 
     Engine& engine_;
     const Options& options_;
-    Conversation talk_;
+    std::unique_ptr<Stream> stream_;
+    const std::string peer_;
     Address address_;
-    Hello mine_;
+    Hello ours_;
     Hello theirs_{};
     std::string transport_;
     std::unique_ptr<LinkSetup> setup_;
-    std::string passed_over_;  // why the transports before it were not chosen
-
-private:
-    std::string reason() const;
-
-    bool has_place_ = false;
+    std::string rejections_;          // Says why each earlier transport was not chosen.
+    std::string required_transport_;  // The server has insisted on this one.
+    bool has_slot_ = false;
+    bool peer_is_belay_ = false;
 };
 
 }  // namespace belay::detail

@@ -1,4 +1,4 @@
-#include "handshake/proof.hpp"
+#include "handshake/protocol.hpp"
 
 #include <sodium/crypto_auth_hmacsha256.h>
 #include <sodium/utils.h>

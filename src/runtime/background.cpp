@@ -14,52 +14,52 @@ namespace {
 
 constexpr std::size_t max_threads = 4;
 
-struct Backlog {
+struct ThreadPool {
     std::mutex mutex;
     std::deque<std::function<void()>> jobs;
     std::size_t threads = 0;
     ForkGuard fork_guard;
 };
 
-// Never destroyed, since nobody waits for its threads. A forked child has none of them, and starts afresh.
-Backlog* current_backlog() {
-    static std::atomic<Backlog*> current{nullptr};
-    Backlog* known = current.load();
+// The pool is never destroyed, as nobody waits for its threads. A forked child makes a new one.
+ThreadPool* current_pool() {
+    static std::atomic<ThreadPool*> current{nullptr};
+    ThreadPool* known = current.load();
     if (known != nullptr && !known->fork_guard.inherited()) return known;
-    auto fresh = std::make_unique<Backlog>();
+    auto fresh = std::make_unique<ThreadPool>();
     return current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known;
 }
 
-void work_through(Backlog* backlog) {
-    std::unique_lock lock(backlog->mutex);
-    while (!backlog->jobs.empty()) {
-        std::function<void()> job = std::move(backlog->jobs.front());
-        backlog->jobs.pop_front();
+void run_jobs(ThreadPool* pool) {
+    std::unique_lock lock(pool->mutex);
+    while (!pool->jobs.empty()) {
+        std::function<void()> job = std::move(pool->jobs.front());
+        pool->jobs.pop_front();
         lock.unlock();
         std::exchange(job, nullptr)();
         lock.lock();
     }
-    --backlog->threads;
+    --pool->threads;
 }
 
 }  // namespace
 
 void run_in_background(Loop& loop, std::function<void()> job) {
     if (Environment* environment = loop.environment()) return environment->run_in_background(std::move(job));
-    Backlog* backlog = current_backlog();
-    const std::lock_guard lock(backlog->mutex);
-    if (backlog->threads < max_threads) {
+    ThreadPool* pool = current_pool();
+    const std::lock_guard lock(pool->mutex);
+    if (pool->threads < max_threads) {
         try {
             const OutsideSignalsBlocked blocked;
-            std::thread(work_through, backlog).detach();
-            ++backlog->threads;
+            std::thread(run_jobs, pool).detach();
+            ++pool->threads;
         } catch (const std::system_error& error) {
-            if (backlog->threads == 0) {
+            if (pool->threads == 0) {
                 system_failure(Errc::out_of_memory, "cannot start a thread", error.code().value()).raise();
             }
         }
     }
-    backlog->jobs.push_back(std::move(job));
+    pool->jobs.push_back(std::move(job));
 }
 
 }  // namespace belay::detail

@@ -9,7 +9,7 @@ namespace belay::detail {
 /// Runs `job` on one of a few threads that exist only while there are jobs, and that nobody waits for.
 void run_in_background(Loop& loop, std::function<void()> job);
 
-/// For calls that block. Cancelling stops only the wait, so `function` must own all that it uses.
+/// Offloads a blocking call. Cancelling stops only the wait, so `function` must own all that it uses.
 template <class T, class Function>
 Operation<T> offload(Loop& loop, Function function) {
     Promise<T> promise = loop.promise<T>();

@@ -9,7 +9,7 @@
 
 namespace belay::detail {
 
-/// Stands in for all that makes a loop's runs differ: the clock, chance, waiting and other threads.
+/// Replaces all that is not deterministic in a loop: the clock, randomness, waiting and other threads.
 class Environment : Pinned {
 public:
     virtual ~Environment() = default;

@@ -24,7 +24,7 @@ void FirstOfAwaiter::await_suspend(std::coroutine_handle<> coroutine) {
     for (const Ref<OperationState>& state : states_) {
         if (!state) continue;
         if (woken_by != nullptr && woken_by != state.get()) continue;
-        state->forget(*this);  // it may be listed twice
+        state->forget(*this);  // An operation may be listed twice.
         state->wake(*this);
     }
 }

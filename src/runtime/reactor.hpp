@@ -37,18 +37,17 @@ private:
     std::uint32_t events_ = 0;
 };
 
-/// One descriptor that stands for many, and for the next deadline.
+/// An epoll instance, with a timerfd for the next deadline.
 class Reactor : Pinned {
 public:
     Reactor();
-    ~Reactor() = default;
 
     int fd() const noexcept { return epoll_.get(); }
     /// Calls the watches that are ready, and returns how many there were.
     [[gnu::noinline]] std::size_t dispatch(bool wait);
     /// Makes fd() readable no later than `deadline`.
     void wake_by(TimePoint deadline) noexcept;
-    /// Gives the descriptors back, while handles may still refer to this.
+    /// Closes the descriptors. Handles may keep the object itself alive for longer.
     void close() noexcept;
 
 private:

@@ -8,7 +8,7 @@ namespace belay::detail {
 template <class T>
 class Signal {
 public:
-    /// `on_connection` is what the operation answers to uses_connection().
+    /// The operation's uses_connection() returns `on_connection`.
     Operation<T> wait(Scheduler& scheduler, bool on_connection = false) {
         auto state = make_ref<Wait>(scheduler, on_connection);
         waits_.push_back(*state);

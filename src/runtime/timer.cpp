@@ -17,14 +17,14 @@ void TimerQueue::start(Timer& timer, TimePoint deadline) {
     if (deadline == never) return;
     heap_.push_back({deadline, started_++, &timer});
     timer.queue_ = this;
-    settle(heap_.back(), heap_.size() - 1);
+    sift(heap_.back(), heap_.size() - 1);
 }
 
 void TimerQueue::stop(Timer& timer) noexcept {
     timer.queue_ = nullptr;
     const Entry last = heap_.back();
     heap_.pop_back();
-    if (last.timer != &timer) settle(last, timer.position_);
+    if (last.timer != &timer) sift(last, timer.position_);
 }
 
 std::size_t TimerQueue::expire(TimePoint now) {
@@ -32,7 +32,7 @@ std::size_t TimerQueue::expire(TimePoint now) {
     while (earliest() <= now) {
         Timer& timer = *heap_.front().timer;
         stop(timer);
-        const std::function<void()> callback = timer.on_expiry_;  // which may destroy the timer
+        const std::function<void()> callback = timer.on_expiry_;  // It may destroy the timer.
         callback();
         ++expired;
     }
@@ -40,7 +40,7 @@ std::size_t TimerQueue::expire(TimePoint now) {
 }
 
 // Moves the hole at `position` up or down to where `entry` belongs, and fills it.
-void TimerQueue::settle(Entry entry, std::size_t position) noexcept {
+void TimerQueue::sift(Entry entry, std::size_t position) noexcept {
     const auto fill_from = [&](std::size_t other) {
         heap_[position] = heap_[other];
         heap_[position].timer->position_ = position;

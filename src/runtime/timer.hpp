@@ -56,7 +56,7 @@ private:
     // The keys are here rather than in the timers, which are scattered over memory.
     struct Entry {
         TimePoint deadline;
-        std::size_t sequence;  // equal deadlines expire in the order started
+        std::size_t sequence;  // Equal deadlines expire in the order started.
         Timer* timer;
 
         bool sooner_than(const Entry& other) const noexcept {
@@ -64,7 +64,7 @@ private:
         }
     };
 
-    void settle(Entry entry, std::size_t position) noexcept;
+    void sift(Entry entry, std::size_t position) noexcept;
 
     std::vector<Entry> heap_;
     std::size_t started_ = 0;

@@ -1,4 +1,4 @@
-// What carries a handshake: TCP, unless the worker is simulated.
+// A Network carries handshakes. It is TCP, unless the worker is simulated.
 #pragma once
 
 #include <belay/operation.hpp>
@@ -12,6 +12,8 @@
 
 namespace belay::detail {
 
+class Loop;
+
 /// One end of a byte stream. Destroying it hangs up, unless a link has taken it over.
 class BELAY_API Stream : Pinned {
 public:
@@ -19,9 +21,9 @@ public:
 
     /// Reads at least one byte and never more than asked for, or none at the end of the stream.
     virtual Task<std::size_t> read_some(Bytes bytes) = 0;
-    /// A peer that has gone shows on the next read.
+    /// Reports no error: the next read shows that the peer has gone.
     virtual Task<> write(ConstBytes bytes) = 0;
-    /// Empty if it is not made of a socket.
+    /// Returns an empty Descriptor for a simulated stream.
     virtual Descriptor release_socket() noexcept { return {}; }
 
     const SocketAddress& local() const noexcept { return local_; }
@@ -35,13 +37,12 @@ private:
     SocketAddress peer_;
 };
 
-/// Where callers wait to be let in.
 class ListeningSocket : Pinned {
 public:
     virtual ~ListeningSocket() = default;
 
     virtual SocketAddress local() const = 0;
-    /// Null if nobody is waiting, or if the system has no room for them.
+    /// Returns null if no client is waiting, or if descriptors have run out.
     virtual std::unique_ptr<Stream> accept() = 0;
     virtual void set_paused(bool paused) noexcept = 0;
 };
@@ -50,14 +51,16 @@ class Network : Pinned {
 public:
     virtual ~Network() = default;
 
-    /// Never gives none: it fails instead.
+    /// Fails if it finds no address.
     virtual Operation<std::vector<SocketAddress>> look_up(const std::string& host, std::uint16_t port) = 0;
     /// Throws `refused` if nobody can be reached there.
     virtual Task<std::unique_ptr<Stream>> connect(SocketAddress address) = 0;
-    /// The loop calls `on_pending` for as long as somebody is waiting.
+    /// The loop calls `on_pending` for as long as a client is waiting.
     virtual std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port,
                                                     bool share_port, std::function<void()> on_pending) = 0;
 };
+
+std::unique_ptr<Network> make_tcp_network(Loop& loop);
 
 inline Error nobody_listening(const SocketAddress& address) {
     return {Errc::refused, "nobody is listening on " + address.to_string()};

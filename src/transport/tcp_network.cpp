@@ -1,11 +1,35 @@
-#include "transport/tcp_network.hpp"
-
 #include "base/failure.hpp"
 #include "runtime/background.hpp"
+#include "transport/network.hpp"
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
 
 namespace belay::detail {
 
 namespace {
+
+Descriptor make_tcp_socket(int family) {
+    Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!socket) system_failure(Errc::unsupported, "cannot make a socket").raise();
+    set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    return socket;
+}
+
+Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_port) {
+    int number = 0;
+    for (const SocketAddress& address : addresses) {
+        Descriptor socket = make_tcp_socket(address.family());
+        set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+        if (share_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+        if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
+            return socket;
+        }
+        number = errno;
+        if (number != EADDRNOTAVAIL) break;
+    }
+    system_failure(Errc::refused, "cannot listen on " + addresses.front().to_string(), number).raise();
+}
 
 Operation<void> when_ready(Loop& loop, const Descriptor& socket, std::uint32_t events) {
     struct Readiness final : Outcome<void> {
@@ -70,8 +94,8 @@ public:
 
     SocketAddress local() const override { return SocketAddress::local_of(socket_); }
     std::unique_ptr<Stream> accept() override {
-        Descriptor caller = accept_from(socket_);
-        return caller ? std::make_unique<TcpStream>(loop_, std::move(caller)) : nullptr;
+        Descriptor client = accept_from(socket_);
+        return client ? std::make_unique<TcpStream>(loop_, std::move(client)) : nullptr;
     }
     void set_paused(bool paused) noexcept override { watch_.change(paused ? 0 : std::uint32_t{EPOLLIN}); }
 

@@ -12,8 +12,8 @@ namespace belay::detail {
 namespace {
 
 void require_within(const char* name, std::size_t value, std::size_t least, std::size_t most = SIZE_MAX) {
-    if (value < least) failure(Errc::invalid_argument, "{} is {}, below {}", name, value, least).raise();
-    if (value > most) failure(Errc::invalid_argument, "{} is {}, above {}", name, value, most).raise();
+    if (value < least) raise(Errc::invalid_argument, "{} is {}, below {}", name, value, least);
+    if (value > most) raise(Errc::invalid_argument, "{} is {}, above {}", name, value, most);
 }
 
 template <class T>
@@ -23,17 +23,15 @@ void require_within(const char* name, const std::optional<T>& value, std::size_t
 
 void require_within(const char* name, Duration value, Duration least, Duration most = Duration::max()) {
     if (value < least)
-        failure(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count())
-            .raise();
+        raise(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count());
     if (value > most)
-        failure(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count())
-            .raise();
+        raise(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count());
 }
 
 void require_power_of_two(const char* name, std::size_t value, std::size_t least, std::size_t most) {
     require_within(name, value, least, most);
     if (!std::has_single_bit(value))
-        failure(Errc::invalid_argument, "{} is {}, not a power of two", name, value).raise();
+        raise(Errc::invalid_argument, "{} is {}, not a power of two", name, value);
 }
 
 }  // namespace
@@ -58,9 +56,8 @@ void validate(const VerbsOptions& options) {
 
     if (options.mtu) require_power_of_two("Options::verbs.mtu", *options.mtu, 256, 4096);
     if (options.partition_key && (*options.partition_key & 0x7fff) == 0) {
-        failure(Errc::invalid_argument, "Options::verbs.partition_key is {:#x}, which names no partition",
-                *options.partition_key)
-            .raise();
+        raise(Errc::invalid_argument, "Options::verbs.partition_key is {:#x}, which names no partition",
+              *options.partition_key);
     }
     require_within("Options::verbs.service_level", options.service_level, 0, 15);
     require_within("Options::verbs.traffic_class", options.traffic_class, 0, 255);

@@ -11,7 +11,7 @@ namespace belay::detail {
 /// Returns `options`, or throws `invalid_argument` with the first setting that is out of range.
 Options validated(Options options);
 SimulationOptions validated(const SimulationOptions& options);
-/// The same checks, for the options that a raw connection may have of its own.
+/// Checks the options that a raw connection may have of its own.
 void validate(const VerbsOptions& options);
 
 }  // namespace belay::detail

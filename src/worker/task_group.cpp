@@ -1,9 +1,13 @@
 #include <belay/task_group.hpp>
 #include <belay/worker.hpp>
 
+#include "runtime/observer.hpp"
+
 #include <list>
 
 namespace belay {
+
+using detail::Ref;
 
 class TaskGroup::State final : public detail::RefCounted {
 public:
@@ -12,10 +16,10 @@ public:
     void spawn(Task<> task) {
         if (!task) detail::raise(Errc::invalid_argument, "the Task is empty");
         // The task may destroy its own group before it first suspends.
-        const detail::Ref<State> alive(this);
+        const Ref<State> alive(this);
         Operation<void> operation = detail::Spawned<void>::start(*scheduler_, std::move(task));
         if (ended_) return;
-        if (operation.ready()) return note(std::move(operation));
+        if (operation.ready()) return collect(std::move(operation));
         Member& member = members_.emplace_back(*this, std::move(operation));
         member.position = std::prev(members_.end());
     }
@@ -44,17 +48,13 @@ private:
     struct Member;
     using Members = std::list<Member, detail::RecyclingAllocator<Member>>;
 
-    struct Member final : detail::Waiter {
-        Member(State& group, Operation<void> task) : group(group), task(std::move(task)) {
-            detail::Internals::state(this->task)->wake(*this);
+    struct Member final : detail::Observer {
+        Member(State& group, Operation<void> started) : group(group), task(std::move(started)) {
+            observe(task);
         }
-        ~Member() {
-            if (task) detail::Internals::state(task)->forget(*this);
-        }
-        void run() override {
+        void on_ready() override {
             State& owner = group;
-            detail::Internals::state(task)->forget(*this);
-            owner.note(std::move(task));
+            owner.collect(std::move(task));
             owner.members_.erase(position);
             owner.finish_joins();
         }
@@ -64,14 +64,14 @@ private:
         Members::iterator position;
     };
 
-    /// Shared by the joins that were given it. If none takes it, it goes back to the group.
+    /// The joins that fail together share this. If none takes it, it goes back to the group.
     struct Failure final : detail::RefCounted {
         Failure(State& group, Error error) noexcept : group(&group), error(std::move(error)) {}
         ~Failure() override {
-            if (!taken) group->keep(error);
+            if (!taken) group->record_failure(error);
         }
 
-        detail::Ref<State> group;
+        Ref<State> group;
         Error error;
         bool taken = false;
     };
@@ -86,27 +86,27 @@ private:
             fail(Error(why));
         }
 
-        detail::Ref<Failure> failure;
+        Ref<Failure> failure;
     };
 
     ~State() override {
         if (failure_) report(*failure_);
     }
 
-    void note(Operation<void> finished) {
-        // One that the worker's destruction cancelled has not failed.
+    void collect(Operation<void> finished) {
+        // A task that the worker's destruction cancelled has not failed.
         if (!static_cast<detail::Spawned<void>&>(*detail::Internals::state(finished)).threw()) return;
-        keep(std::move(finished).take().error());
+        record_failure(std::move(finished).take().error());
     }
 
-    void keep(const Error& error) noexcept {
+    void record_failure(const Error& error) noexcept {
         if (failure_) return report(error);
         failure_ = error;
     }
 
     void finish_joins() {
         if (!members_.empty() || joins_.empty()) return;
-        detail::Ref<Failure> failure;
+        Ref<Failure> failure;
         if (failure_) failure = detail::make_ref<Failure>(*this, *std::exchange(failure_, std::nullopt));
         while (!joins_.empty()) {
             Join& join = joins_.pop_front();
@@ -123,7 +123,7 @@ private:
         }
     }
 
-    detail::Ref<detail::Scheduler> scheduler_;
+    Ref<detail::Scheduler> scheduler_;
     Members members_;
     detail::List<Join> joins_;
     std::optional<Error> failure_;

@@ -2,8 +2,6 @@
 #include <belay/worker.hpp>
 
 #include "base/mapping.hpp"
-#include "handshake/acceptor.hpp"
-#include "handshake/connector.hpp"
 #include "memory/claim.hpp"
 #include "runtime/background.hpp"
 #include "worker/options.hpp"
@@ -15,22 +13,22 @@ namespace belay {
 
 namespace {
 
+detail::Engine& on_own_thread(const detail::Ref<detail::Engine>& engine) {
+    engine->check_thread();
+    return *engine;
+}
+
 Buffer allocate_from(detail::Engine& engine, std::size_t size, detail::Pool::Fill fill,
                      std::align_val_t alignment) {
-    engine.check_thread();
     engine.check_process();
     return engine.pool().allocate(size, fill, static_cast<std::size_t>(alignment));
 }
 
-// Only a hint: kernels before 5.14 lack it, and it changes no byte.
+// Failure is ignored: kernels before 5.14 lack this advice, which changes no byte.
 void fault_in(detail::Bytes memory, bool writable) noexcept {
     const std::size_t slack = reinterpret_cast<std::uintptr_t>(memory.data()) % detail::page_size();
     madvise(memory.data() - slack, memory.size() + slack,
             writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-}
-
-void stop_listening(detail::Engine& engine) {
-    while (!engine.listeners.empty()) engine.listeners.pop_front().run();
 }
 
 }  // namespace
@@ -49,7 +47,7 @@ Worker::~Worker() {
         state_.leak();
         return;
     }
-    stop_listening(engine);
+    engine.stop_listening();
     engine.cancel_local_operations();
     try {
         Operation<void> closes = engine.drain().timeout(engine.options().linger);
@@ -57,27 +55,25 @@ Worker::~Worker() {
     } catch (...) {
         engine.report(std::current_exception());
     }
-    stop_listening(engine);
+    engine.stop_listening();
     engine.close();
     engine.transports.clear();
 }
 
 Listener Worker::listen(std::string_view address, ListenOptions options) {
-    state_->check_thread();
-    return detail::listen(*state_, address, options);
+    return on_own_thread(state_).listen(address, options);
 }
 
 Operation<Connection> Worker::connect(std::string_view address) {
-    state_->check_thread();
-    return detail::connect(*state_, address);
+    return on_own_thread(state_).connect(address);
 }
 
 Buffer Worker::allocate(std::size_t size, std::align_val_t alignment) {
-    return allocate_from(*state_, size, detail::Pool::Fill::zero, alignment);
+    return allocate_from(on_own_thread(state_), size, detail::Pool::Fill::zero, alignment);
 }
 
 Buffer Worker::allocate_for_overwrite(std::size_t size, std::align_val_t alignment) {
-    return allocate_from(*state_, size, detail::Pool::Fill::anything, alignment);
+    return allocate_from(on_own_thread(state_), size, detail::Pool::Fill::anything, alignment);
 }
 
 Buffer Worker::copy(std::span<const std::byte> contents) {
@@ -90,13 +86,12 @@ Operation<void> Worker::prepare(Buffer memory) {
     state_->check_thread();
     if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
     if (memory.size() == 0) return detail::succeeded<void>(*state_);
-    return detail::offload<void>(*state_,
-                                 [memory = std::move(memory), registrars = state_->transports.registrars()] {
-                                     detail::Region& region = detail::region_of(memory);
-                                     fault_in(detail::memory_of(memory), region.writable());
-                                     for (const auto& register_with_device : registrars)
-                                         register_with_device(region);
-                                 });
+    auto job = [memory = std::move(memory), registrars = state_->transports.registrars()] {
+        detail::Region& region = detail::region_of(memory);
+        fault_in(detail::memory_of(memory), region.writable());
+        for (const auto& register_with_device : registrars) register_with_device(region);
+    };
+    return detail::offload<void>(*state_, std::move(job));
 }
 
 Operation<void> Worker::settled(Buffer memory) {
@@ -105,14 +100,10 @@ Operation<void> Worker::settled(Buffer memory) {
     return detail::when_settled(*state_, std::move(memory));
 }
 
-Operation<void> Worker::sleep(Duration duration) {
-    state_->check_thread();
-    return state_->sleep(duration);
-}
+Operation<void> Worker::sleep(Duration duration) { return on_own_thread(state_).sleep(duration); }
 
 Operation<void> Worker::shutdown() {
-    state_->check_thread();
-    stop_listening(*state_);
+    on_own_thread(state_).stop_listening();
     return state_->drain();
 }
 
@@ -126,20 +117,16 @@ int Worker::fd() const noexcept { return state_->reactor().fd(); }
 
 Stats Worker::stats() const { return state_->stats(); }
 
-detail::Scheduler& Worker::scheduler() {
-    state_->check_thread();
-    return *state_;
-}
+detail::Scheduler& Worker::scheduler() { return on_own_thread(state_); }
 
 void Worker::keep_until_posted(detail::PostedCall& release) {
-    state_->check_thread();
-    state_->keep_until_posted(release);
+    on_own_thread(state_).keep_until_posted(release);
 }
 
 void Worker::check_can_run() { state_->check_can_run(); }
 
 void Worker::run_until_ready(detail::OperationState* operation) {
-    if (operation == nullptr) return;  // for the caller's take() to report
+    if (operation == nullptr) return;  // The caller's take() reports that.
     if (!operation->ready() && !operation->belongs_to(*state_)) {
         detail::raise(Errc::invalid_argument,
                       "the Operation belongs to another worker, and would never finish");

@@ -2,6 +2,7 @@ add_executable(belay_unit
     buffer_test.cpp
     carrier_test.cpp
     foreign_test.cpp
+    handle_test.cpp
     interfaces_test.cpp
     log_test.cpp
     mailbox_test.cpp

@@ -1,7 +1,7 @@
 // Chooses between standalone Asio and Boost.Asio, which differ only in their names.
 #pragma once
 
-#include <utility>  // which Boost 1.74 uses without including
+#include <utility>  // Boost 1.74 uses this without including it.
 
 #if defined(BELAY_USE_BOOST_ASIO) || !__has_include(<asio/version.hpp>)
 

@@ -29,26 +29,19 @@ inline std::exception_ptr exception_of(const Error& error) noexcept try { error.
 /// Gives a handler an exception and a value, which Asio's tokens turn into a throw or a return.
 template <class T>
 struct PassValue {
-    static_assert(std::is_default_constructible_v<T>, "Asio needs a T even on failure; use async_result()");
-    using Signature = void(std::exception_ptr, T);
+    static_assert(std::is_default_constructible_v<Stored<T>>,
+                  "Asio needs a T even on failure; use async_result()");
+    using Signature =
+        std::conditional_t<std::is_void_v<T>, void(std::exception_ptr), void(std::exception_ptr, Stored<T>)>;
 
     template <class Handler>
     static void call(Handler& handler, Result<T>& result) {
-        if (result) {
-            std::move(handler)(std::exception_ptr(), std::move(result).value());
+        std::exception_ptr exception = result ? nullptr : exception_of(result.error());
+        if constexpr (std::is_void_v<T>) {
+            std::move(handler)(std::move(exception));
         } else {
-            std::move(handler)(exception_of(result.error()), T());
+            std::move(handler)(std::move(exception), result ? std::move(result).value() : T());
         }
-    }
-};
-
-template <>
-struct PassValue<void> {
-    using Signature = void(std::exception_ptr);
-
-    template <class Handler>
-    static void call(Handler& handler, Result<void>& result) {
-        std::move(handler)(result ? std::exception_ptr() : exception_of(result.error()));
     }
 };
 
@@ -78,8 +71,7 @@ private:
           handler_(std::move(handler)),
           operation_(std::move(operation)) {}
 
-    // The signal may come from the handler's thread, and at any time afterwards. A stop source is safe for
-    // both.
+    // A stop source is used because the signal may come from another thread, and after the operation is gone.
     void obey_cancellation_slot() {
 #ifdef BELAY_ASIO_HAS_CANCELLATION
         auto slot = net::get_associated_cancellation_slot(handler_);

@@ -21,14 +21,14 @@ public:
     virtual void finish() = 0;
 };
 
-/// Polls a worker from an io_context. It lives on, stopped, for as long as Asio has a handler of its.
+/// Polls a worker from an io_context. After stop(), it lives for as long as Asio holds one of its handlers.
 class AsioPump : public std::enable_shared_from_this<AsioPump>, public ListNode<AsioPump> {
 public:
     using Executor = net::io_context::executor_type;
 
     AsioPump(net::io_context& io, Worker& worker)
         : worker_(worker), lifetime_(worker.sleep(Duration::max())), descriptor_(io.get_executor()) {
-        // A copy, because the worker may close its own first.
+        // The worker may close its own descriptor first.
         const int copy = ::fcntl(worker.fd(), F_DUPFD_CLOEXEC, 0);
         if (copy < 0) {
             Error(Errc::out_of_memory, "cannot copy the worker's descriptor: " +
@@ -42,13 +42,13 @@ public:
     void start() {
         net::post(executor(), [self = shared_from_this()] { self->turn(); });
     }
-    /// The handlers that wait are called, with `cancelled`.
+    /// Calls the waiting handlers with `cancelled`.
     void stop() {
-        let_go();
+        disconnect();
         while (!waits.empty()) waits.front().finish();
     }
 
-    /// Null once it is destroyed, or this has stopped.
+    /// Returns null once the worker is destroyed or the pump has stopped.
     Worker* worker() const noexcept { return lifetime_ && !lifetime_.ready() ? &worker_ : nullptr; }
     Executor executor() {
         if (!descriptor_) raise(Errc::invalid_argument, "the AsioDriver, or its io_context, was destroyed");
@@ -71,14 +71,14 @@ private:
     private:
         void shutdown() override {
             while (!pumps.empty()) {
-                const auto pump = pumps.front().shared_from_this();  // a handler may own its driver
-                pump->let_go();
+                const auto pump = pumps.front().shared_from_this();  // A handler may own the driver.
+                pump->disconnect();
                 while (!pump->waits.empty()) delete &pump->waits.pop_front();
             }
         }
     };
 
-    // One poll to a handler, so that a busy worker takes turns with everything else.
+    // Each handler polls once, so that a busy worker takes turns with everything else.
     void turn() {
         if (worker() == nullptr) return;
         const bool idle = worker_.poll() == 0;
@@ -86,8 +86,8 @@ private:
         idle&& worker_.arm() ? sleep() : start();
     }
 
-    // This wait never ends for good, so it is taken off the io_context's count of work, or run() would never
-    // return. Asio takes it off again after its handler, which makes up for that.
+    // The wait must not count as work, or io_context::run() would never return. Asio subtracts it once more
+    // after the handler, so the handler adds it back.
     void sleep() {
         const Executor io = executor();
         descriptor_->async_wait(Descriptor::wait_read, [self = shared_from_this(), io](const auto& error) {
@@ -101,14 +101,14 @@ private:
         io.on_work_finished();
     }
 
-    void let_go() {
+    void disconnect() {
         unlink();
         descriptor_.reset();
         lifetime_ = {};
     }
 
     Worker& worker_;
-    Operation<void> lifetime_;  // which ~Worker cancels
+    Operation<void> lifetime_;  // ~Worker cancels it.
     std::optional<Descriptor> descriptor_;
 };
 

@@ -7,8 +7,7 @@
 
 namespace belay::detail {
 
-/// memcpy, without the call for the sizes of heads and small messages. Either pointer may be null if `size`
-/// is 0.
+/// Copies as memcpy does, but inline for small sizes. Either pointer may be null if `size` is 0.
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
                                               std::size_t size) noexcept {
     const auto copy_both_ends = [=](std::size_t width) {

@@ -4,7 +4,7 @@
 
 namespace belay::detail {
 
-/// The library's way into its own handles.
+/// Gives the library access to the private members of its public handles.
 struct Internals {
     template <class Handle>
     static auto& state(Handle& handle) noexcept {

@@ -19,7 +19,7 @@ public:
         const auto frame = Internals::state(task);
         Ref<Spawned> self(new Spawned(scheduler, std::move(task)));
         Operation<T> operation = submitted(self);
-        if (operation.ready()) return operation;  // the worker is being destroyed
+        if (operation.ready()) return operation;  // The worker is being destroyed.
         frame.promise().root = self.get();
         frame.promise().is_root = true;
         self->frames_running = 1;
@@ -39,12 +39,7 @@ private:
 
     void on_return() noexcept override {
         try {
-            if constexpr (std::is_void_v<T>) {
-                Internals::state(task_).promise().take();
-                this->succeed();
-            } else {
-                this->succeed(Internals::state(task_).promise().take());
-            }
+            this->succeed(Internals::state(task_).promise().take());
         } catch (...) {
             exception_ = std::current_exception();
             this->fail(Error(exception_));

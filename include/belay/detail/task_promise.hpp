@@ -15,7 +15,7 @@ class Task;
 
 namespace belay::detail {
 
-/// Shared by a spawned task and the tasks it awaits. It knows when their frames may be destroyed.
+/// A spawned task and the tasks that it awaits share this, to know when their frames may be destroyed.
 class BELAY_API TaskRoot {
 public:
     int frames_running = 0;
@@ -86,7 +86,7 @@ private:
 
 class TaskPromiseBase : public Recycled {
 public:
-    TaskRoot* root = nullptr;  // null under a coroutine that is not a Task
+    TaskRoot* root = nullptr;  // It is null if the awaiting coroutine is not a Task.
     std::coroutine_handle<> parent;
     bool is_root = false;
     std::exception_ptr exception;
@@ -132,8 +132,9 @@ template <>
 class TaskReturn<void> : public TaskPromiseBase {
 public:
     void return_void() const noexcept {}
-    void take() const {
+    Nothing take() const {
         if (exception) std::rethrow_exception(exception);
+        return {};
     }
 };
 

@@ -13,22 +13,22 @@ namespace belay::rpc {
 /// Memory that a call lends to its handler, which finds it in Request::regions.
 class Attachment {
 public:
-    /// All of `memory`.
+    /// Lends all of `memory`.
     Attachment(Buffer memory, LeaseOptions options) noexcept : memory(std::move(memory)), options(options) {}
-    /// Just `pages`, which the handler sees as one region. They are read when the call is made.
+    /// Lends just `pages`, which the handler sees as one region. The list is read when the call is made.
     Attachment(Buffer memory, std::span<const Range> pages, LeaseOptions options) noexcept
         : memory(std::move(memory)), pages(pages), options(options) {}
 
     Buffer memory;                                ///< Kept alive until the call's lease is fenced.
-    std::optional<std::span<const Range>> pages;  ///< Absent for all of it.
+    std::optional<std::span<const Range>> pages;  ///< Without these, all of it is lent.
     LeaseOptions options;                         ///< As for Connection::lend.
 };
 
-/// What one call says besides.
+/// The options of one call.
 struct CallOptions {
     /// As Operation::timeout, but the server is told, and cancels the handler even if this end has stalled.
     Duration timeout = Duration::max();
-    /// Lent until the call ends: at most 255.
+    /// Up to 255 attachments are lent until the call ends.
     /// With g++ 12, name the list first: it destroys one inside a `co_await` twice.
     std::span<const Attachment> lend{};
 };
@@ -59,10 +59,10 @@ public:
     /// queue_full if the server is overloaded; refused if it is shutting down; too_large; those of
     /// Connection::lend.
     Operation<Message> call(std::string_view method, Buffer request, CallOptions options = {});
-    /// The same with a copy of `request`, which is free again when the call returns.
+    /// As call(Buffer), with a copy of `request`, which is free again when the call returns.
     Operation<Message> call(std::string_view method, std::span<const std::byte> request,
                             CallOptions options = {});
-    /// The same, for text or for no request.
+    /// Makes a call with a copy of the text, or with no request.
     Operation<Message> call(std::string_view method, std::string_view request = {},
                             CallOptions options = {}) {
         return call(method, std::as_bytes(std::span(request)), options);

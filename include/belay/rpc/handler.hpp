@@ -26,7 +26,7 @@ public:
     Message body;
     /// What the caller lent, in its order. The leases end with the call.
     std::vector<RemoteRegion> regions;
-    /// To the caller: for reading and writing `regions`.
+    /// The connection to the caller, for reading and writing `regions`.
     Connection connection;
     /// The caller's CallOptions::timeout, which counts from the call's arrival.
     Duration timeout;
@@ -35,11 +35,11 @@ public:
 /// What a handler returns: bytes, which may be none, or an Error for the call to fail with.
 class Reply {
 public:
-    /// No bytes.
+    /// An empty reply.
     Reply() noexcept = default;
-    /// Not copied if it is large: the caller reads it from where it is.
+    /// A large Buffer is not copied: the caller reads it from where it is.
     Reply(Buffer contents) noexcept : buffer_(std::move(contents)) {}
-    /// The same, for a message that was received, such as the request.
+    /// As Reply(Buffer), for a received message such as the request.
     Reply(Message contents) {
         if (contents.size() > Message::small_capacity) {
             buffer_ = std::move(contents).buffer();
@@ -49,7 +49,7 @@ public:
     }
     /// A copy of `contents`.
     Reply(std::span<const std::byte> contents) : bytes_(contents.begin(), contents.end()) {}
-    /// The same, for text.
+    /// A copy of the text.
     template <std::convertible_to<std::string_view> Text>
     Reply(const Text& contents) : Reply(as_bytes(contents)) {}
     /// The caller gets its code, its effect and the start of its message. An Error has Effect::none, which

@@ -16,11 +16,11 @@ namespace belay::rpc {
 /// A call counts against these from its arrival until its caller has the reply. One that would exceed a limit
 /// fails with `queue_full`, or with `too_large` if it would do so alone, and its handler does not run.
 struct ServerOptions {
-    std::size_t max_calls = 65536;                ///< On all connections together.
-    std::size_t max_calls_per_connection = 4096;  ///< On any one.
-    /// Of requests and replies. A reply is never turned down: one that goes over holds back later calls.
+    std::size_t max_calls = 65536;                ///< All connections share this.
+    std::size_t max_calls_per_connection = 4096;  ///< Each connection has this.
+    /// Requests and replies count. A reply is never refused: one that goes over holds back later calls.
     std::size_t max_bytes = std::size_t{4} << 30;
-    /// The same, on any one connection.
+    /// As max_bytes, for each connection.
     std::size_t max_bytes_per_connection = std::size_t{1} << 30;
     /// A reply up to this size is copied into a message. The caller reads a larger one from where it is.
     std::size_t inline_limit = std::size_t{32} << 10;
@@ -44,7 +44,7 @@ public:
     Server(const Server&) = delete;
     Server& operator=(const Server&) = delete;
     /// Cancels the handlers that are running, whose calls fail with `closed`, and lets go of the connections.
-    ~Server();
+    ~Server() = default;
 
     /// Has `handler` answer the calls to `method`, from now on.
     /// Errors: invalid_argument for an empty handler, a name that is taken, or one not of 1 to 255 bytes.
@@ -53,7 +53,7 @@ public:
     /// Serves every connection that `listener` accepts, for as long as the worker runs.
     /// Errors: invalid_argument for an empty handle or another worker's; closed after shutdown().
     void serve(Listener listener);
-    /// The same, for just `connection`.
+    /// Serves just `connection`, with the errors of serve(Listener).
     void serve(Connection connection);
 
     /// Stops accepting, refuses new calls, waits for those under way, and gives the connections
@@ -61,7 +61,7 @@ public:
     /// Cancelling: stops only the wait. To put a limit on it, give it a timeout and then destroy the Server.
     Operation<void> shutdown();
 
-    /// The server at this moment.
+    /// Returns the current figures.
     ServerStats stats() const noexcept;
 
 private:

@@ -18,9 +18,9 @@ struct ServerGroupOptions {
     std::size_t threads = 0;
     /// How long calls under way have to finish, once the group stops.
     Duration grace = std::chrono::seconds(5);
-    /// Of each thread's Worker.
+    /// Each thread's Worker has these.
     Options worker{};
-    /// Of each thread's Server, so its limits are for one thread.
+    /// Each thread's Server has these, so the limits are for one thread.
     ServerOptions server{};
 };
 
@@ -39,13 +39,13 @@ public:
     /// Calls stop().
     ~ServerGroup();
 
-    /// What Worker::connect takes, with the real port.
+    /// The address for Worker::connect, with the real port.
     const std::string& address() const noexcept;
     /// How many threads it started.
     std::size_t size() const noexcept;
 
     /// Shuts every server down, and waits for the threads. Returns false if the grace ran out on one of them,
-    /// whose calls were then cancelled. Not to be called from a handler.
+    /// whose calls were then cancelled. A handler must not call it.
     bool stop() noexcept;
 
 private:

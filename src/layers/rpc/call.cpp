@@ -1,7 +1,6 @@
 #include "layers/rpc/call.hpp"
 
 #include "base/failure.hpp"
-#include "layers/rpc/pull.hpp"
 
 namespace belay::detail::rpc {
 
@@ -13,11 +12,12 @@ Error too_large_a_reply(const Caller& caller, std::size_t size, std::size_t limi
     return caller.session().error(Errc::too_large, cause).with(Effect::unknown);
 }
 
-Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit) {
-    Result<RemoteRegion> region = co_await caller.connection.open(token).result();
-    if (!region) co_return region.error();
-    if (region->size() > limit) co_return too_large_a_reply(caller, region->size(), limit);
-    co_return co_await pull(caller.connection, std::move(*region));
+Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit) try {
+    RemoteRegion region = co_await caller.connection.open(token);
+    if (region.size() > limit) co_return too_large_a_reply(caller, region.size(), limit);
+    co_return co_await read_lent(caller.connection, std::move(region));
+} catch (const Exception& exception) {
+    co_return exception.error();
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ void Call::enqueue(ConstBytes message) {
 
 bool Call::take_small_reply(ConstBytes reply) noexcept {
     if (!leases_.empty() || sending_ || reply.size() > max_reply_size_) return false;
-    std::exchange(caller_, {})->forget(id_);
+    std::exchange(caller_, {})->release_id(id_);
     succeed_with([&] { return Internals::make<Message>(reply, tag_of(Kind::reply, id_)); });
     return true;
 }
@@ -51,26 +51,26 @@ bool Call::take_small_reply(ConstBytes reply) noexcept {
 void Call::on_answer(Message&& reply) {
     if (reply.size() > max_reply_size_)
         return on_answer(too_large_a_reply(*caller_, reply.size(), max_reply_size_));
-    caller_->forget(id_);
-    if (!leases_.empty()) return conclude(fence(std::move(reply)));
+    caller_->release_id(id_);
+    if (!leases_.empty()) return spawn(fence(std::move(reply)));
     succeed(std::move(reply));
-    let_go();
+    release_all();
 }
 
 void Call::on_answer(const Error& error) {
-    caller_->forget(id_);
-    conclude(fence(error));
+    caller_->release_id(id_);
+    spawn(fence(error));
 }
 
 void Call::on_lent_reply(const Token& token) {
-    caller_->forget(id_);
-    conclude(fetch(token));
+    caller_->release_id(id_);
+    spawn(fetch(token));
 }
 
-void Call::conclude(Task<> rest) {
+void Call::spawn(Task<> rest) {
     const Ref<Call> alive(this);
-    Operation<void> concluding = caller_->session().host().spawn(std::move(rest));
-    if (!ready()) concluding_ = std::move(concluding);
+    Operation<void> task = caller_->session().host().spawn(std::move(rest));
+    if (!ready()) task_ = std::move(task);
 }
 
 Task<> Call::fetch(Token token) {
@@ -78,7 +78,7 @@ Task<> Call::fetch(Token token) {
     const Ref<Caller> caller = caller_;
     Result<Message> reply = co_await read_reply(*caller, token, max_reply_size_);
     if (!reply) {
-        tell(caller->connection, Kind::cancel, id_);
+        post_control(caller->connection, Kind::cancel, id_);
         // A server withdraws a reply when its own timer for the call runs out, or when it is destroyed.
         if (reply.error().code() == Errc::revoked) {
             const Session& session = caller->session();
@@ -94,35 +94,35 @@ Task<> Call::fetch(Token token) {
 Task<> Call::fence(Result<Message> answer) {
     const Ref<Call> alive(this);
     RecycledVector<Lease> leases = std::move(leases_);
-    // All at once, as each may take a round trip.
+    // All the revokes start together, as each may take a round trip.
     for (Lease& lease : leases) static_cast<void>(lease.revoke());
     for (Lease& lease : leases) static_cast<void>(co_await lease.revoke().result());
     answer ? succeed(std::move(*answer)) : fail(answer.error());
-    let_go();
+    release_all();
 }
 
-void Call::abandon(const Error& error, Server server) noexcept {
+void Call::abandon(const Error& error, Notify notify) noexcept {
     // Each step may run an owner's destructor, which may cancel or drop this very call.
     const Ref<Call> alive(this);
     const Ref<Caller> caller = std::move(caller_);
     if (!caller) return;
-    caller->forget(id_);
+    caller->release_id(id_);
     const bool unsent = withdraw();
     fail(unsent ? error.with(Effect::none) : error);
-    if (!unsent && server == Server::to_be_told) tell(caller->connection, Kind::cancel, id_);
-    concluding_.cancel();
-    let_go();
+    if (!unsent && notify == Notify::server) post_control(caller->connection, Kind::cancel, id_);
+    task_.cancel();
+    release_all();
 }
 
 void Call::on_cancel(Errc why) noexcept {
-    if (caller_) abandon(caller_->session().error(why).with(Effect::unknown), Server::to_be_told);
+    if (caller_) abandon(caller_->session().error(why).with(Effect::unknown), Notify::server);
 }
 
 void Call::on_detach() noexcept {
     for (const Lease& lease : leases_) loan_of(lease)->mark_busy();
 }
 
-// Whether the server will never see the call.
+// Returns true if the server will never see the call.
 bool Call::withdraw() noexcept {
     if (!sending_) return false;
     sending_.cancel();
@@ -130,7 +130,7 @@ bool Call::withdraw() noexcept {
     return !sent && sent.error().effect() == Effect::none;
 }
 
-void Call::let_go() noexcept {
+void Call::release_all() noexcept {
     const Ref<Caller> caller = std::move(caller_);
     const Operation<void> sending = std::move(sending_);
     const RecycledVector<Lease> leases = std::move(leases_);

@@ -4,8 +4,7 @@
 
 namespace belay::detail::rpc {
 
-/// One call, as its caller sees it: it awaits an answer, then fetches the reply if that was lent, and fences
-/// what it lent itself.
+/// One call at the client. It awaits the answer, reads the reply if that was lent, and fences its own leases.
 class Call final : public Outcome<Message> {
 public:
     Call(Caller& caller, std::size_t max_reply_size, TimePoint deadline) noexcept
@@ -14,18 +13,18 @@ public:
           max_reply_size_(max_reply_size),
           deadline_(deadline) {}
 
-    /// Until the call ends. Throws if the memory cannot be lent so.
+    /// Lends the memory until the call ends, or throws.
     Token lend(Buffer memory, std::span<const Range> pages, LeaseOptions options);
     void send(CallId id, ConstBytes message);
 
-    /// False if that would take more than to succeed with it.
+    /// Succeeds with `reply`, or returns false if the call has more to do than that.
     bool take_small_reply(ConstBytes reply) noexcept;
     void on_answer(Message&& reply);
     void on_answer(const Error& error);
     void on_lent_reply(const Token& token);
-    enum class Server { knows, to_be_told };
-    /// Fails now. What it lent is busy until it is fenced.
-    void abandon(const Error& error, Server server = Server::knows) noexcept;
+    enum class Notify { nobody, server };
+    /// Fails the call now. Its lent memory is busy until it is fenced.
+    void abandon(const Error& error, Notify notify = Notify::nobody) noexcept;
 
 private:
     [[gnu::flatten]] void destroy() noexcept override { delete this; }
@@ -38,16 +37,16 @@ private:
     Task<> fetch(Token token);
 
     Task<> fence(Result<Message> answer);
-    void conclude(Task<> rest);
-    void let_go() noexcept;
+    void spawn(Task<> rest);
+    void release_all() noexcept;
 
-    Ref<Caller> caller_;  // until the call ends
+    Ref<Caller> caller_;  // It is empty once the call has ended.
     CallId id_ = 0;
     std::size_t max_reply_size_;
     TimePoint deadline_;
     RecycledVector<Lease> leases_;
     Operation<void> sending_;
-    Operation<void> concluding_;
+    Operation<void> task_;
 };
 
 }  // namespace belay::detail::rpc

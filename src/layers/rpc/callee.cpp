@@ -2,51 +2,23 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
-#include "layers/rpc/answer.hpp"
 
 namespace belay::detail::rpc {
 
 namespace {
 
-/// One of a server's limits, and how much of it is taken and wanted.
-struct Demand {
-    std::size_t used, more, limit;
-    const char* unit;
-    const char* option;
-};
-
-BELAY_RARE Error excess(const Demand& demand) {
-    if (demand.more > demand.limit) {
-        return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", demand.more,
-                       demand.unit, demand.option, demand.limit);
+BELAY_RARE Error over_limit(std::size_t used, std::size_t more, std::size_t limit, const char* unit,
+                            const char* option) {
+    if (more > limit) {
+        return failure(Errc::too_large, "{} {} are over the server's ServerOptions::{} ({})", more, unit,
+                       option, limit);
     }
     return failure(Errc::queue_full,
                    "the server is overloaded, with {} {} against its ServerOptions::{} ({}); try again later",
-                   demand.used, demand.unit, demand.option, demand.limit);
+                   used, unit, option, limit);
 }
 
 }  // namespace
-
-Callee::Running::Running(Callee& callee, CallId id, Operation<void> task)
-    : callee_(callee), id_(id), task_(std::move(task)) {
-    Internals::state(task_)->wake(*this);
-}
-
-Callee::Running::~Running() {
-    if (task_) Internals::state(task_)->forget(*this);
-}
-
-void Callee::Running::run() {
-    Internals::state(task_)->forget(*this);
-    const Ref<Callee> callee(&callee_);
-    const CallId id = id_;
-    const Result<void> over = std::move(task_).take();
-    callee->cancel(id);
-    // Not to a caller that reads nothing: the call no longer counts, so these could pile up.
-    if (!over && Session::of(callee->connection)->refusal() == nullptr) {
-        tell(callee->connection, Kind::failure, id, encode_failure(over.error()));
-    }
-}
 
 void Callee::start() {
     service_->add(*this);
@@ -66,7 +38,7 @@ Task<> Callee::read_calls() {
             continue;
         }
 
-        const std::optional<Envelope> call = unseal(message->bytes());
+        const std::optional<CallFields> call = decode_call(message->bytes());
         if (kind != Kind::call || !call || (!running_.empty() && running_.contains(id))) {
             connection.abort();
             break;
@@ -80,71 +52,73 @@ Task<> Callee::read_calls() {
             begin(*method, *call, *message);
         }
     }
-    leave();
+    stop();
 }
 
-std::optional<Error> Callee::refusal(const Envelope& call, const Service::Method* method) const {
+std::optional<Error> Callee::refusal(const CallFields& call, const Service::Method* method) const {
     if (service_->stopping()) return Error(Errc::refused, "the server is shutting down");
     // Even an empty request needs room, as its reply will.
-    if (method != nullptr) return overload({1, std::max(call.body.size(), std::size_t{1})});
+    if (method != nullptr) return check_limits({1, std::max(call.body.size(), std::size_t{1})});
     return failure(Errc::unsupported, "the server has no method \"{}\"",
                    printable(std::as_bytes(std::span(call.method))));
 }
 
-std::optional<Error> Callee::overload(Load more) const {
-    const belay::rpc::ServerOptions& limits = service_->options;
-    const Load& total = service_->load;
-    if (!fits(load.bytes, more.bytes, limits.max_bytes_per_connection)) {
-        return excess(
-            {load.bytes, more.bytes, limits.max_bytes_per_connection, "bytes", "max_bytes_per_connection"});
-    }
-    if (!fits(total.bytes, more.bytes, limits.max_bytes)) {
-        return excess({total.bytes, more.bytes, limits.max_bytes, "bytes", "max_bytes"});
-    }
-    if (!fits(load.calls, more.calls, limits.max_calls_per_connection)) {
-        return excess(
-            {load.calls, more.calls, limits.max_calls_per_connection, "calls", "max_calls_per_connection"});
-    }
-    if (!fits(total.calls, more.calls, limits.max_calls)) {
-        return excess({total.calls, more.calls, limits.max_calls, "calls", "max_calls"});
-    }
-    return std::nullopt;
+std::optional<Error> Callee::check_limits(Usage more) const {
+    std::optional<Error> error;
+    const auto check = [&error](auto used, auto added, auto limit, const char* unit, const char* option) {
+        if (!fits(used, added, limit) && !error) error = over_limit(used, added, limit, unit, option);
+    };
+    const ServerOptions& limits = service_->options;
+    check(usage.bytes, more.bytes, limits.max_bytes_per_connection, "bytes", "max_bytes_per_connection");
+    check(service_->usage.bytes, more.bytes, limits.max_bytes, "bytes", "max_bytes");
+    check(usage.calls, more.calls, limits.max_calls_per_connection, "calls", "max_calls_per_connection");
+    check(service_->usage.calls, more.calls, limits.max_calls, "calls", "max_calls");
+    return error;
 }
 
-[[gnu::flatten]] void Callee::begin(const Service::Method& method, const Envelope& call,
+[[gnu::flatten]] void Callee::begin(const Service::Method& method, const CallFields& call,
                                     const Message& message) {
     const CallId id = id_of(message.tag());
 
     Operation<void> task = service_->host().spawn(answer(*this, method, call, message));
     if (task.ready()) {
-        if (!std::move(task).take()) connection.abort();  // there was no memory even to say so
+        if (!std::move(task).take()) connection.abort();  // Not even a failure could be sent.
         return;
     }
     // The handler may have destroyed the server.
-    if (linked()) keep(id, std::move(task), call.timeout);
+    if (linked()) add_running(id, std::move(task), call.timeout);
 }
 
-void Callee::keep(CallId id, Operation<void> task, Duration timeout) {
+void Callee::add_running(CallId id, Operation<void> task, Duration timeout) {
     running_.try_emplace(id, *this, id, std::move(task).timeout(timeout));
+}
+
+void Callee::on_finished(CallId id, const Result<void>& result) {
+    const Ref<Callee> alive(this);
+    cancel(id);
+    // A caller that reads nothing is not told. The call no longer counts, so such messages could pile up.
+    if (!result && Session::of(connection)->refusal() == nullptr) {
+        post_control(connection, Kind::failure, id, encode_failure(result.error()));
+    }
 }
 
 // The handler's destructors run only once the table is in order again.
 void Callee::cancel(CallId id) noexcept { static_cast<void>(running_.extract(id)); }
 
-void Callee::dismiss(const Error& error) noexcept {
-    // A goodbye with no effect waits for every call, so any that is still here has ended just now, perhaps by
-    // its timeout.
+void Callee::disconnect(const Error& error) noexcept {
+    const Ref<Callee> alive(this);
+    // A goodbye with Effect::none follows the end of every call, so any still listed has just timed out.
     RecycledVector<CallId> admitted;
     for (const auto& [id, call] : running_) {
         if (error.effect() == Effect::none) admitted.push_back(id);
     }
     for (const CallId id : admitted)
-        tell(connection, Kind::failure, id, encode_failure(Error(Errc::timed_out, Effect::unknown)));
-    tell(connection, Kind::goodbye, 0, encode_failure(error));
-    leave();
+        post_control(connection, Kind::failure, id, encode_failure(Error(Errc::timed_out, Effect::unknown)));
+    post_control(connection, Kind::goodbye, 0, encode_failure(error));
+    stop();
 }
 
-void Callee::leave() noexcept {
+void Callee::stop() noexcept {
     const Ref<Callee> alive(this);
     service_->remove(*this);
     reader_ = {};

@@ -2,6 +2,7 @@
 
 #include "connection/session.hpp"
 #include "layers/rpc/service.hpp"
+#include "runtime/observer.hpp"
 
 #include <unordered_map>
 
@@ -14,44 +15,50 @@ public:
         : connection(std::move(connection)), service_(&service) {}
 
     void start();
-    /// Cancels its calls, which fail with `error`, and leaves the service.
-    void dismiss(const Error& error) noexcept;
+    /// Fails the running calls with `error`, and leaves the service.
+    void disconnect(const Error& error) noexcept;
 
-    // For Answer.
     Service& service() const noexcept { return *service_; }
-    /// Why so many more cannot be taken on; none if they can.
-    std::optional<Error> overload(Load more) const;
+    /// Returns the error if `more` would exceed one of the server's limits.
+    std::optional<Error> check_limits(Usage more) const;
 
     Connection connection;
-    Load load;
+    Usage usage;
 
 private:
     /// A call that could not be answered at once.
-    class Running final : Waiter {
-    public:
-        Running(Callee& callee, CallId id, Operation<void> task);
-        ~Running();
+    struct Running final : Observer {
+        Running(Callee& callee, CallId id, Operation<void> started)
+            : callee(callee), id(id), task(std::move(started)) {
+            observe(task);
+        }
+        void on_ready() override { callee.on_finished(id, std::move(task).take()); }
 
-    private:
-        void run() override;
-
-        Callee& callee_;
-        CallId id_;
-        Operation<void> task_;
+        Callee& callee;
+        CallId id;
+        Operation<void> task;
     };
     using Calls = std::unordered_map<CallId, Running, std::hash<CallId>, std::equal_to<>,
                                      RecyclingAllocator<std::pair<const CallId, Running>>>;
 
     Task<> read_calls();
-    std::optional<Error> refusal(const Envelope& call, const Service::Method* method) const;
-    void begin(const Service::Method& method, const Envelope& call, const Message& message);
-    [[gnu::noinline]] void keep(CallId id, Operation<void> task, Duration timeout);
+    std::optional<Error> refusal(const CallFields& call, const Service::Method* method) const;
+    void begin(const Service::Method& method, const CallFields& call, const Message& message);
+    [[gnu::noinline]] void add_running(CallId id, Operation<void> task, Duration timeout);
+    void on_finished(CallId id, const Result<void>& result);
     void cancel(CallId id) noexcept;
-    void leave() noexcept;
+    void stop() noexcept;
 
     Ref<Service> service_;
     Calls running_;
     Operation<void> reader_;
 };
+
+/// Serves a call that was admitted: opens its leases, runs the handler, and sends the reply.
+/// `call` points into `message`, and both last until the task first suspends.
+Task<> answer(Callee& callee, const Service::Method& method, const CallFields& call, const Message& message);
+
+/// Aborts the connection if the failure cannot be sent, as the caller would wait for ever.
+Task<> send_failure(Connection connection, CallId id, Error error);
 
 }  // namespace belay::detail::rpc

@@ -16,37 +16,37 @@ Ref<Caller> Caller::of(Connection connection) {
 }
 
 [[gnu::flatten]] Operation<Message> Caller::call(std::string_view method, ConstBytes bytes, Buffer* buffer,
-                                                 const belay::rpc::ClientOptions& limits,
-                                                 const belay::rpc::CallOptions& terms) {
-    const bool ordinary = !end_error_ && session().refusal() == nullptr && !free_slots_.empty() &&
-                          !method.empty() && method.size() <= max_method_size && terms.lend.empty() &&
-                          terms.timeout > Duration::zero();
-    if (!ordinary) check(method, terms);
-    auto call = make_ref<Call>(*this, limits.max_reply_size, session().host().deadline_after(terms.timeout));
+                                                 const ClientOptions& limits, const CallOptions& options) {
+    const bool valid = !end_error_ && session().refusal() == nullptr && !free_slots_.empty() &&
+                       !method.empty() && method.size() <= max_method_size && options.lend.empty() &&
+                       options.timeout > Duration::zero();
+    if (!valid) check(method, options);
+    auto call =
+        make_ref<Call>(*this, limits.max_reply_size, session().host().deadline_after(options.timeout));
     if (buffer != nullptr) bytes = buffer->bytes();
-    Envelope envelope{bytes, method, {}, terms.timeout, bytes.size() > limits.inline_limit};
-    const RecycledVector<Token> tokens = envelope.body_is_lent || !terms.lend.empty()
-                                             ? lend_for(*call, envelope, buffer, terms.lend)
+    CallFields fields{bytes, method, {}, options.timeout, bytes.size() > limits.inline_limit};
+    const RecycledVector<Token> tokens = fields.body_is_lent || !options.lend.empty()
+                                             ? lend_for(*call, fields, buffer, options.lend)
                                              : RecycledVector<Token>();
-    envelope.tokens = std::as_bytes(std::span(tokens));
+    fields.tokens = std::as_bytes(std::span(tokens));
 
-    const ConstBytes message = seal(envelope, outgoing_);
-    call->send(enroll(*call), message);
+    const ConstBytes message = encode_call(fields, outgoing_);
+    call->send(allocate_id(*call), message);
     if (!call->ready()) call->mark_pending();
-    if (terms.timeout != Duration::max()) call->cancel_after(terms.timeout);
+    if (options.timeout != Duration::max()) call->cancel_after(options.timeout);
     return Operation<Message>(std::move(call));
 }
 
-RecycledVector<Token> Caller::lend_for(Call& call, Envelope& envelope, Buffer* buffer,
-                                       std::span<const belay::rpc::Attachment> attachments) {
+RecycledVector<Token> Caller::lend_for(Call& call, CallFields& fields, Buffer* buffer,
+                                       std::span<const Attachment> attachments) {
     RecycledVector<Token> tokens;
-    for (const belay::rpc::Attachment& attachment : attachments) {
+    for (const Attachment& attachment : attachments) {
         const Range whole{0, attachment.memory.size()};
         tokens.push_back(call.lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
                                    attachment.options));
     }
-    if (envelope.body_is_lent) {
-        const ConstBytes body = std::exchange(envelope.body, {});
+    if (fields.body_is_lent) {
+        const ConstBytes body = std::exchange(fields.body, {});
         const Range whole{0, body.size()};
         tokens.push_back(
             call.lend(buffer != nullptr ? std::move(*buffer) : session().host().pool().copy(body),
@@ -55,20 +55,18 @@ RecycledVector<Token> Caller::lend_for(Call& call, Envelope& envelope, Buffer* b
     return tokens;
 }
 
-void Caller::check(std::string_view method, const belay::rpc::CallOptions& terms) const {
+void Caller::check(std::string_view method, const CallOptions& options) const {
     if (end_error_) end_error_->raise();
     if (const Error* error = session().refusal()) error->raise();
     if (method.empty() || method.size() > max_method_size) {
-        failure(Errc::invalid_argument, "a method's name has 1 to {} bytes, not {}", max_method_size,
-                method.size())
-            .raise();
+        raise(Errc::invalid_argument, "a method's name has 1 to {} bytes, not {}", max_method_size,
+              method.size());
     }
-    if (terms.lend.size() > max_attachments) {
-        failure(Errc::too_large, "a call can lend {} attachments, not {}; one may have any number of pages",
-                max_attachments, terms.lend.size())
-            .raise();
+    if (options.lend.size() > max_attachments) {
+        raise(Errc::too_large, "a call can lend {} attachments, not {}; one may have any number of pages",
+              max_attachments, options.lend.size());
     }
-    if (terms.timeout <= Duration::zero()) session().error(Errc::timed_out).raise();
+    if (options.timeout <= Duration::zero()) session().error(Errc::timed_out).raise();
     if (!free_slots_.empty()) return;
     if (slots_.size() >=
         std::min(session().host().options().max_queued_operations, std::size_t{1} << index_bits)) {
@@ -80,10 +78,10 @@ void Caller::check(std::string_view method, const belay::rpc::CallOptions& terms
     }
 }
 
-CallId Caller::enroll(Call& call) {
+CallId Caller::allocate_id(Call& call) {
     if (free_slots_.empty()) {
         slots_.emplace_back();
-        free_slots_.reserve(slots_.capacity());  // so that forget() cannot fail
+        free_slots_.reserve(slots_.capacity());  // This keeps release_id() from failing.
         free_slots_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
     }
     const std::uint32_t index = free_slots_.back();
@@ -97,7 +95,7 @@ Call* Caller::find(CallId id) const noexcept {
     return index < slots_.size() && slots_[index].id == id ? slots_[index].call : nullptr;
 }
 
-void Caller::forget(CallId id) noexcept {
+void Caller::release_id(CallId id) noexcept {
     if (find(id) == nullptr) return;
     const auto index = static_cast<std::uint32_t>(id % (CallId{1} << index_bits));
     slots_[index].call = nullptr;
@@ -106,11 +104,11 @@ void Caller::forget(CallId id) noexcept {
 
 [[gnu::flatten]] bool Caller::intercept(ConstBytes contents, Tag tag) noexcept {
     Call* call = kind_of(tag.value) == Kind::reply ? find(id_of(tag.value)) : nullptr;
-    // The last reference would take the connection with it.
+    // If the call held the last reference, ending it here would close the connection under its link.
     return call != nullptr && references() > 1 && call->take_small_reply(contents);
 }
 
-// The last call to end may take this object with it, so the loop has a handle of its own.
+// The last call to end may destroy this object, so the coroutine has its own Connection.
 Task<> Caller::read_answers(Connection source) {
     while (true) {
         Result<Message> answer = co_await source.receive(to_client).result();
@@ -138,10 +136,11 @@ bool Caller::on_answer(Message&& answer) {
         return true;
     }
 
-    const std::optional<Error> told = decode_failure(answer.bytes());
-    if (!told || (kind != Kind::failure && kind != Kind::goodbye)) return false;
-    const Error error =
-        session().error(static_cast<Errc>(told->code().value()), cause_of(*told)).with(told->effect());
+    const std::optional<Error> decoded = decode_failure(answer.bytes());
+    if (!decoded || (kind != Kind::failure && kind != Kind::goodbye)) return false;
+    const Error error = session()
+                            .error(static_cast<Errc>(decoded->code().value()), cause_of(*decoded))
+                            .with(decoded->effect());
     if (kind == Kind::goodbye) {
         end(error);
     } else if (call != nullptr) {
@@ -151,7 +150,7 @@ bool Caller::on_answer(Message&& answer) {
 }
 
 void Caller::end(const Error& error) noexcept {
-    // What an abort cancelled is `closed` to later calls, as it is to later operations.
+    // After an abort, later calls fail with `closed`, as later operations do.
     if (!end_error_)
         end_error_ = (error.code() == Errc::cancelled ? error.with(Errc::closed) : error).with(Effect::none);
     for (const Slot& slot : slots_) {
@@ -160,3 +159,45 @@ void Caller::end(const Error& error) noexcept {
 }
 
 }  // namespace belay::detail::rpc
+
+namespace belay::rpc {
+
+using detail::rpc::Caller;
+
+namespace {
+
+Operation<Message> make_call(detail::RefCounted* state, const auto&... arguments) {
+    if (state == nullptr) {
+        return detail::failed<Message>(nullptr, Error(Errc::invalid_argument, "the Client is empty"));
+    }
+    const detail::Ref caller(static_cast<Caller*>(state));
+    detail::Host& host = caller->session().host();
+    host.check_thread();
+    try {
+        return caller->call(arguments...);
+    } catch (const Exception& exception) {
+        return detail::failed<Message>(&host, exception.error());
+    }
+}
+
+}  // namespace
+
+Client::Client(Connection connection, ClientOptions options) : options_(options) {
+    if (!connection) detail::raise(Errc::invalid_argument, "the Connection is empty");
+    state_ = Caller::of(std::move(connection));
+}
+
+Operation<Message> Client::call(std::string_view method, Buffer request, CallOptions options) {
+    return make_call(state_.get(), method, detail::ConstBytes(), &request, options_, options);
+}
+
+Operation<Message> Client::call(std::string_view method, std::span<const std::byte> request,
+                                CallOptions options) {
+    return make_call(state_.get(), method, request, nullptr, options_, options);
+}
+
+Connection Client::connection() const noexcept {
+    return state_ ? static_cast<Caller*>(state_.get())->connection : Connection();
+}
+
+}  // namespace belay::rpc

@@ -11,26 +11,24 @@ namespace belay::detail::rpc {
 
 class Call;
 
-/// What is behind every Client of a connection: it sends calls, and takes each answer to the one that awaits
-/// it.
+/// The state that all Clients of a connection share. It sends calls, and matches answers to them.
 class Caller final : public RefCounted, Interceptor {
 public:
-    /// The connection's own, which is made if there is none.
+    /// Returns the connection's Caller, making one if there is none.
     static Ref<Caller> of(Connection connection);
 
     /// The request is `buffer`, or else `bytes`. Throws if the call cannot be made.
     Operation<Message> call(std::string_view method, ConstBytes bytes, Buffer* buffer,
-                            const belay::rpc::ClientOptions& limits, const belay::rpc::CallOptions& terms);
+                            const ClientOptions& limits, const CallOptions& options);
 
-    // For Call.
     Session& session() const noexcept { return *Session::of(connection); }
-    /// No answer to `id` is wanted any more.
-    void forget(CallId id) noexcept;
+    /// Any answer to `id` is ignored from now on.
+    void release_id(CallId id) noexcept;
 
     Connection connection;
 
 private:
-    // An id is a slot's index, and above that the call's number: so a late answer finds nobody.
+    // An id has a sequence number above its slot's index, so that a late answer matches no call.
     static constexpr unsigned index_bits = 20;
     struct Slot {
         Call* call;
@@ -40,10 +38,10 @@ private:
     explicit Caller(Connection connection) noexcept : connection(std::move(connection)) {}
     ~Caller() override { session().receiver.interceptor = nullptr; }
 
-    [[gnu::noinline]] RecycledVector<Token> lend_for(Call& call, Envelope& envelope, Buffer* buffer,
-                                                     std::span<const belay::rpc::Attachment> attachments);
-    [[gnu::noinline]] void check(std::string_view method, const belay::rpc::CallOptions& terms) const;
-    CallId enroll(Call& call);
+    [[gnu::noinline]] RecycledVector<Token> lend_for(Call& call, CallFields& fields, Buffer* buffer,
+                                                     std::span<const Attachment> attachments);
+    [[gnu::noinline]] void check(std::string_view method, const CallOptions& options) const;
+    CallId allocate_id(Call& call);
     Call* find(CallId id) const noexcept;
 
     bool intercept(ConstBytes contents, Tag tag) noexcept override;

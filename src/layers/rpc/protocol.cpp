@@ -14,10 +14,10 @@ struct Trailer {
     std::uint8_t method_size;
     std::uint8_t attachments;
     std::uint8_t body_is_lent;
-    std::uint8_t has_timeout;  // in nanoseconds, just before the trailer
+    std::uint8_t has_timeout;  // If so, its nanoseconds come just before the trailer.
 };
 
-/// Followed by the cause, as text.
+/// The text of the cause follows this.
 struct FailureHead {
     std::uint16_t code, effect;
 };
@@ -26,13 +26,13 @@ constexpr std::size_t max_cause_size = 512;
 
 }  // namespace
 
-ConstBytes seal(const Envelope& envelope, RecycledVector<std::byte>& space) {
-    const Trailer trailer{static_cast<std::uint8_t>(envelope.method.size()),
-                          static_cast<std::uint8_t>(envelope.token_count() - (envelope.body_is_lent ? 1 : 0)),
-                          envelope.body_is_lent, envelope.timeout != Duration::max()};
-    const std::int64_t timeout = envelope.timeout.count();
-    const std::size_t most = envelope.body.size() + envelope.method.size() + envelope.tokens.size() +
-                             sizeof timeout + sizeof trailer;
+ConstBytes encode_call(const CallFields& fields, RecycledVector<std::byte>& space) {
+    const Trailer trailer{static_cast<std::uint8_t>(fields.method.size()),
+                          static_cast<std::uint8_t>(fields.token_count() - (fields.body_is_lent ? 1 : 0)),
+                          fields.body_is_lent, fields.timeout != Duration::max()};
+    const std::int64_t timeout = fields.timeout.count();
+    const std::size_t most =
+        fields.body.size() + fields.method.size() + fields.tokens.size() + sizeof timeout + sizeof trailer;
     if (space.size() < most) space.resize(most);
 
     std::byte* end = space.data();
@@ -40,15 +40,15 @@ ConstBytes seal(const Envelope& envelope, RecycledVector<std::byte>& space) {
         copy_bytes(end, part.data(), part.size());
         end += part.size();
     };
-    append(envelope.body);
-    append(std::as_bytes(std::span(envelope.method)));
-    append(envelope.tokens);
+    append(fields.body);
+    append(std::as_bytes(std::span(fields.method)));
+    append(fields.tokens);
     if (trailer.has_timeout != 0) append(bytes_of(timeout));
     append(bytes_of(trailer));
     return {space.data(), end};
 }
 
-std::optional<Envelope> unseal(ConstBytes message) noexcept {
+std::optional<CallFields> decode_call(ConstBytes message) noexcept {
     const auto take_last = [&message](std::size_t size) {
         const ConstBytes last = message.last(size);
         message = message.first(message.size() - size);
@@ -68,11 +68,11 @@ std::optional<Envelope> unseal(ConstBytes message) noexcept {
     const ConstBytes tokens = take_last(tokens_size);
     const ConstBytes method = take_last(trailer.method_size);
     if (body_is_lent && !message.empty()) return std::nullopt;
-    return Envelope{message,
-                    {reinterpret_cast<const char*>(method.data()), method.size()},
-                    tokens,
-                    timeout,
-                    body_is_lent};
+    return CallFields{message,
+                      {reinterpret_cast<const char*>(method.data()), method.size()},
+                      tokens,
+                      timeout,
+                      body_is_lent};
 }
 
 RecycledVector<std::byte> encode_failure(const Error& error) {
@@ -96,7 +96,7 @@ std::optional<Error> decode_failure(ConstBytes message) {
                  printable(message.subspan(sizeof head)), head.effect == 0 ? Effect::none : Effect::unknown);
 }
 
-Operation<void> send_ending(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
+Operation<void> send_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
     Session& session = *Session::of(connection);
     if (!session.open()) return failed<void>(&session.host(), session.end_error());
     try {
@@ -106,9 +106,15 @@ Operation<void> send_ending(const Connection& connection, Kind kind, CallId id, 
     }
 }
 
-void tell(const Connection& connection, Kind kind, CallId id, ConstBytes contents) noexcept {
-    Operation<void> sent = send_ending(connection, kind, id, contents);
+void post_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents) noexcept {
+    Operation<void> sent = send_control(connection, kind, id, contents);
     if (!sent.ready()) std::move(sent).detach();
+}
+
+Task<Message> read_lent(Connection connection, RemoteRegion region) {
+    Buffer contents = Session::of(connection)->host().pool().allocate(region.size(), Pool::Fill::anything);
+    co_await connection.read(contents, std::move(region));
+    co_return Internals::make<Message>(std::move(contents), Tag{});
 }
 
 }  // namespace belay::detail::rpc

@@ -1,15 +1,13 @@
 // Calls and their answers, as messages. docs/wire.md tells how they are used.
 #pragma once
 
-#include <belay/connection.hpp>
+#include <belay/rpc/handler.hpp>
 
 #include "base/bytes.hpp"
 
-#include <cstdint>
-#include <optional>
-#include <string_view>
-
 namespace belay::detail::rpc {
+
+using namespace belay::rpc;
 
 /// A tag is a kind in its top 16 bits, of which the top 8 give the direction, and a call's id in the rest.
 enum class Kind : std::uint16_t {
@@ -17,9 +15,9 @@ enum class Kind : std::uint16_t {
     cancel,
 
     reply = 0xB200,
-    lent_reply,  ///< The token of the reply.
+    lent_reply,  ///< Carries the token of the reply.
     failure,
-    goodbye,  ///< The failure of every call that has had no answer, and of all later ones.
+    goodbye,  ///< Fails every unanswered call, and all later ones.
 };
 
 using CallId = std::uint64_t;
@@ -37,11 +35,11 @@ constexpr TagFilter to_client{tag_of(Kind::reply, 0).value, std::uint64_t{0xFF} 
 constexpr std::size_t max_method_size = 255;
 constexpr std::size_t max_attachments = 255;
 
-/// A call. It is sent in this order, with its sizes last, so that the body keeps the message's alignment.
-struct Envelope {
+/// A call's fields are sent in this order, with their sizes last, so that the body stays aligned.
+struct CallFields {
     ConstBytes body;
     std::string_view method;
-    ConstBytes tokens;  ///< Of the attachments, and then of the body if that is lent.
+    ConstBytes tokens;  ///< A lent body's token follows those of the attachments.
     Duration timeout;
     bool body_is_lent;
 
@@ -52,17 +50,20 @@ struct Envelope {
 };
 
 /// Returns the message, which it writes to `space`.
-ConstBytes seal(const Envelope& envelope, RecycledVector<std::byte>& space);
-/// None if `message` is malformed. The envelope points into it.
-std::optional<Envelope> unseal(ConstBytes message) noexcept;
+ConstBytes encode_call(const CallFields& fields, RecycledVector<std::byte>& space);
+/// Returns nothing if `message` is malformed. The fields point into it.
+std::optional<CallFields> decode_call(ConstBytes message) noexcept;
 
 RecycledVector<std::byte> encode_failure(const Error& error);
-/// None if `message` is malformed.
+/// Returns nothing if `message` is malformed.
 std::optional<Error> decode_failure(ConstBytes message);
 
-/// Sends what ends a call. A full queue does not turn it down, or the other end would wait for ever.
-Operation<void> send_ending(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
-/// The same, with nobody waiting. If it fails, so has the connection.
-void tell(const Connection& connection, Kind kind, CallId id, ConstBytes contents = {}) noexcept;
+/// Sends a message that ends a call. It ignores a full queue, or the other end would wait for ever.
+Operation<void> send_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
+/// Calls send_control() without waiting. That fails only with the connection.
+void post_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents = {}) noexcept;
+
+/// Reads all of a payload that the peer lent, into memory from the pool.
+Task<Message> read_lent(Connection connection, RemoteRegion region);
 
 }  // namespace belay::detail::rpc

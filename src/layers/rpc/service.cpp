@@ -1,11 +1,15 @@
 #include "layers/rpc/service.hpp"
 
+#include <belay/worker.hpp>
+
 #include "base/failure.hpp"
+#include "handshake/engine.hpp"
 #include "layers/rpc/callee.hpp"
+#include "runtime/handle.hpp"
 
 namespace belay::detail::rpc {
 
-Service::Service(Host& host, belay::rpc::ServerOptions options) : options(options), host_(&host) {
+Service::Service(Host& host, ServerOptions options) : options(options), host_(&host) {
     if (std::min({options.max_calls, options.max_calls_per_connection, options.max_bytes,
                   options.max_bytes_per_connection}) == 0) {
         raise(Errc::invalid_argument, "ServerOptions has a limit of zero, under which no call could run");
@@ -14,9 +18,9 @@ Service::Service(Host& host, belay::rpc::ServerOptions options) : options(option
 
 Service::~Service() = default;
 
-void Service::add(std::string method, belay::rpc::Handler handler) {
+void Service::add(std::string method, Handler handler) {
     const auto refuse = [&](std::string_view why) {
-        failure(Errc::invalid_argument, "cannot add the method \"{}\": {}", method, why).raise();
+        raise(Errc::invalid_argument, "cannot add the method \"{}\": {}", method, why);
     };
     if (method.empty() || method.size() > max_method_size) refuse("a name has 1 to 255 bytes");
     if (!handler) refuse("its handler is empty");
@@ -37,7 +41,7 @@ void Service::check_serving() const {
 
 void Service::serve(Listener listener) {
     check_serving();
-    // Cancelled at once, which loses nothing.
+    // This accept only shows whose listener it is. Cancelling it loses nothing.
     Operation<Connection> probe = listener.accept();
     if (!Internals::state(probe)->belongs_to(*host_)) {
         raise(Errc::invalid_argument, "the Listener is empty, or belongs to another worker");
@@ -78,14 +82,8 @@ void Service::remove(Callee& callee) noexcept {
     callee.release();
 }
 
-void Service::on_call_over() noexcept {
-    if (--load.calls == 0) idle_.succeed();
-}
-
-std::vector<Ref<Callee>> Service::callees() {
-    std::vector<Ref<Callee>> all;
-    for (Callee& callee : callees_) all.emplace_back(&callee);
-    return all;
+void Service::on_call_ended() noexcept {
+    if (--usage.calls == 0) idle_.succeed();
 }
 
 Operation<void> Service::shutdown() {
@@ -93,20 +91,20 @@ Operation<void> Service::shutdown() {
     const Ref<Service> alive(this);
     if (!std::exchange(stopping_, true)) {
         acceptors_.clear();
-        winding_down_ = host_->spawn(wind_down());
+        draining_ = host_->spawn(drain());
     }
     return stopped_ ? succeeded<void>(*host_) : shutdowns_.wait(*host_);
 }
 
-Task<> Service::wind_down() {
+Task<> Service::drain() {
     const Ref<Service> alive(this);
-    while (load.calls > 0) co_await idle_.wait(*host_);
-    // Every call that ran has had its answer, so the caller can be sure of those that have had none.
+    while (usage.calls > 0) co_await idle_.wait(*host_);
+    // Every call that ran has had its answer, so those without one are safe to repeat.
     const Error goodbye(Errc::refused, "the server has shut down");
     std::vector<Operation<void>> closes;
-    for (const Ref<Callee>& callee : callees()) {
-        Connection connection = callee->connection;
-        callee->dismiss(goodbye);
+    while (!callees_.empty()) {
+        Connection connection = callees_.front().connection;
+        callees_.front().disconnect(goodbye);
         closes.push_back(connection.close().timeout(host_->options().linger));
     }
     for (Operation<void>& close : closes) static_cast<void>(co_await close.result());
@@ -114,22 +112,43 @@ Task<> Service::wind_down() {
     shutdowns_.succeed();
 }
 
-void Service::close() noexcept {
-    if (host_->inherited()) return retain();  // the parent's connections are not the child's to end
+void Service::on_handle_dropped() noexcept {
     stopping_ = true;
     acceptors_.clear();
-    winding_down_ = {};
+    draining_ = {};
     const Error goodbye(Errc::closed, "the server was destroyed", Effect::unknown);
-    for (const Ref<Callee>& callee : callees()) callee->dismiss(goodbye);
+    while (!callees_.empty()) callees_.front().disconnect(goodbye);
     shutdowns_.fail(goodbye.with(Errc::cancelled));
 }
 
-belay::rpc::ServerStats Service::stats() const noexcept {
-    belay::rpc::ServerStats stats = totals;
+ServerStats Service::stats() const noexcept {
+    ServerStats stats = totals;
     stats.connections = callee_count_;
-    stats.calls = load.calls;
-    stats.bytes = load.bytes;
+    stats.calls = usage.calls;
+    stats.bytes = usage.bytes;
     return stats;
 }
 
 }  // namespace belay::detail::rpc
+
+namespace belay::rpc {
+
+using ServiceHandle = detail::Handle<detail::rpc::Service>;
+
+Server::Server(Worker& worker, ServerOptions options)
+    : state_(new ServiceHandle(
+          detail::make_ref<detail::rpc::Service>(*detail::Internals::state(worker), options))) {}
+
+void Server::add(std::string method, Handler handler) {
+    ServiceHandle::get(state_)->add(std::move(method), std::move(handler));
+}
+
+void Server::serve(Listener listener) { ServiceHandle::get(state_)->serve(std::move(listener)); }
+
+void Server::serve(Connection connection) { ServiceHandle::get(state_)->serve(std::move(connection)); }
+
+Operation<void> Server::shutdown() { return ServiceHandle::get(state_)->shutdown(); }
+
+ServerStats Server::stats() const noexcept { return ServiceHandle::get(state_)->stats(); }
+
+}  // namespace belay::rpc

@@ -11,47 +11,45 @@ namespace belay::detail::rpc {
 
 class Callee;
 
-/// What calls are holding, on one connection or on all.
-struct Load {
+/// The calls under way and their bytes, on one connection or on all.
+struct Usage {
     std::size_t calls = 0, bytes = 0;
 };
 
-/// What is behind a Server: its methods, listeners and connections.
+/// The state of a Server: its methods, listeners and connections.
 class Service final : public RefCounted {
 public:
-    using Methods = std::map<std::string, belay::rpc::Handler, std::less<>>;
+    using Methods = std::map<std::string, Handler, std::less<>>;
     using Method = Methods::value_type;
 
-    Service(Host& host, belay::rpc::ServerOptions options);
+    Service(Host& host, ServerOptions options);
 
-    void add(std::string method, belay::rpc::Handler handler);
+    void add(std::string method, Handler handler);
     void serve(Listener listener);
     void serve(Connection connection);
     Operation<void> shutdown();
     /// Ends everything now. The handlers are destroyed once the last task is.
-    void close() noexcept;
-    belay::rpc::ServerStats stats() const noexcept;
+    void on_handle_dropped() noexcept;
+    ServerStats stats() const noexcept;
 
-    // For Callee.
     Host& host() const noexcept { return *host_; }
-    /// Null if there is none.
+    /// Returns null for an unknown method.
     const Method* find(std::string_view method) noexcept;
     bool stopping() const noexcept { return stopping_; }
-    void on_call_over() noexcept;
+    void on_call_ended() noexcept;
     void add(Callee& callee) noexcept;
     void remove(Callee& callee) noexcept;
 
-    const belay::rpc::ServerOptions options;
-    Load load;
-    belay::rpc::ServerStats totals;
+    const ServerOptions options;
+    Usage usage;
+    ServerStats totals;
 
 private:
     ~Service() override;
 
     void check_serving() const;
     Task<> accept_from(Listener listener);
-    Task<> wind_down();
-    std::vector<Ref<Callee>> callees();
+    Task<> drain();
 
     Ref<Host> host_;
     Methods methods_;
@@ -64,7 +62,7 @@ private:
     bool stopped_ = false;
     Signal<void> idle_;
     Signal<void> shutdowns_;
-    Operation<void> winding_down_;
+    Operation<void> draining_;
 };
 
 }  // namespace belay::detail::rpc

@@ -8,17 +8,17 @@
 
 namespace belay::detail {
 
-/// What a read is, whatever it gives.
-class StreamReader::Request {
-public:
-    virtual OperationState& slot() noexcept = 0;
+/// The part of a read that does not depend on its result type.
+struct StreamReader::Request {
+    Request(OperationState& state, bool exact) noexcept : state(state), exact(exact) {}
     /// Succeeds with `count` bytes, which is fewer than `least` only at the end of the stream.
-    virtual void give(std::size_t count) = 0;
-    virtual bool may_fall_short() const noexcept = 0;
+    virtual void deliver(std::size_t count) = 0;
 
+    OperationState& state;
+    const bool exact;
     Claim into;
     std::size_t least = 0;
-    std::size_t given = 0;
+    std::size_t count = 0;
 
 protected:
     ~Request() = default;
@@ -27,23 +27,22 @@ protected:
 template <class T>
 class StreamReader::Read final : public Outcome<T>, public Request {
 public:
-    explicit Read(StreamReader& reader) noexcept : Outcome<T>(&reader.session_->host()), reader_(&reader) {}
+    explicit Read(StreamReader& reader) noexcept
+        : Outcome<T>(&reader.session_->host()), Request(*this, std::is_void_v<T>), reader_(&reader) {}
 
 private:
     ~Read() override {
         if (reader_->request_ == this) reader_->retire_request();
     }
 
-    OperationState& slot() noexcept override { return *this; }
-    void give(std::size_t count) override {
-        given = count;
+    void deliver(std::size_t count) override {
+        this->count = count;
         if constexpr (std::is_void_v<T>) {
             this->succeed();
         } else {
             this->succeed(count);
         }
     }
-    bool may_fall_short() const noexcept override { return !std::is_void_v<T>; }
     void on_cancel(Errc why) noexcept override {
         this->fail(reader_->session_->error(why));
         reader_->stop_receiving();
@@ -56,15 +55,13 @@ private:
 StreamReader::StreamReader(Connection connection)
     : session_(Session::of(connection)), connection_(std::move(connection)) {}
 
-Operation<std::size_t> StreamReader::read_some(Buffer into) { return start<std::size_t>(std::move(into), 1); }
+Operation<std::size_t> StreamReader::read_some(Buffer into) { return start<std::size_t>(std::move(into)); }
 
-Operation<void> StreamReader::read_exactly(Buffer into) {
-    const std::size_t size = into.size();
-    return start<void>(std::move(into), size);
-}
+Operation<void> StreamReader::read_exactly(Buffer into) { return start<void>(std::move(into)); }
 
 template <class T>
-Operation<T> StreamReader::start(Buffer into, std::size_t least) {
+Operation<T> StreamReader::start(Buffer into) {
+    const std::size_t least = std::is_void_v<T> ? into.size() : 1;
     Host& host = session_->host();
     host.check_thread();
     if (const Error* error = refusal(into, true)) return failed<T>(&host, *error);
@@ -72,9 +69,8 @@ Operation<T> StreamReader::start(Buffer into, std::size_t least) {
         return failed<T>(&host, Error(Errc::invalid_argument, "read_some needs room for at least one byte"));
     }
     if (request_ != nullptr) {
-        // Were the earlier read dropped after this one had its bytes, they would be out of order.
-        if (const OperationState& slot = request_->slot();
-            !slot.ready() || (request_->given > 0 && !slot.taken())) {
+        // If the earlier read were dropped after this one was filled, bytes would be out of order.
+        if (!request_->state.ready() || (request_->count > 0 && !request_->state.taken())) {
             return failed<T>(&host, Error(Errc::invalid_argument,
                                           "a Stream has one read at a time; await or drop the earlier one"));
         }
@@ -84,32 +80,32 @@ Operation<T> StreamReader::start(Buffer into, std::size_t least) {
     read->into.hold(std::move(into), true);
     read->least = least;
     request_ = read.get();
-    serve();
+    fill();
     Operation<T> operation = submitted(std::move(read));
     host.release_owners();
     return operation;
 }
 
-void StreamReader::serve() {
+void StreamReader::fill() {
     while (!end_ && unread_.size() < request_->into.buffer().size()) {
         if (std::optional<Message> message = connection_.try_receive()) {
-            take_in(std::move(*message));
+            on_message(std::move(*message));
         } else if (unread_.size() >= request_->least) {
             break;
         } else {
             receiving_ = connection_.receive();
-            return receiving_.ready() ? on_observed() : observe(receiving_);
+            return receiving_.ready() ? on_ready() : observe(receiving_);
         }
     }
-    answer();
+    complete();
 }
 
-void StreamReader::on_observed() {
-    take_in(std::move(receiving_).take());
-    serve();
+void StreamReader::on_ready() {
+    on_message(std::move(receiving_).take());
+    fill();
 }
 
-void StreamReader::take_in(Result<Message> received) {
+void StreamReader::on_message(Result<Message> received) {
     if (!received) {
         const bool cut_short = received.error().code() == Errc::closed && !session_->closing();
         end_ = cut_short ? session_->error(Errc::peer_lost, "the peer closed without ending its stream")
@@ -124,20 +120,20 @@ void StreamReader::take_in(Result<Message> received) {
     }
 }
 
-void StreamReader::answer() {
+void StreamReader::complete() {
     Request& request = *request_;
     const Buffer& into = request.into.buffer();
     const std::size_t count = std::min(unread_.size(), into.size());
     if (count < request.least && !*end_) {
-        request.slot().fail(end_->error());
-    } else if (count < request.least && !request.may_fall_short()) {
-        request.slot().fail(session_->error(
+        request.state.fail(end_->error());
+    } else if (count < request.least && request.exact) {
+        request.state.fail(session_->error(
             Errc::closed, fmt::format("the stream ended after {} of {} bytes", count, request.least)));
     } else if (const Error* error = refusal(into, true)) {
-        request.slot().fail(*error);  // it became busy while the read waited
+        request.state.fail(*error);  // The buffer became busy while the read waited.
     } else {
         unread_.peek(memory_of(into).first(count));
-        request.give(count);
+        request.deliver(count);
     }
     stop_receiving();
 }
@@ -145,23 +141,23 @@ void StreamReader::answer() {
 void StreamReader::stop_receiving() noexcept {
     stop_observing();
     session_->host().discard(request_->into.release());
-    receiving_ = {};  // last, as a cancel may run an owner's destructor
+    receiving_ = {};  // This is last, as a cancel may run an owner's destructor.
 }
 
 void StreamReader::retire_request() noexcept {
     Request& request = *std::exchange(request_, nullptr);
-    if (request.slot().taken()) unread_.drop(request.given);
+    if (request.state.taken()) unread_.drop(request.count);
 }
 
 void StreamReader::stop() noexcept {
     end_ = session_->error(Errc::closed, "this end closed the stream");
     if (request_ != nullptr) {
-        request_->given = 0;
-        request_->slot().fail(end_->error());
+        request_->count = 0;
+        request_->state.fail(end_->error());
         stop_receiving();
     }
     unread_.drop(unread_.size());
-    // The connection stays open until our writes are through, which may wait for the peer's.
+    // Input is discarded now, or two ends that both close with writes waiting would deadlock.
     session_->receiver.inbox.discard(end_->error());
     connection_ = {};
 }

@@ -1,12 +1,8 @@
 #pragma once
 
-#include <belay/connection.hpp>
-
 #include "connection/session.hpp"
-#include "layers/stream/observer.hpp"
 #include "layers/stream/unread_bytes.hpp"
-
-#include <optional>
+#include "runtime/observer.hpp"
 
 namespace belay::detail {
 
@@ -24,27 +20,27 @@ public:
     void stop() noexcept;
 
 private:
-    class Request;
+    struct Request;
     template <class T>
     class Read;
 
     ~StreamReader() override = default;
 
     template <class T>
-    Operation<T> start(Buffer into, std::size_t least);
-    void serve();
-    void take_in(Result<Message> received);
-    void answer();
+    Operation<T> start(Buffer into);
+    void fill();
+    void on_message(Result<Message> received);
+    void complete();
     void stop_receiving() noexcept;
     void retire_request() noexcept;
-    void on_observed() override;
+    void on_ready() override;
 
     Ref<Session> session_;
     Connection connection_;
     Operation<Message> receiving_;
     UnreadBytes unread_;
     Request* request_ = nullptr;
-    /// Set once nothing more will come: to success if the peer ended the stream.
+    /// This is set once nothing more will come. It is a success if the peer ended the stream.
     std::optional<Result<void>> end_;
 };
 

@@ -2,40 +2,34 @@
 
 #include "layers/stream/reader.hpp"
 #include "layers/stream/writer.hpp"
+#include "runtime/handle.hpp"
 
 namespace belay {
 
 namespace {
 
-/// Shared by every copy of a Stream. Its halves outlive it for as long as they have work.
-class StreamHandle final : public detail::RefCounted {
-public:
-    explicit StreamHandle(const Connection& connection)
+/// The two halves of a Stream, which outlive it for as long as they have work.
+struct StreamState final : detail::RefCounted {
+    explicit StreamState(const Connection& connection)
         : connection(connection),
           reader(new detail::StreamReader(connection)),
           writer(new detail::StreamWriter(connection)) {}
 
-    static StreamHandle* of(const detail::Ref<RefCounted>& state) noexcept {
-        return static_cast<StreamHandle*>(state.get());
+    void on_handle_dropped() const {
+        reader->stop();
+        writer->close_write();
     }
 
     Connection connection;
     detail::Ref<detail::StreamReader> reader;
     detail::Ref<detail::StreamWriter> writer;
-
-private:
-    ~StreamHandle() override {
-        // The parent's stream is not a forked child's to end.
-        if (detail::Session::of(connection)->host().inherited()) return;
-        reader->stop();
-        writer->close_write();
-    }
 };
+using StreamHandle = detail::Handle<StreamState>;
 
 constexpr const char* stream_is_empty = "the Stream is empty";
 
 template <class T>
-Operation<T> on_empty_stream() {
+Operation<T> refuse_empty() {
     return detail::failed<T>(nullptr, Error(Errc::invalid_argument, stream_is_empty));
 }
 
@@ -43,42 +37,39 @@ Operation<T> on_empty_stream() {
 
 Stream::Stream(Connection connection) {
     if (!connection) detail::raise(Errc::invalid_argument, "the Connection is empty");
-    state_ = detail::make_ref<StreamHandle>(connection);
+    state_ = detail::make_ref<StreamHandle>(detail::make_ref<StreamState>(connection));
 }
 
 Operation<std::size_t> Stream::read_some(Buffer into) {
-    if (!state_) return on_empty_stream<std::size_t>();
-    return StreamHandle::of(state_)->reader->read_some(std::move(into));
+    return state_ ? StreamHandle::get(state_)->reader->read_some(std::move(into))
+                  : refuse_empty<std::size_t>();
 }
 
 Operation<void> Stream::read_exactly(Buffer into) {
-    if (!state_) return on_empty_stream<void>();
-    return StreamHandle::of(state_)->reader->read_exactly(std::move(into));
+    return state_ ? StreamHandle::get(state_)->reader->read_exactly(std::move(into)) : refuse_empty<void>();
 }
 
 Operation<void> Stream::write(Buffer bytes) {
-    if (!state_) return on_empty_stream<void>();
-    return StreamHandle::of(state_)->writer->write(std::move(bytes));
+    return state_ ? StreamHandle::get(state_)->writer->write(std::move(bytes)) : refuse_empty<void>();
 }
 
 Operation<void> Stream::write(std::span<const std::byte> bytes) {
-    if (!state_) return on_empty_stream<void>();
-    return StreamHandle::of(state_)->writer->write(bytes);
+    return state_ ? StreamHandle::get(state_)->writer->write(bytes) : refuse_empty<void>();
 }
 
 void Stream::close_write() {
     if (!state_) detail::raise(Errc::invalid_argument, stream_is_empty);
-    StreamHandle::of(state_)->writer->close_write();
+    StreamHandle::get(state_)->writer->close_write();
 }
 
 Operation<void> Stream::close() {
-    if (!state_) return on_empty_stream<void>();
-    StreamHandle::of(state_)->reader->stop();
-    return StreamHandle::of(state_)->writer->close();
+    if (!state_) return refuse_empty<void>();
+    StreamHandle::get(state_)->reader->stop();
+    return StreamHandle::get(state_)->writer->close();
 }
 
 Connection Stream::connection() const noexcept {
-    return state_ ? StreamHandle::of(state_)->connection : Connection();
+    return state_ ? StreamHandle::get(state_)->connection : Connection();
 }
 
 }  // namespace belay

@@ -5,7 +5,7 @@
 
 namespace belay::detail {
 
-constexpr Tag stream_data_tag{0x5354'5245'414d'0001};  // "STREAM" and a number
+constexpr Tag stream_data_tag{0x5354'5245'414d'0001};  // The first six bytes spell "STREAM".
 constexpr Tag stream_end_tag{0x5354'5245'414d'0002};
 
 }  // namespace belay::detail

@@ -13,21 +13,21 @@ public:
     std::size_t size() const noexcept { return size_; }
 
     void append(Message message);
-    /// Fills `into` from the front, which stays. It must be no longer than size().
+    /// Copies from the front without consuming. `into` must be no longer than size().
     void peek(Bytes into) noexcept;
     void drop(std::size_t count) noexcept;
 
 private:
     struct Chunk {
         Message message;
-        /// The short messages after it, copied together so that a trickle costs little more than its size.
+        /// The short messages that follow are copied here, so that each costs little more than its size.
         RecycledVector<std::byte> tail;
 
         std::size_t size() const noexcept { return message.size() + tail.size(); }
     };
 
     Queue<Chunk> chunks_;
-    std::size_t dropped_ = 0;  // of the first chunk
+    std::size_t dropped_ = 0;  // This many bytes of the first chunk are consumed.
     std::size_t size_ = 0;
 };
 

@@ -12,25 +12,25 @@ void StreamWrite::add(Operation<void> send) {
     }
 }
 
-void StreamWrite::keep(Buffer rest) {
+void StreamWrite::set_rest(Buffer rest) {
     host_.discard(rest_.release());
     if (rest) rest_.hold(std::move(rest), false);
     if (ready()) rest_.abandon();
 }
 
-void StreamWrite::seal() {
-    keep({});
-    // Sends end in order, so the last speaks for the others.
+void StreamWrite::finish_adding() {
+    set_rest({});
+    // Sends end in order, so it is enough to wait for the last.
     sends_.empty() ? succeed() : observe(sends_.back());
 }
 
-void StreamWrite::give_up(const Error& error) noexcept {
-    keep({});
+void StreamWrite::abort(const Error& error) noexcept {
+    set_rest({});
     fail(error.with(begun() ? Effect::unknown : Effect::none));
     abandon();
 }
 
-void StreamWrite::on_observed() {
+void StreamWrite::on_ready() {
     for (Operation<void>& send : std::exchange(sends_, {})) {
         const Result<void> sent = std::move(send).take();
         if (!sent) return fail(committed_ ? sent.error().with(Effect::unknown) : sent.error());
@@ -41,7 +41,7 @@ void StreamWrite::on_observed() {
 
 void StreamWrite::on_cancel(Errc why) noexcept {
     stop_observing();
-    if (!rest() && sends_.back().ready()) return on_observed();
+    if (!rest() && sends_.back().ready()) return on_ready();
     if (withdraw()) return fail(Error(why));
     fail(Error(why, Effect::unknown));
     abandon();
@@ -60,7 +60,7 @@ bool StreamWrite::withdraw() noexcept {
     committed_ = first || first.error().effect() != Effect::none;
     if (committed_) return false;
     sends_.clear();
-    keep({});
+    set_rest({});
     return true;
 }
 

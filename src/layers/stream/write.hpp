@@ -1,8 +1,8 @@
 #pragma once
 
 #include "connection/host.hpp"
-#include "layers/stream/observer.hpp"
 #include "memory/claim.hpp"
+#include "runtime/observer.hpp"
 
 namespace belay::detail {
 
@@ -13,22 +13,21 @@ public:
 
     /// Takes the next send, or an empty handle for one that has already succeeded.
     void add(Operation<void> send);
-    /// Whether it has had any.
     bool begun() const noexcept { return committed_ || !sends_.empty(); }
 
-    /// What the connection has had no room for yet. Empty if there is none, or none that is still to go.
+    /// Returns the bytes that are still waiting for room in the connection's queue, if any.
     const Buffer& rest() const noexcept { return rest_.buffer(); }
-    void keep(Buffer rest);
+    void set_rest(Buffer rest);
 
     // One of these follows the last add().
 
-    void seal();
-    void give_up(const Error& error) noexcept;
+    void finish_adding();
+    void abort(const Error& error) noexcept;
 
 private:
     ~StreamWrite() override = default;
 
-    void on_observed() override;
+    void on_ready() override;
     void on_cancel(Errc why) noexcept override;
     void on_detach() noexcept override;
     bool uses_connection() const noexcept override { return true; }
@@ -41,7 +40,7 @@ private:
     Host& host_;
     RecycledVector<Operation<void>> sends_;
     Claim rest_;
-    bool committed_ = false;  // a send that is no longer in `sends_` has gone, or will
+    bool committed_ = false;  // A send that has left `sends_` has gone, or will.
 };
 
 }  // namespace belay::detail

@@ -76,15 +76,15 @@ void StreamWriter::submit(StreamWrite& write, Source bytes) try {
         } else if (result.error().code() == Errc::too_large && size > 1) {
             message_size_ = size / 2;
         } else if (result.error().code() == Errc::queue_full && write.begun()) {
-            return write.keep(lasting(session_->host(), part_of(bytes, offset, left)));
+            return write.set_rest(lasting(session_->host(), part_of(bytes, offset, left)));
         } else {
             result.error().raise();
         }
     }
-    write.seal();
+    write.finish_adding();
 } catch (const Exception& exception) {
     if (write.begun()) broken_ = exception.error().with(Effect::none);
-    write.give_up(exception.error());
+    write.abort(exception.error());
 }
 
 void StreamWriter::close_write() {

@@ -4,7 +4,7 @@
 
 namespace belay::detail {
 
-/// Is told, from the loop, when an operation is ready. Unlike with then(), the caller keeps the operation.
+/// Has the loop call on_ready() when an operation is ready. Unlike then(), it does not take the operation.
 class Observer : Waiter {
 protected:
     Observer() = default;
@@ -24,11 +24,11 @@ protected:
     }
 
 private:
-    virtual void on_observed() = 0;
+    virtual void on_ready() = 0;
 
     void run() final {
         stop_observing();
-        on_observed();
+        on_ready();
     }
 
     Ref<OperationState> observed_;
