@@ -34,7 +34,7 @@ public:
     /// Fills `into`. If it fails, `into` is untouched and what had arrived is left for the next read.
     /// Cancelling: loses no byte, and leaves `into` untouched unless the operation was ready. One that is
     /// ready has already filled `into`, even if it is never awaited; the next read then gets the same bytes.
-    /// Errors: closed if the stream ends first; peer_lost and protocol_error as above.
+    /// Errors: closed if the stream ends first; peer_lost and protocol_error as for read_some().
     Operation<void> read_exactly(Buffer into);
 
     /// Appends any number of bytes, waiting while the peer has too much unread. Writes go in the order of
@@ -45,18 +45,21 @@ public:
     Operation<void> write(Buffer bytes);
     /// As write(Buffer), with a copy of `bytes`, which are free again when the call returns.
     Operation<void> write(std::span<const std::byte> bytes);
-    /// The same, for text.
+    /// Writes a copy of the text.
     Operation<void> write(std::string_view bytes) { return write(std::as_bytes(std::span(bytes))); }
 
     /// Ends the stream to the peer, after the writes made so far. Reading goes on.
     /// Errors: invalid_argument for an empty handle.
     void close_write();
-    /// close_write(), then Connection::close(): discards unread input, and succeeds when the peer's library
-    /// has everything written. Like a write, it waits for as long as the peer has too much unread.
+    /// Calls close_write(), discards unread input, closes the connection, and succeeds when the peer's
+    /// library has everything written. Like a write, it waits while the peer has too much unread. If nothing
+    /// moves for Options::peer_timeout, the peer's library is made to take the rest, provided that this is at
+    /// most a quarter of the largest message, or that no handle of the stream or its connection is left.
     /// Cancelling: stops only the wait. To give up on the peer, abort() the connection.
+    /// Errors: out_of_memory or closed if the peer's memory limits then have no room for the rest.
     Operation<void> close();
 
-    /// For leases, one-sided operations, info() and abort(); not for messages.
+    /// Use this for leases, one-sided operations, info() and abort(), but not for messages.
     Connection connection() const noexcept;
 
 private:

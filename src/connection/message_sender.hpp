@@ -20,6 +20,7 @@ public:
     /// Copies `contents` to the link, if nothing need wait for that.
     bool send_at_once(ConstBytes contents, Tag tag);
 
+    std::size_t max_size() const noexcept { return max_size_; }
     bool idle() const noexcept { return queue_.empty(); }
     /// Sends one frame, if it can.
     bool step();

@@ -9,6 +9,7 @@ add_executable(belay_unit
     operation_test.cpp
     oracle_test.cpp
     poller_test.cpp
+    stream_close_test.cpp
     structures_test.cpp
     task_test.cpp)
 belay_configure_target(belay_unit)

@@ -27,6 +27,7 @@ public:
     RefCounted(const RefCounted&) = delete;
     RefCounted& operator=(const RefCounted&) = delete;
 
+    std::size_t references() const noexcept { return references_; }
     void retain() noexcept { ++references_; }
     void release() noexcept {
         assert(references_ > 0 && "a handle was destroyed twice: see 'g++ 12 and coroutines' in the manual");
@@ -35,7 +36,6 @@ public:
 
 protected:
     virtual ~RefCounted() = default;
-    std::size_t references() const noexcept { return references_; }
     /// Deletes the object. A final class can override this to save the indirect call of its destructor.
     virtual void destroy() noexcept;
 

@@ -1,12 +1,8 @@
 #pragma once
 
-#include <belay/connection.hpp>
-
 #include "connection/session.hpp"
 #include "layers/stream/write.hpp"
 #include "runtime/signal.hpp"
-
-#include <optional>
 
 namespace belay::detail {
 
@@ -32,26 +28,31 @@ private:
     template <class Source>
     void submit(StreamWrite& write, Source bytes);
     bool has_backlog() const noexcept { return backlog_ && backlog_->rest(); }
-    /// A close comes no sooner, as it would have the peer take all that waits at once, or refuse it.
-    bool drained() const noexcept { return ended_ && !end_waiting_; }
-    /// Submits what had to wait: the rest of a write, then the end of the stream, then the close.
-    void catch_up();
-    void catch_up_later();
-    bool submit_end();
+    /// Submits what had to wait: the rest of a write, then the end marker, then the close.
+    void advance();
+    void advance_later();
+    void send_end();
+    void on_end_sent(const Result<void>& sent);
+    void start_stall_timer();
+    void on_stall_timer();
+    Task<> close_when_ended(Operation<void> ended);
+
+    // Closing the connection makes the peer take or refuse all that waits, so normally it follows `ended`.
+    enum class State { open, ending, end_queued, ended };
 
     Ref<Session> session_;
     Connection connection_;
     Ref<StreamWrite> backlog_;
-    /// Long enough to spread the cost of a message, and short enough for the reader to start early.
-    std::size_t message_size_ = 128 * kibibyte;
-    /// Why a write stopped half-way. Nothing may follow it, least of all an orderly end.
-    std::optional<Error> broken_;
-    Signal<void> caught_up_;
+    std::optional<Error> broken_;  // Once a write has stopped half-way, nothing may follow it.
+    Signal<void> ended_;
+    Timer stall_timer_{[this] { on_stall_timer(); }};
+    // Both count as Counters::bytes_sent does.
+    std::uint64_t bytes_submitted_;
+    std::uint64_t bytes_sent_before_ = 0;
+    State state_ = State::open;
     bool retrying_ = false;
-    bool ending_ = false;
-    bool ended_ = false;
-    bool end_waiting_ = false;  // for credit, behind the last write
     bool closing_ = false;
+    bool closed_early_ = false;
 };
 
 }  // namespace belay::detail
