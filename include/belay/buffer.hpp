@@ -3,6 +3,7 @@
 #include <belay/detail/buffer_state.hpp>
 #include <belay/detail/copy.hpp>
 #include <belay/detail/internals.hpp>
+#include <belay/detail/memory_range.hpp>
 #include <belay/error.hpp>
 
 #include <cstddef>
@@ -57,7 +58,7 @@ public:
     Buffer with_owner(std::shared_ptr<void> owner) const;
 
     /// The size in bytes, or zero for an empty handle.
-    std::size_t size() const noexcept { return bytes_.size(); }
+    std::size_t size() const noexcept { return bytes_.size; }
     /// A part of the same memory, without a copy.
     /// Errors: out_of_bounds.
     Buffer slice(std::size_t offset, std::size_t size) const;
@@ -98,12 +99,12 @@ public:
 private:
     friend struct detail::Internals;
 
-    Buffer(detail::BufferState* state, std::span<std::byte> bytes) noexcept : state_(state), bytes_(bytes) {}
+    Buffer(detail::BufferState* state, detail::MemoryRange bytes) noexcept : state_(state), bytes_(bytes) {}
     std::span<std::byte> access(std::size_t offset, std::size_t size, std::size_t alignment,
                                 bool writes) const;
 
     detail::Ref<detail::BufferState> state_;
-    std::span<std::byte> bytes_;
+    detail::MemoryRange bytes_;
 };
 
 }  // namespace belay

@@ -1,6 +1,4 @@
-// The public face of a Session: checks of the handles, and failures turned into operations.
-// What runs for every small message, write or read is flattened into one function, short of what is marked as
-// rare.
+// The public face of a Session. It checks the handles, and turns failures into operations that have failed.
 #include <belay/connection.hpp>
 
 #include "connection/session.hpp"
@@ -29,7 +27,7 @@ Operation<T> with_session(const Connection& connection, Call call) {
     }
 }
 
-// For what needs the connection to be open.
+// For the calls that need the connection to be open.
 template <class T, class Call>
 Operation<T> submit(const Connection& connection, Call call) {
     return with_session<T>(connection, [&](Session& session) {
@@ -42,69 +40,90 @@ template <class T, class Call>
 Operation<T> submit(const Connection& connection, const RemoteRegion& region, Call call) {
     return submit<T>(connection, [&](Session& session) {
         if (!region) detail::raise(Errc::invalid_argument, "the RemoteRegion is empty");
-        if (&detail::borrowing_of(region)->session() != &session) {
+        if (&detail::remote_lease_of(region)->context() != &session) {
             detail::raise(Errc::invalid_argument, "the RemoteRegion belongs to another connection");
         }
         return call(session);
     });
 }
 
-Operation<void> copy(const Connection& connection, Verb verb, Buffer&& local, const RemoteRegion& remote,
-                     std::span<const Segment> segments, std::optional<std::uint32_t> notification) {
+[[gnu::noinline]] Operation<void> transfer(const Connection& connection, Verb verb, Buffer& local,
+                                           const RemoteRegion& remote, std::span<const Segment> segments,
+                                           std::optional<std::uint32_t> notification) {
     return submit<void>(connection, remote, [&](Session& session) {
         return session.transfers.copy(verb, std::move(local), remote, segments, notification);
     });
 }
 
+// Returns an empty handle if the operation has to be a transfer.
+Operation<void> try_direct(const Connection& connection, Verb verb, Buffer& local, const RemoteRegion& remote,
+                           Segment segment) {
+    Session* const session = Session::of(connection);
+    if (session == nullptr) return {};
+    session->host().check_thread();
+    return session->transfers.try_direct(verb, local, remote, segment);
+}
+
+Operation<void> copy(const Connection& connection, Verb verb, Buffer& local, const RemoteRegion& remote,
+                     std::span<const Segment> segments, std::optional<std::uint32_t> notification) {
+    if (segments.size() == 1 && !notification) {
+        Operation<void> direct = try_direct(connection, verb, local, remote, segments.front());
+        if (detail::Internals::state(direct)) return direct;
+    }
+    return transfer(connection, verb, local, remote, segments, notification);
+}
+
 }  // namespace
 
 Operation<void> Connection::send(Buffer message, Tag tag) {
-    return submit<void>(*this, [&](Session& session) { return session.sender.send({&message, 1}, tag); });
+    return submit<void>(*this,
+                        [&](Session& session) { return session.messages.sender.send({&message, 1}, tag); });
 }
 
 Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
     detail::RecycledVector<Buffer> parts(gather.begin(), gather.end());
-    return submit<void>(*this, [&](Session& session) { return session.sender.send(parts, tag); });
+    return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(parts, tag); });
 }
 
 [[gnu::flatten]] Operation<void> Connection::send(std::span<const std::byte> message, Tag tag) {
-    return submit<void>(*this, [&](Session& session) { return session.sender.send(message, tag); });
+    return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(message, tag); });
 }
 
 [[gnu::flatten]] Operation<Message> Connection::receive() {
-    return with_session<Message>(*this, [](Session& session) { return session.receiver.inbox.take(); });
+    return with_session<Message>(*this,
+                                 [](Session& session) { return session.messages.receiver.inbox.take(); });
 }
 
 [[gnu::flatten]] Operation<Message> Connection::receive(TagFilter filter) {
-    return with_session<Message>(*this,
-                                 [&](Session& session) { return session.receiver.inbox.take(filter); });
+    return with_session<Message>(
+        *this, [&](Session& session) { return session.messages.receiver.inbox.take(filter); });
 }
 
 std::optional<Message> Connection::try_receive() {
     Session* session = Session::of(*this);
     if (session == nullptr) detail::raise(Errc::invalid_argument, "the Connection is empty");
     session->host().check_thread();
-    return session->receiver.inbox.try_take();
+    return session->messages.receiver.inbox.try_take();
 }
 
 [[gnu::flatten]] Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
     const Segment whole{0, 0, local.size()};
-    return copy(*this, Verb::write, std::move(local), remote, {&whole, 1}, options.notify);
+    return copy(*this, Verb::write, local, remote, {&whole, 1}, options.notify);
 }
 
 [[gnu::flatten]] Operation<void> Connection::read(Buffer local, RemoteRegion remote) {
     const Segment whole{0, 0, local.size()};
-    return copy(*this, Verb::read, std::move(local), remote, {&whole, 1}, std::nullopt);
+    return copy(*this, Verb::read, local, remote, {&whole, 1}, std::nullopt);
 }
 
 Operation<void> Connection::write_segments(Buffer local, RemoteRegion remote,
                                            std::span<const Segment> segments, WriteOptions options) {
-    return copy(*this, Verb::write, std::move(local), remote, segments, options.notify);
+    return copy(*this, Verb::write, local, remote, segments, options.notify);
 }
 
 Operation<void> Connection::read_segments(Buffer local, RemoteRegion remote,
                                           std::span<const Segment> segments) {
-    return copy(*this, Verb::read, std::move(local), remote, segments, std::nullopt);
+    return copy(*this, Verb::read, local, remote, segments, std::nullopt);
 }
 
 Operation<std::uint64_t> Connection::fetch_add(RemoteRegion word, std::uint64_t addend) {
@@ -131,42 +150,45 @@ Operation<Lease> Connection::lend(Buffer memory, LeaseOptions options) {
 
 Operation<Lease> Connection::lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
     return submit<Lease>(*this, [&](Session& session) {
-        auto loan = session.lender.lend(std::move(memory), pages, options, detail::Loan::Keeper::user);
-        return detail::succeeded<Lease>(session.host(), detail::Internals::make<Lease>(std::move(loan)));
+        auto lease =
+            session.leases.lender.lend(std::move(memory), pages, options, detail::OwnedLease::Keeper::user);
+        return detail::succeeded<Lease>(session.host(), detail::Internals::make<Lease>(std::move(lease)));
     });
 }
 
 Operation<RemoteRegion> Connection::open(Token token) {
-    return submit<RemoteRegion>(*this, [&](Session& session) { return session.borrower.open(token); });
+    return submit<RemoteRegion>(*this, [&](Session& session) { return session.leases.borrower.open(token); });
 }
 
 Operation<void> Connection::offer(Buffer memory, LeaseOptions options) {
-    return submit<void>(*this,
-                        [&](Session& session) { return session.lender.offer(std::move(memory), options); });
+    return submit<void>(
+        *this, [&](Session& session) { return session.leases.lender.offer(std::move(memory), options); });
 }
 
 Operation<RemoteRegion> Connection::receive_region() {
-    return with_session<RemoteRegion>(*this, [](Session& session) { return session.borrower.offers.take(); });
+    return with_session<RemoteRegion>(*this,
+                                      [](Session& session) { return session.leases.borrower.offers.take(); });
 }
 
 Operation<RemoteRegion> Connection::request_region(std::size_t size, LeaseOptions options) {
-    return submit<RemoteRegion>(*this,
-                                [&](Session& session) { return session.borrower.request(size, options); });
+    return submit<RemoteRegion>(
+        *this, [&](Session& session) { return session.leases.borrower.request(size, options); });
 }
 
 Operation<void> Connection::hand_back(RemoteRegion region) {
     return submit<void>(*this, region, [&](Session& session) {
-        return session.borrower.hand_back(*detail::borrowing_of(region));
+        return session.leases.borrower.hand_back(*detail::remote_lease_of(region));
     });
 }
 
 Operation<Buffer> Connection::receive_buffer() {
-    return with_session<Buffer>(*this, [](Session& session) { return session.lender.returned.take(); });
+    return with_session<Buffer>(*this,
+                                [](Session& session) { return session.leases.lender.returned.take(); });
 }
 
 Operation<std::uint32_t> Connection::notification() {
-    return with_session<std::uint32_t>(*this,
-                                       [](Session& session) { return session.lender.notifications.take(); });
+    return with_session<std::uint32_t>(
+        *this, [](Session& session) { return session.leases.lender.notifications.take(); });
 }
 
 Operation<void> Connection::close() {

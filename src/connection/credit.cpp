@@ -99,7 +99,7 @@ void ReceiveWindow::rebalance() noexcept {
         outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::no_credit, .lane = lane_}));
     } else {
         account_.total().when_freed(retry_);
-        reclaim_.unlink();  // this lane has a use for what it holds
+        reclaim_.unlink();  // This lane has a use for the credit that it holds.
         account_.total().reclaim_credit();
     }
 }

@@ -23,16 +23,17 @@ public:
           reclaim_([this] { on_reclaim(); }),
           limit_(credit) {}
 
+    bool covers(std::size_t cost) const noexcept { return cost <= limit_ - used_; }
     bool try_take(std::size_t cost) noexcept {
-        if (cost > limit_ - used_) return false;
+        if (!covers(cost)) return false;
         used_ += cost;
         if (cost >= asked_cost_) asked_cost_ = 0;
         return true;
     }
-    /// The same, but on failure it asks the peer for the credit. One that is `closing` gets an answer.
+    /// If the credit is lacking, this asks the peer for it. A `closing` sender is also told if there is none.
     bool take_or_ask(std::size_t cost, bool closing);
     bool asking() const noexcept { return asked_cost_ != 0; }
-    /// With nothing waiting, gives back what was granted for something that has been cancelled since.
+    /// Call it when nothing waits. It gives back credit that was granted for work that was cancelled since.
     void on_idle() {
         if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive(std::exchange(asked_cost_, 0));
     }
@@ -76,7 +77,7 @@ public:
     void on_put_back(std::size_t cost) noexcept override;
 
     void on_need(std::uint64_t up_to, bool closing);
-    /// Nothing more will arrive.
+    /// Call it once nothing more will arrive.
     void close() noexcept;
 
 private:
@@ -96,13 +97,13 @@ private:
     std::size_t free_;
     std::size_t window_;
     std::size_t largest_;
-    std::size_t target_;  // how much credit to keep open: it grows to the window once the sender needs it
+    std::size_t target_;  // The credit to keep open. It grows to the window once the sender needs more.
     std::uint64_t granted_;
     std::uint64_t received_ = 0;
     std::uint64_t wanted_ = 0;
     std::size_t unread_ = 0;
     std::size_t charged_ = 0;
-    std::size_t leeway_ = 0;  // how much can be taken before there can be anything to review
+    std::size_t leeway_ = 0;  // How much can be taken before review() can have anything to do.
     bool peer_closing_ = false;
     bool closed_ = false;
 };

@@ -1,6 +1,5 @@
 #include "connection/dispatcher.hpp"
 
-#include "base/failure.hpp"
 #include "connection/session.hpp"
 
 namespace belay::detail {
@@ -20,7 +19,7 @@ void Dispatcher::guarded(Handler handler) noexcept {
     if (head.size() == sizeof(wire::WholeMessage) && payload.size() <= Message::small_capacity) {
         const auto message = wire::parse<wire::WholeMessage>(head);
         if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message)) {
-            return guarded([&] { session_.receiver.on_small_message(payload, Tag{message.tag}); });
+            return guarded([&] { session_.messages.receiver.on_small_message(payload, Tag{message.tag}); });
         }
     }
     on_other_frame(head, payload);
@@ -54,9 +53,9 @@ void Dispatcher::on_payload(std::size_t size) {
     if (payload_left_ == 0) guarded([&] { end_frame(); });
 }
 
-// A lease can end between two reads of a socket, and its memory be anybody's by the second.
+// A lease can end between two reads of a socket, and by the second its memory may have been reused.
 bool Dispatcher::may_place() noexcept {
-    if (kind_ == Kind::write && !session_.responder.may_place()) placement_ = {};
+    if (kind_ == Kind::write && !session_.leases.responder.may_place()) placement_ = {};
     return placement_.base != nullptr;
 }
 
@@ -70,15 +69,16 @@ void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {
     }
     switch (kind_) {
         case Kind::message:
-            placement_ = session_.receiver.on_message(wire::parse<wire::Message>(head), payload_size);
+            placement_ =
+                session_.messages.receiver.on_message(wire::parse<wire::Message>(head), payload_size);
             break;
         case Kind::whole_message:
-            placement_ = session_.receiver.on_message(
+            placement_ = session_.messages.receiver.on_message(
                 {.tag = wire::parse<wire::WholeMessage>(head).tag, .size = payload_size}, payload_size);
             break;
-        case Kind::message_part: placement_ = session_.receiver.on_part(payload_size); break;
-        case Kind::write: placement_ = session_.responder.on_write(head, payload_size); break;
-        case Kind::read_data: placement_ = session_.requester.on_read_data(payload_size); break;
+        case Kind::message_part: placement_ = session_.messages.receiver.on_part(payload_size); break;
+        case Kind::write: placement_ = session_.leases.responder.on_write(head, payload_size); break;
+        case Kind::read_data: placement_ = session_.replies.on_read_data(payload_size); break;
         default: wire::require(payload_size == 0, "a control frame has a payload"); on_control(head);
     }
 }
@@ -87,9 +87,9 @@ void Dispatcher::end_frame() {
     switch (kind_) {
         case Kind::message:
         case Kind::whole_message:
-        case Kind::message_part: return session_.receiver.on_payload_placed();
-        case Kind::write: session_.responder.on_write_placed(); break;
-        case Kind::read_data: session_.requester.on_read_data_placed(); break;
+        case Kind::message_part: return session_.messages.receiver.on_payload_placed();
+        case Kind::write: session_.leases.responder.on_write_placed(); break;
+        case Kind::read_data: session_.replies.on_read_data_placed(); break;
         case Kind::reply:
             // What the replies of this turn make room for goes out as one burst.
             if (!session_.transfers.idle()) return session_.pump_soon();
@@ -100,50 +100,33 @@ void Dispatcher::end_frame() {
 }
 
 void Dispatcher::on_control(ConstBytes head) {
-    const auto lease = [head] { return wire::parse<wire::AboutLease>(head); };
     switch (kind_) {
         case Kind::credit:
         case Kind::need:
         case Kind::no_credit:
         case Kind::reclaim:
         case Kind::waive: return on_credit(wire::parse<wire::Credit>(head));
-
-        case Kind::read: return session_.responder.on_read(head);
-        case Kind::atomic: return session_.responder.on_atomic(wire::parse<wire::Atomic>(head));
-        case Kind::open: return session_.responder.on_open(wire::parse<wire::Open>(head));
-        case Kind::request_region:
-            return session_.responder.on_request_region(wire::parse<wire::RequestRegion>(head));
-        case Kind::hand_back: return session_.responder.on_hand_back(lease().lease);
-        case Kind::notify_target: immediate_target_ = lease().lease; return;
-        case Kind::release:
-            if (const Ref<Loan> loan = session_.lender.find(lease().lease); loan && loan->granted()) {
-                loan->on_release((lease().flags & wire::AboutLease::unopened) != 0);
-            }
+        case Kind::reply: return session_.replies.on_reply(head);
+        case Kind::recall:
+            if (session_.leases.borrower.on_recall(wire::parse<wire::AboutLease>(head).lease))
+                session_.transfers.drop_pointless_notifications();
             return;
-
-        case Kind::reply: return session_.requester.on_reply(head);
-        case Kind::pages: return session_.borrower.on_pages(head);
-        case Kind::grant: {
-            const auto grant = wire::parse<wire::Grant>(head);
-            if ((grant.flags & wire::Grant::offered) != 0) return session_.borrower.on_offer(grant);
-            return session_.requester.on_grant(grant);
-        }
-        case Kind::recall: return session_.borrower.on_recall(lease().lease);
-
         case Kind::close:
             return session_.on_close((wire::parse<wire::Close>(head).flags & wire::Close::withdrawn) != 0);
         case Kind::close_ack: return session_.on_close_ack();
-        default: wire::require(false, "there is no such kind of frame");
+        default: return session_.leases.on_control(kind_, head);
     }
 }
 
 void Dispatcher::on_credit(const wire::Credit& frame) {
     const auto lane = static_cast<std::size_t>(frame.lane);
     wire::require(lane < wire::lane_count, "there is no such lane");
-    SendWindow& outgoing = *std::array{&session_.sender.window, &session_.transfers.notification_window,
-                                       &session_.lender.offer_window}[lane];
-    ReceiveWindow& incoming = *std::array{&session_.receiver.window, &session_.lender.notification_window,
-                                          &session_.borrower.offer_window}[lane];
+    SendWindow& outgoing =
+        *std::array{&session_.messages.sender.window, &session_.transfers.notification_window,
+                    &session_.leases.lender.offer_window}[lane];
+    ReceiveWindow& incoming =
+        *std::array{&session_.messages.receiver.window, &session_.leases.lender.notification_window,
+                    &session_.leases.borrower.offer_window}[lane];
     if (kind_ == Kind::credit) return outgoing.on_credit(frame.amount);
     if (kind_ == Kind::need) return incoming.on_need(frame.amount, frame.closing != 0);
     if (kind_ == Kind::reclaim) return outgoing.on_reclaim();
@@ -152,25 +135,21 @@ void Dispatcher::on_credit(const wire::Credit& frame) {
         return incoming.on_taken(frame.amount);
     }
 
-    wire::require(session_.closing(), "credit was refused to an end that is not closing");
+    wire::require(session_.closed_here(), "credit was refused to an end that is not closing");
     outgoing.on_refusal();
     const Error error =
         session_.error(Errc::closed, "the peer had too much unread to take this before the close");
     switch (frame.lane) {
-        case wire::Lane::messages: return session_.sender.fail_waiting(error);
+        case wire::Lane::messages: return session_.messages.sender.fail_waiting(error);
         case wire::Lane::notifications: return session_.transfers.fail_waiting(error);
-        case wire::Lane::offers: return session_.lender.fail_waiting(error);
+        case wire::Lane::offers: return session_.leases.lender.fail_waiting(error);
     }
 }
 
 void Dispatcher::on_immediate(std::uint32_t value) {
     guarded([&] {
-        if (session_.hears(Kind::write)) session_.lender.notify(immediate_target_, value);
+        if (session_.hears(Kind::write)) session_.leases.responder.on_immediate(value);
     });
-}
-
-[[gnu::flatten]] void Dispatcher::on_native_done(std::uint64_t previous) {
-    guarded([&] { session_.transfers.on_native_done(previous); });
 }
 
 void Dispatcher::on_room() { session_.pump(); }

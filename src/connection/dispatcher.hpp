@@ -8,8 +8,8 @@ namespace belay::detail {
 
 class Session;
 
-/// Takes each event of a link to the part of the session that it is for.
-/// Whatever those throw, at a peer that breaks the protocol, ends that connection alone.
+/// Takes each event of a link to the part of the session that it is for. A part throws if the peer breaks the
+/// protocol, and that ends this connection alone.
 class Dispatcher final : public LinkEvents, Pinned {
 public:
     explicit Dispatcher(Session& session) noexcept : session_(session) {}
@@ -19,7 +19,6 @@ public:
     std::size_t payload_destination(std::span<Piece> pieces) override;
     void on_payload(std::size_t size) override;
     void on_immediate(std::uint32_t value) override;
-    void on_native_done(std::uint64_t previous) override;
     void on_room() override;
     void on_link_lost(const Error& error) override;
 
@@ -35,10 +34,9 @@ private:
     void end_frame();
 
     Session& session_;
-    wire::Kind kind_{};  // of the frame that is arriving; none if it is being ignored
+    wire::Kind kind_{};  // The arriving frame's kind, or zero if the frame is being ignored.
     Placement placement_;
     std::size_t payload_left_ = 0;
-    wire::LeaseId immediate_target_ = 0;
 };
 
 }  // namespace belay::detail

@@ -35,10 +35,10 @@ void Host::remove(Session& session) noexcept {
     check_drained();
 }
 
-void Host::add(Loan& loan) noexcept { loans_.push_back(loan); }
+void Host::add(OwnedLease& lease) noexcept { leases_.push_back(lease); }
 
-void Host::remove(Loan& loan) noexcept {
-    loan.unlink();
+void Host::remove(OwnedLease& lease) noexcept {
+    lease.unlink();
     check_drained();
 }
 
@@ -47,29 +47,39 @@ void Host::remove(Job& abort) noexcept {
     check_drained();
 }
 
+// A copy of the list, because ending a session releases owners, whose destructors may end other sessions.
+std::vector<Ref<Session>> Host::sessions() {
+    std::vector<Ref<Session>> all;
+    for (Session& session : sessions_) all.emplace_back(&session);
+    return all;
+}
+
 Operation<void> Host::drain() {
-    // Closing releases owners, whose destructors may close others.
-    std::vector<Ref<Session>> open;
-    for (Session& session : sessions_) open.emplace_back(&session);
-    for (const Ref<Session>& session : open) session->begin_close();
+    for (const Ref<Session>& session : sessions()) session->begin_close();
     Operation<void> drained = drained_.wait(*this, true);
     check_drained();
     return drained;
 }
 
 void Host::check_drained() noexcept {
-    if (sessions_.empty() && loans_.empty() && other_closes_.empty()) drained_.succeed();
+    if (sessions_.empty() && leases_.empty() && other_closes_.empty()) drained_.succeed();
+}
+
+void Host::abort_all() noexcept {
+    std::vector<Ref<Session>> lingering = sessions();
+    std::erase_if(lingering,
+                  [](const auto& session) { return session->state() >= ConnectionState::quiescing; });
+    if (lingering.empty()) return;
+    log(LogLevel::warning,
+        "the worker is going, and aborts the {} of its connections that did not close within Options::linger",
+        lingering.size());
+    for (const Ref<Session>& session : lingering) session->abort();
 }
 
 void Host::close() noexcept {
-    if (session_count_ > 0) {
-        log(LogLevel::warning,
-            "the worker is going, and aborts the {} of its connections that did not close within "
-            "Options::linger",
-            session_count_);
-    }
-    while (!sessions_.empty()) sessions_.front().abort();
-    while (!loans_.empty()) loans_.front().leak();
+    abort_all();
+    while (!sessions_.empty()) sessions_.front().leak();
+    while (!leases_.empty()) leases_.front().leak();
     while (!other_closes_.empty()) other_closes_.pop_front().run();
     Loop::close();
     pool_.reset();
@@ -84,13 +94,18 @@ Stats Host::stats() {
                 .unhandled_exceptions = unhandled_exceptions(),
                 .totals = past_totals_};
     for (Session& session : sessions_) {
-        stats.operations_abandoned += session.workload.count_abandoned();
-        stats.bytes_held += session.workload.bytes_held();
+        // The loop has counted the operations in flight, but for those that only a ring records.
+        ConnectionStats part;
+        session.transfers.add_to(part);
+        stats.operations_in_flight += part.operations_in_flight;
+        session.workload.add_to(part);
+        stats.operations_abandoned += part.operations_abandoned;
+        stats.bytes_held += part.bytes_held;
         add_to(stats.totals, session.counters);
     }
-    for (const Loan& loan : loans_) {
+    for (const OwnedLease& lease : leases_) {
         ++stats.leases;
-        stats.bytes_held += loan.bytes_held();
+        stats.bytes_held += lease.bytes_held();
     }
     return stats;
 }

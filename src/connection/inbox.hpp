@@ -11,7 +11,7 @@
 
 namespace belay::detail {
 
-/// Things that have arrived, and the operations that wait for them. Whatever an operation was given but its
+/// Items that have arrived, and the operations that wait for them. Whatever an operation was given but its
 /// caller never took comes back here, to its place in the order.
 template <class T, std::derived_from<Meter> MeterType = Meter>
 class Inbox : Pinned {
@@ -23,7 +23,7 @@ public:
     void push(T&& item, std::size_t cost = 0, std::uint64_t tag = 0) {
         push_result([&item] { return std::move(item); }, cost, tag);
     }
-    /// The same for what `make` returns, which is made where it is to stay.
+    /// Adds what `make` returns, which is constructed where it is to stay.
     template <class Make>
     void push_result(Make make, std::size_t cost, std::uint64_t tag) {
         const Label label{next_sequence_++, cost, tag};
@@ -82,7 +82,7 @@ public:
         }
     }
 
-    /// The same, but what is here, or comes later, is dropped.
+    /// Finishes, and drops the items that are here or come later.
     void discard(const Error& error) noexcept {
         finish(error);
         discarding_ = true;
@@ -138,7 +138,7 @@ private:
         request.mark_pending();
     }
 
-    // Takes it off its list.
+    // Takes the request that should get an item with this tag off its list.
     Request* request_for(std::uint64_t tag) noexcept {
         for (Request& request : filtered_) {
             if (!matches(request.filter, tag)) continue;

@@ -2,7 +2,6 @@
 
 #include <belay/detail/operation_state.hpp>
 
-#include "base/fork.hpp"
 #include "base/queue.hpp"
 #include "transport/link.hpp"
 
@@ -11,26 +10,28 @@ namespace belay::detail {
 /// The way out to the link. Control frames can always be sent, and go before any data that is waiting.
 class Outbox {
 public:
-    explicit Outbox(Link& link) : link_(&link) {}
+    explicit Outbox(Link& link) : link_(&link), limits_(link.limits()) {}
+
+    const LinkLimits& limits() const noexcept { return limits_; }
 
     /// Whether a frame of any size can be given to send() now.
     bool ready() const noexcept { return link_ != nullptr && link_->has_room() && backlog_.empty(); }
 
-    /// Needs ready(). `source` stands for the payload's memory, for borrowed() and reclaim().
+    /// Call it only while ready(). `source` names the payload's memory, for borrowed() and reclaim().
     void send(ConstBytes head, std::span<const Piece> payload = {}, const void* source = nullptr) {
         last_source_ = source;
         for (const Piece& piece : payload) bytes_sent_ += piece.size;
         link_->send(head, payload);
     }
 
-    /// The same for a payload that the link will not borrow.
+    /// A shorter way to send a payload that the link will not borrow.
     void send_copied(ConstBytes head, ConstBytes payload) {
         last_source_ = nullptr;
         link_->send_copied(head, payload);
     }
 
     void send_control(ConstBytes head) {
-        if (link_ == nullptr || fork_guard_.inherited()) return;
+        if (link_ == nullptr) return;
         if (ready()) return send(head);
         backlog_.push_back(Frame(head.begin(), head.end()));
     }
@@ -47,7 +48,7 @@ public:
     bool borrowed(const void* source) const noexcept {
         return link_ != nullptr && last_source_ == source && link_->borrowing();
     }
-    /// After this, it does not.
+    /// Makes the link copy what it has yet to read from `source`.
     void reclaim(const void* source) {
         if (borrowed(source)) link_->stop_borrowing();
     }
@@ -63,11 +64,11 @@ private:
     using Frame = RecycledVector<std::byte>;
 
     Link* link_;
+    LinkLimits limits_;
     Queue<Frame> backlog_;
     List<Runnable> after_backlog_;
     const void* last_source_ = nullptr;
     std::size_t bytes_sent_ = 0;
-    ForkGuard fork_guard_;
 };
 
 }  // namespace belay::detail

@@ -11,7 +11,7 @@
 
 namespace belay::detail {
 
-/// Told when unread input is taken, or put back.
+/// Is told when unread input is taken, or put back.
 class Meter {
 public:
     virtual void on_taken(std::size_t cost) noexcept = 0;
@@ -54,7 +54,7 @@ private:
     List<Runnable> reclaimable_;
 };
 
-/// One peer's share of it.
+/// One peer's share of the PeerMemory.
 class PeerAccount final : public Meter, Pinned {
 public:
     explicit PeerAccount(PeerMemory& total) noexcept : total_(total) {}

@@ -28,7 +28,7 @@ public:
     std::size_t size() const noexcept { return ends_.empty() ? 0 : ends_.back(); }
     std::span<const Range> runs() const noexcept { return runs_; }
 
-    /// From `offset`, which is below size(), to the end of its run. `hint` speeds up a walk in order.
+    /// Returns the rest of the run at `offset`, which is below size(). `hint` speeds up a walk in order.
     Range locate(std::size_t offset, std::size_t& hint) const noexcept {
         if (hint + 1 < ends_.size() && offset >= ends_[hint]) ++hint;
         if (offset >= ends_[hint] || offset < ends_[hint] - runs_[hint].size) {
@@ -94,7 +94,7 @@ private:
 
 /// Where the payload of an incoming frame goes.
 struct Placement {
-    std::byte* base = nullptr;  ///< Null discards it.
+    std::byte* base = nullptr;  ///< If null, the payload is discarded.
     Scatter* cursor = nullptr;
 };
 

@@ -8,6 +8,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <unordered_map>
 
 namespace belay::detail::wire {
 
@@ -41,6 +42,10 @@ enum class Kind : std::uint32_t {
 };
 
 using LeaseId = std::uint64_t;
+
+template <class Value>
+using ByLease = std::unordered_map<LeaseId, Value, std::hash<LeaseId>, std::equal_to<>,
+                                   RecyclingAllocator<std::pair<const LeaseId, Value>>>;
 
 inline LeaseId id_of(const Token& token) noexcept { return load_unaligned<LeaseId>(token.bytes.data()); }
 
@@ -163,7 +168,7 @@ struct Grant {
     std::uint64_t exposed_size = 0;  ///< From the first byte lent to the last.
     std::uint32_t access = 0;
     std::uint32_t misalignment = 0;  ///< The address of the exposed memory, modulo 8.
-    NativeKey key{};
+    PackedKey key{};
 };
 
 /// `close` and `close_ack`.

@@ -1,36 +1,36 @@
 #include "connection/work.hpp"
 
-#include "connection/session.hpp"
+#include "connection/context.hpp"
 
 namespace belay::detail {
 
-Work::Work(Session& session, OperationState& operation) noexcept
-    : session_(&session), operation_(operation) {}
+Work::Work(Context& context, OperationState& operation) noexcept
+    : context_(&context), operation_(operation) {}
 
 Work::~Work() = default;
 
 void Work::fail(const Error& error, Effect effect) noexcept {
-    if (!cancelled()) session_->count(&Counters::failed);
+    if (!cancelled()) context_->count(&Counters::failed);
     end_with(error, effect);
 }
 
 void Work::end_with(const Error& error, Effect effect) noexcept {
     const Ref<OperationState> alive(&operation_);
-    const Error copy = error.with(effect);  // `error` may belong to what retire() lets go of
+    const Error copy = error.with(effect);  // `error` may belong to what retire() releases.
     retire();
     operation_.fail(copy);
 }
 
 void Work::cancel(Errc why) noexcept {
-    session_->count(&Counters::cancelled);
+    context_->count(&Counters::cancelled);
     if (started_) {
-        session_->count(&Counters::abandoned);
+        context_->count(&Counters::abandoned);
         abandon();
-        operation_.fail(session_->error(why).with(Effect::unknown));
+        operation_.fail(context_->error(why).with(Effect::unknown));
     } else {
-        end_with(session_->error(why), Effect::none);
+        end_with(context_->error(why), Effect::none);
     }
-    session_->pump_soon();
+    context_->pump_soon();
 }
 
 void Work::detach() noexcept {
@@ -39,21 +39,22 @@ void Work::detach() noexcept {
 }
 
 void Work::retire() noexcept {
-    leave_lane();
+    leave_queue();
     let_go();
-    session_->workload.remove(*this);
+    context_->workload.remove(*this);
     operation_.release();
 }
 
 struct Workload::Flush final : Outcome<void>, ListNode<Flush> {
-    Flush(Scheduler& scheduler, std::uint64_t before) noexcept : Outcome(&scheduler), before(before) {}
+    using Outcome::Outcome;
     void on_cancel(Errc why) noexcept override {
         ListNode<Flush>::unlink();
         fail(Error(why, Effect::unknown));
     }
     bool uses_connection() const noexcept override { return true; }
 
-    std::uint64_t before;
+    // What had begun before the flush.
+    std::uint64_t sequence = 0, directs = 0;
 };
 
 void Workload::add(Work& work) noexcept {
@@ -66,52 +67,44 @@ void Workload::add(Work& work) noexcept {
 void Workload::remove(Work& work) noexcept {
     work.ListNode<Work>::unlink();
     --size_;
-    while (!flushes_.empty() && (data_.empty() || data_.front().sequence_ >= flushes_.front().before)) {
-        flushes_.pop_front().succeed();
-    }
+    finish_flushes();
+}
+
+bool Workload::is_due(const Flush& flush) const noexcept {
+    return (data_.empty() || data_.front().sequence_ >= flush.sequence) && directs_ended_ >= flush.directs;
+}
+
+void Workload::finish_flushes() noexcept {
+    while (!flushes_.empty() && is_due(flushes_.front())) flushes_.pop_front().succeed();
 }
 
 Operation<void> Workload::flush(Scheduler& scheduler) {
-    if (data_.empty()) return succeeded<void>(scheduler);
-    auto flush = make_ref<Flush>(scheduler, next_sequence_);
+    auto flush = make_ref<Flush>(&scheduler);
+    flush->sequence = next_sequence_;
+    flush->directs = directs_begun_;
     flushes_.push_back(*flush);
+    finish_flushes();
     return submitted(std::move(flush));
 }
 
-void Workload::fail_all(const Error& error) noexcept {
+bool Workload::interrupt_all(const Error& error) noexcept {
     while (!flushes_.empty()) flushes_.pop_front().fail(error.with(Effect::unknown));
-    for (List<Work>* list : {&others_, &data_}) {
-        for (Work& work : *list) {
-            if (!work.with_device()) work.fail(error);
-        }
+    while (!others_.empty()) others_.front().fail(error);
+    bool lost = false;
+    for (Work& work : data_) {
+        const bool unobserved = work.detached() && !work.cancelled();
+        if (work.interrupt(error) && unobserved) lost = true;
     }
+    return lost;
 }
 
-bool Workload::any_detached() noexcept {
+void Workload::add_to(ConnectionStats& stats) noexcept {
+    for (const Work& work : others_) stats.operations_in_flight += work.cancelled() ? 0 : 1;
     for (const Work& work : data_) {
-        if (work.detached() && !work.cancelled() && !work.with_device()) return true;
+        stats.operations_in_flight += work.cancelled() ? 0 : 1;
+        stats.operations_abandoned += work.cancelled() || work.detached() ? 1 : 0;
+        stats.bytes_held += work.bytes_held();
     }
-    return false;
-}
-
-std::size_t Workload::count_pending() noexcept {
-    std::size_t count = 0;
-    for (List<Work>* list : {&others_, &data_}) {
-        for (const Work& work : *list) count += work.cancelled() ? 0 : 1;
-    }
-    return count;
-}
-
-std::size_t Workload::count_abandoned() noexcept {
-    std::size_t count = 0;
-    for (const Work& work : data_) count += work.cancelled() || work.detached() ? 1 : 0;
-    return count;
-}
-
-std::size_t Workload::bytes_held() noexcept {
-    std::size_t total = 0;
-    for (const Work& work : data_) total += work.bytes_held();
-    return total;
 }
 
 }  // namespace belay::detail

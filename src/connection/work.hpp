@@ -1,26 +1,27 @@
 #pragma once
 
 #include <belay/operation.hpp>
+#include <belay/stats.hpp>
 
 #include <cstdint>
 
 namespace belay::detail {
 
-class Session;
-struct InLane;
+class Context;
+struct InWorkQueue;
 
 /// Something that a connection has to send. It is the part of an operation that goes on after a cancel:
 /// once started, it keeps its memory until the transport is done with it.
-class Work : public ListNode<Work>, public ListNode<InLane> {
+class Work : public ListNode<Work>, public ListNode<InWorkQueue> {
 public:
     bool started() const noexcept { return started_; }
-    /// From here on it may have an effect.
+    /// From here on, the work may have an effect.
     void start() noexcept { started_ = true; }
     bool cancelled() const noexcept { return operation_.ready(); }
     bool detached() const noexcept { return detached_; }
-    void leave_lane() noexcept { ListNode<InLane>::unlink(); }
+    void leave_queue() noexcept { ListNode<InWorkQueue>::unlink(); }
 
-    // Either ends the work, and may destroy it.
+    // Each of these ends the work, and may destroy it.
 
     template <class T = void, class... Value>
     void succeed(Value&&... value) {
@@ -31,25 +32,29 @@ public:
     void fail(const Error& error) noexcept { fail(error, started_ ? Effect::unknown : Effect::none); }
     void fail(const Error& error, Effect effect) noexcept;
 
-    /// Whether flush() waits for it.
+    /// Nothing more can be sent or heard. Returns whether that makes the work fail, now or later.
+    virtual bool interrupt(const Error& error) noexcept {
+        fail(error);
+        return true;
+    }
+
+    /// Whether flush() waits for the work.
     virtual bool moves_data() const noexcept { return false; }
-    /// Whether a device may be touching its memory, whatever the peer does.
-    virtual bool with_device() const noexcept { return false; }
     virtual std::size_t bytes_held() const noexcept { return 0; }
 
 protected:
-    Work(Session& session, OperationState& operation) noexcept;
+    Work(Context& context, OperationState& operation) noexcept;
     ~Work();
 
     void cancel(Errc why) noexcept;
     void detach() noexcept;
 
-    /// Makes its memory busy.
+    /// Makes the work's memory busy.
     virtual void abandon() noexcept {}
-    /// Gives up its memory and whatever else it holds.
+    /// Releases the work's memory, and whatever else it holds.
     virtual void let_go() noexcept {}
 
-    Session& session() const noexcept { return *session_; }
+    Context& context() const noexcept { return *context_; }
 
 private:
     friend class Workload;
@@ -57,16 +62,16 @@ private:
     void end_with(const Error& error, Effect effect) noexcept;
     void retire() noexcept;
 
-    Ref<Session> session_;
+    Ref<Context> context_;
     OperationState& operation_;
     std::uint64_t sequence_ = 0;
     bool started_ = false;
     bool detached_ = false;
 };
 
-/// Work in the order it is to be sent.
+/// Work in the order in which it is to be sent.
 template <class Kind>
-class Lane {
+class WorkQueue {
 public:
     bool empty() const noexcept { return list_.empty(); }
     Kind& front() const noexcept { return static_cast<Kind&>(list_.front()); }
@@ -78,7 +83,7 @@ public:
     }
 
 private:
-    List<Work, InLane> list_;
+    List<Work, InWorkQueue> list_;
 };
 
 /// Joins a kind of Work to the slot of an Operation<T>.
@@ -86,8 +91,8 @@ template <class T, class Kind>
 class WorkOperation : public Outcome<T>, public Kind {
 public:
     template <class... Arguments>
-    WorkOperation(Scheduler& scheduler, Session& session, Arguments&&... arguments)
-        : Outcome<T>(&scheduler), Kind(session, *this, std::forward<Arguments>(arguments)...) {}
+    WorkOperation(Scheduler& scheduler, Context& context, Arguments&&... arguments)
+        : Outcome<T>(&scheduler), Kind(context, *this, std::forward<Arguments>(arguments)...) {}
 
 private:
     void on_cancel(Errc why) noexcept override { Kind::cancel(why); }
@@ -101,29 +106,35 @@ private:
 class Workload {
 public:
     void add(Work& work) noexcept;
-    std::size_t size() const noexcept { return size_; }
+    /// Direct operations have no Work, as a RailSet records them. They end in the order in which they began.
+    void on_direct_begun() noexcept { ++directs_begun_; }
+    void on_direct_ended() noexcept {
+        ++directs_ended_;
+        if (!flushes_.empty()) finish_flushes();
+    }
+    std::size_t size() const noexcept { return size_ + directs_begun_ - directs_ended_; }
 
     Operation<void> flush(Scheduler& scheduler);
-    /// Fails everything but what a device has, and every flush.
-    void fail_all(const Error& error) noexcept;
-
-    /// Whether fail_all() would lose data with nobody to be told.
-    bool any_detached() noexcept;
-    std::size_t count_pending() noexcept;
-    std::size_t count_abandoned() noexcept;
-    std::size_t bytes_held() noexcept;
+    /// Fails every flush, and interrupts all work. Returns whether detached data was lost by that.
+    bool interrupt_all(const Error& error) noexcept;
+    /// Counts all but the direct operations.
+    void add_to(ConnectionStats& stats) noexcept;
 
 private:
     friend class Work;
     struct Flush;
 
     void remove(Work& work) noexcept;
+    bool is_due(const Flush& flush) const noexcept;
+    void finish_flushes() noexcept;
 
     List<Work> data_;
     List<Work> others_;
     List<Flush> flushes_;
     std::uint64_t next_sequence_ = 0;
     std::size_t size_ = 0;
+    std::uint64_t directs_begun_ = 0;
+    std::uint64_t directs_ended_ = 0;
 };
 
 }  // namespace belay::detail

@@ -13,7 +13,7 @@ namespace detail {
 
 namespace {
 
-// Holds the region before the Storage base that refers to it, and the owner beyond the registrations.
+// As the first base, this makes the region before the Storage that refers to it, and destroys the owner last.
 struct AdoptedMemory {
     std::shared_ptr<const void> owner;
     Region whole;
@@ -21,8 +21,8 @@ struct AdoptedMemory {
 
 class Adoption final : AdoptedMemory, public Storage, public Recycled {
 public:
-    Adoption(Bytes memory, bool writable, std::shared_ptr<const void> owner)
-        : AdoptedMemory{std::move(owner), Region(memory, writable)}, Storage(whole, true) {}
+    Adoption(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner)
+        : AdoptedMemory{std::move(owner), Region(memory, kind, writable)}, Storage(whole, true) {}
 
 private:
     void dispose() noexcept override { delete this; }
@@ -42,7 +42,7 @@ private:
 
 enum class Fault { empty, read_only, busy };
 
-// Never destroyed, so that static destructors can still use Buffers.
+// The errors are never destroyed, so that static destructors can still use Buffers.
 const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
 
 BELAY_RARE const Error* error_for(Fault fault) noexcept {
@@ -72,31 +72,26 @@ const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> p
     Storage& storage = storage_of(buffer);
     if (!storage.has_abandoned_work()) return nullptr;
     for (const Range& part : parts) {
-        if (storage.refuses(memory_of(buffer).subspan(part.offset, part.size), writes))
+        if (storage.refuses(range_of(buffer).part(part.offset, part.size), writes))
             return error_for(Fault::busy);
     }
     return nullptr;
 }
 
-}  // namespace detail
-
-namespace {
-
-Buffer adopted(detail::Bytes memory, bool writable, std::shared_ptr<const void> owner) {
-    if (memory.data() == nullptr && !memory.empty()) {
-        detail::raise(Errc::invalid_argument, "cannot adopt memory at a null address");
-    }
-    return detail::Internals::make<Buffer>(new detail::Adoption(memory, writable, std::move(owner)), memory);
+Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner) {
+    if (memory.start == VirtualAddress{} && memory.size != 0)
+        raise(Errc::invalid_argument, "cannot adopt memory at a null address");
+    return Internals::make<Buffer>(new Adoption(memory, kind, writable, std::move(owner)), memory);
 }
 
-}  // namespace
+}  // namespace detail
 
 Buffer Buffer::adopt(std::span<std::byte> memory, std::shared_ptr<void> owner) {
-    return adopted(memory, true, std::move(owner));
+    return detail::adopt_memory(memory, detail::MemoryKind::host, true, std::move(owner));
 }
 
 Buffer Buffer::adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner) {
-    return adopted({const_cast<std::byte*>(memory.data()), memory.size()}, false, std::move(owner));
+    return detail::adopt_memory(memory, detail::MemoryKind::host, false, std::move(owner));
 }
 
 Buffer Buffer::with_owner(std::shared_ptr<void> owner) const {
@@ -106,18 +101,18 @@ Buffer Buffer::with_owner(std::shared_ptr<void> owner) const {
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size) const {
     if (const Error* error = detail::unusable(*this, false)) error->raise();
-    detail::check_bounds("Buffer", offset, size, bytes_.size());
-    return {state_.get(), bytes_.subspan(offset, size)};
+    detail::check_bounds("Buffer", offset, size, bytes_.size);
+    return {state_.get(), bytes_.part(offset, size)};
 }
 
 bool Buffer::busy() const noexcept { return state_ && state_->storage().refuses(bytes_, true); }
 
 std::span<std::byte> Buffer::access(std::size_t offset, std::size_t size, std::size_t alignment,
                                     bool writes) const {
-    if (state_) detail::check_bounds("Buffer", offset, size, bytes_.size());
+    if (state_) detail::check_bounds("Buffer", offset, size, bytes_.size);
     const Range part{offset, size};
     if (const Error* error = detail::refusal(*this, writes, {&part, 1})) error->raise();
-    const std::span<std::byte> range = bytes_.subspan(offset, size);
+    const std::span<std::byte> range = detail::host_bytes(*this).subspan(offset, size);
     if ((reinterpret_cast<std::uintptr_t>(range.data()) & (alignment - 1)) != 0) {
         detail::failure(Errc::misaligned, "offset {} of this Buffer is not aligned to {} bytes", offset,
                         alignment)
@@ -142,7 +137,7 @@ Buffer Message::buffer() && {
 
 std::span<const std::byte> Message::large_bytes() const {
     if (!buffer_) detail::raise(Errc::invalid_argument, "the Message is empty");
-    return detail::memory_of(buffer_);
+    return detail::host_bytes(buffer_);
 }
 
 void Message::too_short(std::size_t offset, std::size_t size) const {

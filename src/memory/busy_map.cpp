@@ -2,10 +2,10 @@
 
 namespace belay::detail {
 
-void BusyMap::count(ConstBytes range, bool writes, int change) {
-    if (range.empty()) return;
-    const auto first = split_at(range.data());
-    const auto last = split_at(range.data() + range.size());
+void BusyMap::count(MemoryRange range, bool writes, int change) {
+    if (range.size == 0) return;
+    const auto first = split_at(range.start);
+    const auto last = split_at(range.end());
     for (auto step = first; step != last; ++step) {
         (writes ? step->second.writers : step->second.readers) += change;
     }
@@ -14,12 +14,12 @@ void BusyMap::count(ConstBytes range, bool writes, int change) {
     }
 }
 
-bool BusyMap::conflicts(ConstBytes range, bool writes) const noexcept {
-    if (range.empty()) return false;
+bool BusyMap::conflicts(MemoryRange range, bool writes) const noexcept {
+    if (range.size == 0) return false;
     const auto refuses = [writes](Users users) { return users.writers > 0 || (writes && users.readers > 0); };
-    auto step = steps_.upper_bound(range.data());
+    auto step = steps_.upper_bound(range.start);
     if (refuses(before(step))) return true;
-    for (; step != steps_.end() && step->first < range.data() + range.size(); ++step) {
+    for (; step != steps_.end() && step->first < range.end(); ++step) {
         if (refuses(step->second)) return true;
     }
     return false;
@@ -29,7 +29,7 @@ BusyMap::Users BusyMap::before(Steps::const_iterator step) const noexcept {
     return step == steps_.begin() ? Users{} : std::prev(step)->second;
 }
 
-BusyMap::Steps::iterator BusyMap::split_at(const std::byte* address) {
+BusyMap::Steps::iterator BusyMap::split_at(VirtualAddress address) {
     const auto step = steps_.lower_bound(address);
     if (step != steps_.end() && step->first == address) return step;
     return steps_.emplace_hint(step, address, before(step));

@@ -1,8 +1,7 @@
 #pragma once
 
+#include <belay/detail/memory_range.hpp>
 #include <belay/detail/recycler.hpp>
-
-#include "base/bytes.hpp"
 
 #include <functional>
 #include <map>
@@ -13,9 +12,9 @@ namespace belay::detail {
 class BusyMap {
 public:
     /// `change` is 1 to add the work, and -1 to remove what was added.
-    void count(ConstBytes range, bool writes, int change);
+    void count(MemoryRange range, bool writes, int change);
     /// Whether an access that `writes`, or only reads, has to be refused.
-    bool conflicts(ConstBytes range, bool writes) const noexcept;
+    bool conflicts(MemoryRange range, bool writes) const noexcept;
     bool empty() const noexcept { return steps_.empty(); }
 
 private:
@@ -24,11 +23,11 @@ private:
         bool operator==(const Users&) const = default;
     };
     // Each entry holds from its address up to the next entry's.
-    using Steps = std::map<const std::byte*, Users, std::less<>,
-                           RecyclingAllocator<std::pair<const std::byte* const, Users>>>;
+    using Steps = std::map<VirtualAddress, Users, std::less<>,
+                           RecyclingAllocator<std::pair<const VirtualAddress, Users>>>;
 
     Users before(Steps::const_iterator step) const noexcept;
-    Steps::iterator split_at(const std::byte* address);
+    Steps::iterator split_at(VirtualAddress address);
 
     Steps steps_;
 };

@@ -1,6 +1,7 @@
 #include "memory/claim.hpp"
 
-#include "memory/custody.hpp"
+#include "memory/lazy_claim.hpp"
+#include "runtime/backoff.hpp"
 #include "runtime/loop.hpp"
 
 #include <algorithm>
@@ -15,7 +16,7 @@ public:
         const std::lock_guard lock(storage_.mutex_);
         // The newest claim is likely to be the last to go.
         for (Claim& claim : storage_.claims_) {
-            if (claim.overlaps(memory_of(buffer))) claim.watches_.push_back(*this);
+            if (claim.overlaps(range_of(buffer))) claim.watches_.push_back(*this);
         }
         found_claim_ = linked();
     }
@@ -34,27 +35,22 @@ private:
 };
 
 void Claim::hold(Buffer buffer, bool writes) {
-    const Range whole{0, buffer.size()};
-    hold(std::move(buffer), writes, whole);
-}
-
-void Claim::hold(Buffer buffer, bool writes, Range part) {
-    only_part_ = part;
-    hold(std::move(buffer), writes, std::span(&only_part_, 1));
+    whole_ = {0, buffer.size()};
+    hold(std::move(buffer), writes, {&whole_, 1});
 }
 
 void Claim::hold(Buffer buffer, bool writes, std::span<const Range> parts) {
     buffer_ = std::move(buffer);
     writes_ = writes;
     parts_ = parts;
-    announce_hold(this, memory_of(buffer_).data(), parts, writes);
+    announce_hold(this, range_of(buffer_).start, parts, writes);
     Storage& storage = storage_of(buffer_);
     const std::lock_guard lock(storage.mutex_);
     storage.claims_.push_back(*this);
 }
 
 void Claim::abandon() {
-    if (!buffer_ || std::exchange(abandoned_, true)) return;
+    if (std::exchange(abandoned_, true) || !buffer_) return;
     const std::lock_guard lock(storage_of(buffer_).mutex_);
     count_as_busy(1);
 }
@@ -88,23 +84,23 @@ std::size_t Claim::bytes_held() const noexcept {
 void Claim::count_as_busy(int change) {
     Storage& storage = storage_of(buffer_);
     for (const Range& part : parts_) {
-        storage.abandoned_.count(memory_of(buffer_).subspan(part.offset, part.size), writes_, change);
+        storage.abandoned_.count(range_of(buffer_).part(part.offset, part.size), writes_, change);
     }
     storage.has_abandoned_work_.store(!storage.abandoned_.empty(), std::memory_order_release);
 }
 
-bool Claim::overlaps(ConstBytes range) const noexcept {
-    const std::byte* base = memory_of(buffer_).data();
+bool Claim::overlaps(MemoryRange range) const noexcept {
     return std::ranges::any_of(parts_, [&](const Range& part) {
-        const std::byte* start = base + part.offset;
-        return std::max(start, range.data()) < std::min(start + part.size, range.data() + range.size());
+        return range_of(buffer_).part(part.offset, part.size).overlaps(range);
     });
 }
 
 namespace {
 
 Task<> settle(Loop& loop, Buffer buffer) {
-    while (true) {
+    for (Backoff backoff;;) {
+        // Another worker does not say when it releases a lazy claim.
+        while (!LazyClaims::build_all(loop, range_of(buffer))) co_await loop.sleep(backoff.next());
         Promise<void> released = loop.promise<void>();
         const ClaimWatch watch(buffer, released);
         if (!watch.found_claim()) co_return;

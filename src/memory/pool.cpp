@@ -37,15 +37,15 @@ constexpr SizeClass class_of(std::size_t size) noexcept {
 
 class Pool::Block final : public Storage, public ListNode<Block> {
 public:
-    Block(Pool& pool, Shelf& shelf, Region& region, Bytes memory, std::size_t size_class, bool zero) noexcept
+    Block(Pool& pool, Arena& arena, Region& region, Bytes memory, std::size_t size_class, bool zero) noexcept
         : Storage(region, false),
-          shelf(shelf),
+          arena(arena),
           memory(memory),
           size_class(size_class),
           zero(zero),
           pool_(pool) {}
 
-    Shelf& shelf;
+    Arena& arena;
     Bytes memory;
     std::size_t size_class;
     bool zero;
@@ -57,8 +57,8 @@ private:
 };
 
 /// A slab, and the blocks carved from it.
-struct Pool::Shelf {
-    explicit Shelf(std::size_t size) : slab(size) {}
+struct Pool::Arena {
+    explicit Arena(std::size_t size) : slab(size) {}
 
     Slab slab;
     std::deque<Block> blocks;
@@ -92,7 +92,7 @@ Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
 
 Buffer Pool::copy(ConstBytes contents) {
     Buffer buffer = allocate(contents.size(), Fill::anything);
-    std::ranges::copy(contents, memory_of(buffer).begin());
+    std::ranges::copy(contents, host_bytes(buffer).begin());
     return buffer;
 }
 
@@ -104,8 +104,8 @@ Pool::Block& Pool::take(std::size_t size) {
     // The block freed last is the likeliest to be in the cache.
     Block& block = reuse ? free_[wanted.index].back() : carve(wanted.capacity, wanted.index);
     block.unlink();
-    ++block.shelf.blocks_in_use;
-    block.shelf.idle_since = never;
+    ++block.arena.blocks_in_use;
+    block.arena.idle_since = never;
     bytes_allocated_ += block.memory.size();
     return block;
 }
@@ -113,34 +113,34 @@ Pool::Block& Pool::take(std::size_t size) {
 Pool::Block& Pool::carve(std::size_t capacity, std::size_t size_class) {
     const bool exclusive = size_class == no_class;
     const std::size_t alignment = capacity >= page_size() ? page_size() : cache_line;
-    Shelf* shelf = exclusive ? nullptr : carving_;
-    Bytes memory = shelf != nullptr ? shelf->slab.carve(capacity, alignment) : Bytes();
+    Arena* arena = exclusive ? nullptr : carving_;
+    Bytes memory = arena != nullptr ? arena->slab.carve(capacity, alignment) : Bytes();
     if (memory.empty()) {
-        shelf = &find_room(capacity, exclusive);
-        memory = shelf->slab.carve(capacity, alignment);
-        if (!exclusive) carving_ = shelf;
+        arena = &find_room(capacity, exclusive);
+        memory = arena->slab.carve(capacity, alignment);
+        if (!exclusive) carving_ = arena;
     }
-    return shelf->blocks.emplace_back(*this, *shelf, shelf->slab.region(), memory, size_class,
-                                      shelf->slab.untouched(memory.data()));
+    return arena->blocks.emplace_back(*this, *arena, arena->slab.region(), memory, size_class,
+                                      arena->slab.untouched(memory.data()));
 }
 
-// An unused slab that suits, emptied; or else a new one.
-Pool::Shelf& Pool::find_room(std::size_t capacity, bool exclusive) {
+// Empties an unused slab of a suitable size, or else maps a new one.
+Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
     const std::size_t largest = exclusive ? 2 * capacity : largest_shared_slab;
-    for (Shelf& shelf : shelves_) {
-        if (shelf.blocks_in_use != 0 || shelf.slab.size() < capacity || shelf.slab.size() > largest) continue;
-        if (carving_ == &shelf) carving_ = nullptr;
-        shelf.blocks.clear();
-        shelf.slab.reset();
-        return shelf;
+    for (Arena& arena : arenas_) {
+        if (arena.blocks_in_use != 0 || arena.slab.size() < capacity || arena.slab.size() > largest) continue;
+        if (carving_ == &arena) carving_ = nullptr;
+        arena.blocks.clear();
+        arena.slab.reset();
+        return arena;
     }
     const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 2, largest_shared_slab);
-    Shelf& shelf = shelves_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
-    bytes_mapped_ += shelf.slab.size();
+    Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
+    bytes_mapped_ += arena.slab.size();
     if (trim_timer_.deadline() == never) {
         loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     }
-    return shelf;
+    return arena;
 }
 
 void Pool::give_back(Block& block) noexcept {
@@ -149,24 +149,24 @@ void Pool::give_back(Block& block) noexcept {
     std::unique_lock lock(mutex_);
     bytes_allocated_ -= block.memory.size();
     if (block.size_class != no_class) free_[block.size_class].push_back(block);
-    if (--block.shelf.blocks_in_use != 0 || loop_ != nullptr) return;
+    if (--block.arena.blocks_in_use != 0 || loop_ != nullptr) return;
 
-    const Shelves unused = remove_idle(never);
-    const bool last = shelves_.empty();
+    const Arenas unused = remove_idle(never);
+    const bool last = arenas_.empty();
     lock.unlock();
     if (last) delete this;
 }
 
-// The caller unmaps them, once it has let go of the lock.
-Pool::Shelves Pool::remove_idle(TimePoint idle_before) noexcept {
-    Shelves removed;
-    for (auto next = shelves_.begin(); next != shelves_.end();) {
-        const auto shelf = next++;
-        if (shelf->blocks_in_use != 0 || shelf->idle_since > idle_before) continue;
-        if (carving_ == &*shelf) carving_ = nullptr;
-        shelf->blocks.clear();
-        bytes_mapped_ -= shelf->slab.size();
-        removed.splice(removed.end(), shelves_, shelf);
+// The caller unmaps the slabs, once it has let go of the lock.
+Pool::Arenas Pool::remove_idle(TimePoint idle_before) noexcept {
+    Arenas removed;
+    for (auto next = arenas_.begin(); next != arenas_.end();) {
+        const auto arena = next++;
+        if (arena->blocks_in_use != 0 || arena->idle_since > idle_before) continue;
+        if (carving_ == &*arena) carving_ = nullptr;
+        arena->blocks.clear();
+        bytes_mapped_ -= arena->slab.size();
+        removed.splice(removed.end(), arenas_, arena);
     }
     return removed;
 }
@@ -174,22 +174,22 @@ Pool::Shelves Pool::remove_idle(TimePoint idle_before) noexcept {
 void Pool::trim() {
     const Duration idle_time = loop_->options().pool_idle_time;
     const TimePoint now = loop_->now();
-    Shelves unused;
+    Arenas unused;
     const std::lock_guard lock(mutex_);
-    for (Shelf& shelf : shelves_) {
-        if (shelf.blocks_in_use == 0) shelf.idle_since = std::min(shelf.idle_since, now);
+    for (Arena& arena : arenas_) {
+        if (arena.blocks_in_use == 0) arena.idle_since = std::min(arena.idle_since, now);
     }
     unused = remove_idle(now - idle_time);
     constexpr Duration shortest_interval = std::chrono::milliseconds(10);
-    if (!shelves_.empty()) loop_->start_after(trim_timer_, std::max(idle_time / 2, shortest_interval));
+    if (!arenas_.empty()) loop_->start_after(trim_timer_, std::max(idle_time / 2, shortest_interval));
 }
 
 void Pool::close() noexcept {
     trim_timer_.stop();
     std::unique_lock lock(mutex_);
     loop_ = nullptr;
-    const Shelves unused = remove_idle(never);
-    const bool last = shelves_.empty();
+    const Arenas unused = remove_idle(never);
+    const bool last = arenas_.empty();
     lock.unlock();
     if (last) delete this;
 }

@@ -34,8 +34,8 @@ public:
 
 private:
     class Block;
-    struct Shelf;
-    using Shelves = std::list<Shelf>;
+    struct Arena;
+    using Arenas = std::list<Arena>;
     static constexpr std::size_t class_count = 72;
 
     explicit Pool(Loop& loop);
@@ -43,9 +43,9 @@ private:
 
     Block& take(std::size_t size);
     Block& carve(std::size_t capacity, std::size_t size_class);
-    Shelf& find_room(std::size_t capacity, bool exclusive);
+    Arena& find_room(std::size_t capacity, bool exclusive);
     void give_back(Block& block) noexcept;
-    Shelves remove_idle(TimePoint idle_before) noexcept;
+    Arenas remove_idle(TimePoint idle_before) noexcept;
     void trim();
     void close() noexcept;
 
@@ -55,8 +55,8 @@ private:
 
     std::mutex mutex_;
     std::array<List<Block>, class_count> free_;
-    Shelves shelves_;
-    Shelf* carving_ = nullptr;
+    Arenas arenas_;
+    Arena* carving_ = nullptr;
     std::size_t bytes_allocated_ = 0;
     std::size_t bytes_mapped_ = 0;
 };

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <belay/detail/memory_range.hpp>
 #include <belay/detail/ref.hpp>
+#include <belay/error.hpp>
 
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
@@ -11,10 +13,15 @@
 
 namespace belay::detail {
 
-/// What a device keeps about a Region. It is destroyed before the memory is released.
+enum class MemoryKind : std::uint8_t {
+    host,
+    device,  ///< The processor must never touch it.
+};
+
+/// A Region's registration with one device. It is destroyed before the memory is released.
 class BELAY_API Registration : Pinned {
 public:
-    /// `domain` identifies the device, and must exist for as long as this does.
+    /// `domain` identifies the device, and must outlive the registration.
     explicit Registration(const void* domain) noexcept : domain_(domain) {}
     virtual ~Registration() = default;
 
@@ -34,25 +41,34 @@ struct SharedFile {
 /// Memory that is registered as one piece: a slab of the pool, or what a user adopted. Thread-safe.
 class BELAY_API Region : Pinned {
 public:
-    Region(Bytes bytes, bool writable, std::shared_ptr<const SharedFile> file = {}) noexcept
-        : bytes_(bytes), writable_(writable), file_(std::move(file)) {}
+    Region(MemoryRange range, MemoryKind kind, bool writable,
+           std::shared_ptr<const SharedFile> file = {}) noexcept
+        : range_(range), kind_(kind), writable_(writable), file_(std::move(file)) {}
     ~Region();
 
-    Bytes bytes() const noexcept { return bytes_; }
+    MemoryRange range() const noexcept { return range_; }
+    MemoryKind kind() const noexcept { return kind_; }
     bool writable() const noexcept { return writable_; }
-    /// Null unless the memory is all of such a file.
+    /// Null unless the region is the whole of a memory file.
     const std::shared_ptr<const SharedFile>& file() const noexcept { return file_; }
+
+    /// Gives the processor `part` of the region. Throws `unsupported` for device memory.
+    Bytes host_bytes(MemoryRange part) const {
+        if (kind_ != MemoryKind::host) raise(Errc::unsupported, "the processor cannot touch device memory");
+        return {static_cast<std::byte*>(opaque_pointer(part.start)), part.size};
+    }
 
     Registration* find(const void* domain) const noexcept {
         Registration* entry = registrations_.load(std::memory_order_acquire);
         while (entry != nullptr && entry->domain_ != domain) entry = entry->next_;
         return entry;
     }
-    /// Two threads that race may each attach one for the same domain; both stay valid.
+    /// Two threads that race may each attach a registration for the same domain. Both stay valid.
     Registration& attach(std::unique_ptr<Registration> registration) noexcept;
 
 private:
-    Bytes bytes_;
+    MemoryRange range_;
+    MemoryKind kind_;
     bool writable_;
     std::shared_ptr<const SharedFile> file_;
     std::atomic<Registration*> registrations_{nullptr};

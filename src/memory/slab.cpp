@@ -35,7 +35,7 @@ Slab::Slab(std::size_t size) {
         close_in_children(file.get(), mapping_.bytes());
         shared = std::make_shared<SharedFile>(SharedFile{std::move(file), next_id++});
     }
-    region_.emplace(mapping_.bytes(), true, std::move(shared));
+    region_.emplace(mapping_.bytes(), MemoryKind::host, true, std::move(shared));
 }
 
 Slab::~Slab() {

@@ -22,7 +22,7 @@ public:
 
     bool has_abandoned_work() const noexcept { return has_abandoned_work_.load(std::memory_order_acquire); }
     /// Whether abandoned work forbids this access.
-    bool refuses(ConstBytes range, bool writes) noexcept {
+    bool refuses(MemoryRange range, bool writes) noexcept {
         return has_abandoned_work() && conflicts(range, writes);
     }
 
@@ -34,7 +34,7 @@ private:
     friend class Claim;
     friend class ClaimWatch;
 
-    [[gnu::noinline]] bool conflicts(ConstBytes range, bool writes) noexcept {
+    [[gnu::noinline]] bool conflicts(MemoryRange range, bool writes) noexcept {
         const std::lock_guard lock(mutex_);
         return abandoned_.conflicts(range, writes);
     }
@@ -46,13 +46,17 @@ private:
     BusyMap abandoned_;
 };
 
-// For the library, which does its own checks. `buffer` must not be empty.
+// These skip the checks of busy ranges, which the library makes itself. `buffer` must not be empty.
 
 inline Storage& storage_of(const Buffer& buffer) noexcept { return Internals::state(buffer)->storage(); }
 inline Region& region_of(const Buffer& buffer) noexcept { return storage_of(buffer).region(); }
-inline Bytes memory_of(const Buffer& buffer) noexcept { return Internals::bytes(buffer); }
+inline MemoryRange range_of(const Buffer& buffer) noexcept { return Internals::bytes(buffer); }
+/// Throws `unsupported` for device memory.
+inline Bytes host_bytes(const Buffer& buffer) { return region_of(buffer).host_bytes(range_of(buffer)); }
 
-/// Why `buffer` may not be read, or written, as a whole or in `parts`; null if it may.
+Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner);
+
+/// Returns why `buffer` may not be read or written, as a whole or in `parts`, or null if it may.
 const Error* refusal(const Buffer& buffer, bool writes) noexcept;
 const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> parts) noexcept;
 

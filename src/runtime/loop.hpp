@@ -79,8 +79,8 @@ public:
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
 
     /// Drops a Buffer where it is safe to run its owner's destructor: in the next release_owners().
-    void discard(auto buffer) {
-        Ref<BufferState>& memory = Internals::state(buffer);
+    void discard(auto buffer) { discard(std::move(Internals::state(buffer))); }
+    void discard(Ref<BufferState> memory) {
         if (memory && memory->has_owner()) discard_later(std::move(memory));
     }
     void release_owners() noexcept {

@@ -96,8 +96,11 @@ SimulationOptions validated(const SimulationOptions& options) {
     require_within("SimulationOptions::piece_size", options.piece_size, sizeof(std::uint64_t),
                    256 * mebibyte);
     require_within("SimulationOptions::queue_depth", options.queue_depth, 1);
-    if (!(options.registration_failures >= 0 && options.registration_failures <= 1)) {
-        raise(Errc::invalid_argument, "SimulationOptions::registration_failures is not from 0 to 1");
+    require_within("SimulationOptions::quiesce_time", options.quiesce_time, Duration::zero());
+    for (const auto& [name, chance] : {std::pair("registration_failures", options.registration_failures),
+                                       {"reordering", options.reordering}}) {
+        if (!(chance >= 0 && chance <= 1))
+            failure(Errc::invalid_argument, "SimulationOptions::{} is not from 0 to 1", name).raise();
     }
     return options;
 }

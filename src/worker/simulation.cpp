@@ -13,20 +13,20 @@ namespace detail {
 namespace {
 
 /// Shared by the Simulation and its workers.
-struct Universe final : RefCounted {
-    explicit Universe(const SimulationOptions& options) : world(options), switchboard(world) {}
+struct SimulationState final : RefCounted {
+    explicit SimulationState(const SimulationOptions& options) : world(options), router(world) {}
 
     sim::World world;
-    sim::Switchboard switchboard;
+    sim::Router router;
 };
 
-Universe& universe_of(const Simulation& simulation) noexcept {
-    return static_cast<Universe&>(*Internals::state(simulation));
+SimulationState& state_of(const Simulation& simulation) noexcept {
+    return static_cast<SimulationState&>(*Internals::state(simulation));
 }
 
 sim::Node& node_of(const Simulation& simulation, Worker& worker) {
     auto* node = static_cast<sim::Node*>(Internals::state(worker)->environment());
-    if (node == nullptr || &node->world() != &universe_of(simulation).world) {
+    if (node == nullptr || &node->world() != &state_of(simulation).world) {
         raise(Errc::invalid_argument,
               "the worker is not in this Simulation; it joins through Options::simulation");
     }
@@ -34,17 +34,16 @@ sim::Node& node_of(const Simulation& simulation, Worker& worker) {
 }
 
 void set_partitioned(const Simulation& simulation, Worker& one, Worker& other, bool partitioned) {
-    universe_of(simulation)
-        .switchboard.set_partitioned(node_of(simulation, one).id(), node_of(simulation, other).id(),
-                                     partitioned);
+    state_of(simulation)
+        .router.set_partitioned(node_of(simulation, one).id(), node_of(simulation, other).id(), partitioned);
 }
 
 }  // namespace
 
 void join(Simulation& simulation, Engine& engine) {
-    Universe& universe = universe_of(simulation);
-    auto node = std::make_unique<sim::Node>(universe.world, engine, Ref(&universe));
-    engine.network = sim::make_network(*node, universe.switchboard);
+    SimulationState& state = state_of(simulation);
+    auto node = std::make_unique<sim::Node>(state.world, engine, Ref(&state));
+    engine.network = sim::make_network(*node, state.router);
     engine.transports.prefer_only(sim::transport_name, sim::make_transport(*node));
     engine.set_environment(std::move(node));
 }
@@ -52,29 +51,29 @@ void join(Simulation& simulation, Engine& engine) {
 }  // namespace detail
 
 using detail::node_of;
-using detail::universe_of;
+using detail::state_of;
 
 Simulation::Simulation() : Simulation(SimulationOptions{}) {}
 
 Simulation::Simulation(SimulationOptions options)
-    : state_(new detail::Universe(detail::validated(options))) {}
+    : state_(new detail::SimulationState(detail::validated(options))) {}
 
 Simulation::~Simulation() = default;
 
 bool Simulation::step(Duration horizon) {
-    detail::sim::World& world = universe_of(*this).world;
+    detail::sim::World& world = state_of(*this).world;
     return world.step(detail::after(world.now(), horizon));
 }
 
 void Simulation::run_for(Duration duration) {
-    detail::sim::World& world = universe_of(*this).world;
+    detail::sim::World& world = state_of(*this).world;
     const detail::TimePoint end = detail::after(world.now(), duration);
     if (end == detail::never) detail::raise(Errc::invalid_argument, "a Simulation cannot run for ever");
     world.run_until(end);
 }
 
 void Simulation::run_until_ready(detail::OperationState& operation) {
-    universe_of(*this).world.run_until_ready(operation);
+    state_of(*this).world.run_until_ready(operation);
 }
 
 void Simulation::stall(Worker& worker) { node_of(*this, worker).stalled = true; }
@@ -87,20 +86,20 @@ void Simulation::resume(Worker& worker) {
 void Simulation::kill(Worker& worker) {
     detail::sim::Node& node = node_of(*this, worker);
     node.stalled = node.killed = true;
-    universe_of(*this).switchboard.kill(node.id());
+    state_of(*this).router.kill(node.id());
 }
 
 void Simulation::partition(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, true); }
 
 void Simulation::heal(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, false); }
 
-Duration Simulation::now() const noexcept { return universe_of(*this).world.now().time_since_epoch(); }
+Duration Simulation::now() const noexcept { return state_of(*this).world.now().time_since_epoch(); }
 
 std::uint64_t Simulation::random(std::uint64_t bound) {
     if (bound == 0) detail::raise(Errc::invalid_argument, "no number is below 0");
-    return universe_of(*this).world.dice.below(bound);
+    return state_of(*this).world.random.below(bound);
 }
 
-std::uint64_t Simulation::fingerprint() const noexcept { return universe_of(*this).world.fingerprint(); }
+std::uint64_t Simulation::fingerprint() const noexcept { return state_of(*this).world.fingerprint(); }
 
 }  // namespace belay

@@ -31,6 +31,14 @@ void fault_in(detail::Bytes memory, bool writable) noexcept {
             writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
 
+// A device that takes longer than this to stop, when the worker is destroyed, has its memory leaked.
+constexpr Duration time_to_quiesce = std::chrono::seconds(1);
+
+void drain(detail::Engine& engine, Duration limit) {
+    Operation<void> drained = engine.drain().timeout(limit);
+    engine.run_until_ready(*detail::Internals::state(drained));
+}
+
 }  // namespace
 
 std::string_view version() noexcept { return BELAY_VERSION; }
@@ -50,8 +58,9 @@ Worker::~Worker() {
     engine.stop_listening();
     engine.cancel_local_operations();
     try {
-        Operation<void> closes = engine.drain().timeout(engine.options().linger);
-        engine.run_until_ready(*detail::Internals::state(closes));
+        drain(engine, engine.options().linger);
+        engine.abort_all();
+        if (engine.session_count() > 0) drain(engine, time_to_quiesce);
     } catch (...) {
         engine.report(std::current_exception());
     }
@@ -78,7 +87,7 @@ Buffer Worker::allocate_for_overwrite(std::size_t size, std::align_val_t alignme
 
 Buffer Worker::copy(std::span<const std::byte> contents) {
     Buffer buffer = allocate_for_overwrite(contents.size());
-    std::ranges::copy(contents, detail::memory_of(buffer).begin());
+    std::ranges::copy(contents, detail::host_bytes(buffer).begin());
     return buffer;
 }
 
@@ -88,7 +97,8 @@ Operation<void> Worker::prepare(Buffer memory) {
     if (memory.size() == 0) return detail::succeeded<void>(*state_);
     auto job = [memory = std::move(memory), registrars = state_->transports.registrars()] {
         detail::Region& region = detail::region_of(memory);
-        fault_in(detail::memory_of(memory), region.writable());
+        if (region.kind() == detail::MemoryKind::host)
+            fault_in(detail::host_bytes(memory), region.writable());
         for (const auto& register_with_device : registrars) register_with_device(region);
     };
     return detail::offload<void>(*state_, std::move(job));

@@ -22,5 +22,5 @@ target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay 
 belay_configure_target(belay_conformance)
 
 # Only this directory gets the simulated variants. The fault suite, for one, needs real processes.
-list(APPEND variants sim)
+list(APPEND variants sim sim_reordering sim_slow_to_quiesce)
 belay_add_variant_tests(belay_conformance conformance)

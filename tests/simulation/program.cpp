@@ -16,7 +16,9 @@ SimulationOptions simulation_options_for(std::uint64_t seed) {
             .native = seed % 3 != 0,
             .piece_size = std::size_t{64} << (seed / 3 % 5),
             .queue_depth = std::size_t{1} << (seed / 7 % 6),
-            .registration_failures = seed % 4 == 0 ? 0.03 : 0};
+            .registration_failures = seed % 4 == 0 ? 0.03 : 0,
+            .reordering = static_cast<double>(seed / 2 % 3) / 2,
+            .quiesce_time = seed / 5 % 2 == 0 ? 0ms : 5ms};
 }
 
 class Program {

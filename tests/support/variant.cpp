@@ -51,7 +51,9 @@ std::vector<Variant> variants() {
         {"verbs_no_windows", "verbs", Path::automatic, true, false},
         {"ucx_rdma", "ucx", Path::automatic, true},
         {"ofi_rdma", "ofi", Path::automatic, true},
-        in_simulation("sim", {}),
+        in_simulation("sim", {.reordering = 0}),
+        in_simulation("sim_reordering", {.reordering = 1}),
+        in_simulation("sim_slow_to_quiesce", {.quiesce_time = std::chrono::milliseconds(20)}),
     };
     std::vector<Variant> chosen;
     std::istringstream names(environment("BELAY_TEST_TRANSPORTS", BELAY_USUAL_VARIANTS));

@@ -4,14 +4,18 @@ add_executable(belay_unit
     foreign_test.cpp
     handle_test.cpp
     interfaces_test.cpp
+    leases_test.cpp
     log_test.cpp
     mailbox_test.cpp
+    messages_test.cpp
     operation_test.cpp
     oracle_test.cpp
     poller_test.cpp
     stream_close_test.cpp
+    rail_set_test.cpp
     structures_test.cpp
-    task_test.cpp)
+    task_test.cpp
+    transfers_test.cpp)
 belay_configure_target(belay_unit)
 target_link_libraries(belay_unit PRIVATE belay_objects GTest::gtest_main)
 gtest_discover_tests(belay_unit DISCOVERY_MODE PRE_TEST PROPERTIES LABELS unit TIMEOUT 120)

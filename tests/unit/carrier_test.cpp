@@ -1,6 +1,5 @@
 // What makes up for a library that reorders, as EFA does and no provider that the tests can run.
 
-#include "transport/carrier/access_queue.hpp"
 #include "transport/carrier/packet_stream.hpp"
 #include "transport/framing.hpp"
 
@@ -30,10 +29,6 @@ public:
         if (sends_at_once) sent_at_once.push_back({Blob(front.begin(), front.end()), rest});
         return sends_at_once;
     }
-    bool start(std::size_t index, const CarrierAccess& /*access*/) noexcept override {
-        if (accepting) started.push_back(index);
-        return accepting;
-    }
     void receive_again(std::size_t slot) noexcept override { free_slots.push_back(slot); }
     void vacate_receive_slots() noexcept override {
         for (const std::size_t slot : free_slots) Staging::vacate(staging().receive_slot(slot));
@@ -41,22 +36,20 @@ public:
 
     Blob address() const override { return {}; }
     void connect(ConstBytes /*address*/, CarrierEvents& /*events*/) override {}
-    void close() noexcept override {}
+    bool close() noexcept override { return true; }
+    Started post(std::size_t /*index*/, const RailRequest& /*request*/) override { return Started::later; }
     bool progress() noexcept override { return false; }
     Rest prepare_to_rest() noexcept override { return Rest::on_timer; }
     int fd() const noexcept override { return -1; }
-    std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes /*memory*/,
-                                            Access /*access*/) override {
+    std::unique_ptr<OpenWindow> open_window(MemoryRange /*memory*/, Access /*access*/) override {
         return nullptr;
     }
-    std::unique_ptr<RemoteWindow> import(const CarrierKey& /*key*/) override { return nullptr; }
-    void make_usable(Region& /*region*/) override {}
+    std::unique_ptr<RemoteKey> import_key(const CarrierKey& /*key*/) override { return nullptr; }
 
     bool accepting = true;
     bool sends_at_once = false;
     std::vector<std::pair<Blob, ConstBytes>> sent_at_once;
     std::vector<std::pair<std::size_t, std::size_t>> sent;
-    std::vector<std::size_t> started;
     std::vector<std::size_t> free_slots = std::vector<std::size_t>(Staging::receive_slots);
 };
 
@@ -190,45 +183,6 @@ TEST(Packets, ShrinkingSparesThoseOnTheirWayAndThenLeavesLittleResident) {
         end->stream.shrink();
         EXPECT_FALSE(end->stream.swollen());
         EXPECT_LT(resident_slot_bytes(*end), payload.size());
-    }
-}
-
-void add_access(AccessQueue& queue, Verb verb, RemoteWindow& target, std::size_t offset) {
-    const Extent extent{nullptr, offset, 8};
-    queue.add({verb, &target, nullptr, {&extent, 1}});
-    queue.flush();
-}
-
-TEST(Accesses, FinishInTheOrderPosted) {
-    IdleCarrier carrier;
-    AccessQueue queue(carrier);
-    RemoteWindow target(4096, true);
-    add_access(queue, Verb::read, target, 0);
-    add_access(queue, Verb::fetch_add, target, 0);
-    carrier.staging().words(1).previous = 41;
-    queue.on_accessed(1);
-    EXPECT_EQ(queue.take_finished(), std::nullopt);
-    queue.on_accessed(0);
-    EXPECT_EQ(queue.take_finished(), 0U);
-    EXPECT_EQ(queue.take_finished(), 41U);
-}
-
-TEST(Accesses, AWriteWaitsOnlyForAnEarlierOneToTheSameBytesThatItCouldOvertake) {
-    for (const bool ordered : {false, true}) {
-        IdleCarrier carrier({.library = "", .lanes = "", .devices = {}, .orders_writes = ordered});
-        AccessQueue queue(carrier);
-        RemoteWindow lease(4096, true), overlapping_lease(4100, true);
-        add_access(queue, Verb::write, lease, 0);
-        add_access(queue, Verb::write, lease, 8);
-        add_access(queue, Verb::read, lease, 0);
-        add_access(queue, Verb::write, overlapping_lease, 8);
-        EXPECT_EQ(carrier.started.size(), ordered ? 4U : 3U);
-        for (const std::size_t index : {0, 1}) {
-            queue.on_accessed(index);
-            EXPECT_TRUE(queue.take_finished());
-        }
-        queue.flush();
-        EXPECT_EQ(carrier.started.size(), 4U);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "transport/sim/oracle.hpp"
 
+#include "base/bytes.hpp"
+
 #include <gtest/gtest.h>
 
 #include <array>
@@ -19,13 +21,14 @@ protected:
 
     static constexpr std::array<Range, 2> pages{{{32, 16}, {8, 8}}};
     std::array<std::byte, 64> memory{};
+    VirtualAddress base = MemoryRange(Bytes(memory)).start;
     int objections = 0;
     Oracle oracle{[this](const std::string&) { ++objections; }};
     int first = 0, second = 0;  // stand for holders
 };
 
 TEST_F(OracleTest, PermitsJustWhatIsHeld) {
-    announce_hold(&first, memory.data(), pages, false);
+    announce_hold(&first, base, pages, false);
     const Oracle::Ticket ticket = oracle.any_hold();
     EXPECT_TRUE(permits(ticket, 8, 8, false));
     EXPECT_TRUE(permits(ticket, 40, 8, false));
@@ -36,18 +39,18 @@ TEST_F(OracleTest, PermitsJustWhatIsHeld) {
 }
 
 TEST_F(OracleTest, ObjectsToMemoryThatWasReleasedEvenOnceItIsHeldAgain) {
-    announce_hold(&first, memory.data(), pages, true);
+    announce_hold(&first, base, pages, true);
     const Oracle::Ticket ticket = oracle.any_hold();
     announce_release(&first);
     EXPECT_FALSE(permits(ticket, 8, 8, true));
-    announce_hold(&second, memory.data(), pages, true);
+    announce_hold(&second, base, pages, true);
     EXPECT_FALSE(permits(ticket, 8, 8, true));
     EXPECT_TRUE(permits(oracle.any_hold(), 8, 8, true));
 }
 
 TEST_F(OracleTest, AnotherLeaseDoesNotVouchForOneThatIsFenced) {
-    announce_hold(&first, memory.data(), pages, true);
-    announce_hold(&second, memory.data(), pages, true);
+    announce_hold(&first, base, pages, true);
+    announce_hold(&second, base, pages, true);
     const Oracle::Ticket key = oracle.newest_hold();
     EXPECT_TRUE(permits(key, 8, 8, true));
     announce_release(&second);

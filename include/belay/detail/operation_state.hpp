@@ -120,7 +120,9 @@ protected:
 
     void finish() noexcept {
         status_ = Status::ready;
-        if (linked()) notify_waiter();
+        unlink();
+        if (cancel_sources_ != nullptr) drop_cancel_sources();
+        if (waiter_ != nullptr) schedule(*waiter_);
     }
     void mark_taken();
     Error error_;
@@ -130,11 +132,6 @@ private:
     enum class Status : std::uint8_t { pending, ready, taken, shared };
 
     void wake_at_once(Waiter& waiter);
-    void notify_waiter() noexcept {
-        unlink();
-        if (cancel_sources_ != nullptr) drop_cancel_sources();
-        if (waiter_ != nullptr) schedule(*waiter_);
-    }
     void schedule(Waiter& waiter) noexcept {
         if (waiter.woken_by == nullptr) waiter.woken_by = this;
         scheduler_->schedule(waiter);

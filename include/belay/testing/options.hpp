@@ -27,6 +27,11 @@ struct SimulationOptions {
     double registration_failures = 0;
     /// How long one call of run(), Worker::run() or ~Worker may wait, in virtual time.
     Duration time_limit = std::chrono::hours(1);
+    /// The chance, from 0 to 1, that a device performs one-sided requests in any order, and lets messages
+    /// overtake them, as EFA does. Any other device lets only reads be overtaken, as InfiniBand does.
+    double reordering = 1.0 / 3;
+    /// The longest that a device goes on touching memory after its connection has ended.
+    Duration quiesce_time = Duration::zero();
 };
 
 /// Thrown when a run cannot go on: the oracle saw a device touch memory that it should not have, or a wait

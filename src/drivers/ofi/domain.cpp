@@ -40,8 +40,8 @@ Domain::Domain(Provider provider) : provider_(std::move(provider)) {
     // registration is closed. Only the environment turns it off. It shows by giving two registrations one
     // key.
     std::vector<std::byte> probe(1);
-    const Handle<fid_mr> local = register_memory(probe, FI_WRITE, nullptr),
-                         remote = register_memory(probe, FI_REMOTE_READ, nullptr);
+    const Handle<fid_mr> local = register_memory(std::span(probe), FI_WRITE, nullptr),
+                         remote = register_memory(std::span(probe), FI_REMOTE_READ, nullptr);
     if (fi_mr_key(local.get()) == fi_mr_key(remote.get())) {
         raise(Errc::unsupported,
               "libfabric's registration cache for verbs widens keys and keeps them alive; start the program "
@@ -49,7 +49,7 @@ Domain::Domain(Provider provider) : provider_(std::move(provider)) {
     }
 }
 
-Handle<fid_mr> Domain::register_memory(ConstBytes memory, std::uint64_t access, fid_ep* endpoint) const {
+Handle<fid_mr> Domain::register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint) const {
     const std::size_t key_size = provider_.info()->domain_attr->mr_key_size;
     const std::size_t key_bits = key_size > 0 && key_size < 8 ? 8 * key_size : 64;
     constexpr int most_tries = 16;
@@ -59,11 +59,12 @@ Handle<fid_mr> Domain::register_memory(ConstBytes memory, std::uint64_t access, 
         // A random key cannot be guessed. With its top bit clear, it is never FI_KEY_NOTAVAIL.
         const std::uint64_t key =
             provider_.needs(FI_MR_PROV_KEY) ? 0 : random_value<std::uint64_t>() >> (65 - key_bits);
-        status = fi_mr_reg(get(), memory.data(), memory.size(), access, 0, key, 0, &made, nullptr);
+        status =
+            fi_mr_reg(get(), opaque_pointer(memory.start), memory.size, access, 0, key, 0, &made, nullptr);
     }
     if (-status >= FI_ERRNO_OFFSET) check(status, "register memory");
     if (status != 0)
-        pinning_failure(fmt::format("libfabric cannot register {} bytes", memory.size()), -status).raise();
+        pinning_failure(fmt::format("libfabric cannot register {} bytes", memory.size), -status).raise();
     Handle<fid_mr> handle(made);
     if (endpoint != nullptr && provider_.needs(FI_MR_ENDPOINT)) {
         check(fi_mr_bind(made, &endpoint->fid, 0), "bind memory to an endpoint");
@@ -72,10 +73,10 @@ Handle<fid_mr> Domain::register_memory(ConstBytes memory, std::uint64_t access, 
     return handle;
 }
 
-RemoteKey Domain::remote_key(fid_mr& registration, ConstBytes memory) const {
+RemoteKey Domain::remote_key(fid_mr& registration, MemoryRange memory) const {
     const std::uint64_t key = fi_mr_key(&registration);
     if (key == FI_KEY_NOTAVAIL) raise(Errc::unsupported, "the provider's keys are longer than 64 bits");
-    return {key, provider_.needs(FI_MR_VIRT_ADDR) ? reinterpret_cast<std::uintptr_t>(memory.data()) : 0};
+    return {key, provider_.needs(FI_MR_VIRT_ADDR) ? number_of(memory.start) : 0};
 }
 
 void* Domain::descriptor_of(Region& region) {
@@ -84,7 +85,7 @@ void* Domain::descriptor_of(Region& region) {
     if (known == nullptr) {
         known = &region.attach(std::make_unique<LocalRegistration>(
             shared_from_this(),
-            register_memory(region.bytes(), FI_WRITE | (region.writable() ? FI_READ : 0), nullptr)));
+            register_memory(region.range(), FI_WRITE | (region.writable() ? FI_READ : 0), nullptr)));
     }
     return fi_mr_desc(static_cast<LocalRegistration*>(known)->handle.get());
 }

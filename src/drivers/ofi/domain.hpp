@@ -32,9 +32,9 @@ public:
 
     /// Binds the registration to `endpoint` if the provider has FI_MR_ENDPOINT; it must then be closed before
     /// the endpoint. try_close() tells whether it closed. Errors: out_of_memory, device_error.
-    Handle<fid_mr> register_memory(ConstBytes memory, std::uint64_t access, fid_ep* endpoint) const;
+    Handle<fid_mr> register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint) const;
     /// Errors: unsupported if the key is longer than 64 bits.
-    RemoteKey remote_key(fid_mr& registration, ConstBytes memory) const;
+    RemoteKey remote_key(fid_mr& registration, MemoryRange memory) const;
     /// Registers `region` for local use, once. Returns null if the provider needs no local registration, or
     /// needs one for each endpoint.
     void* descriptor_of(Region& region);

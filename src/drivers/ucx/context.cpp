@@ -170,12 +170,12 @@ Context::~Context() {
     if (!fork_guard_.inherited()) ucp_cleanup(context_);
 }
 
-Context::Memory Context::map(Bytes memory, unsigned protection) {
+Context::Memory Context::map(MemoryRange memory, unsigned protection) {
     ucp_mem_map_params_t parameters{};
     parameters.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
                             UCP_MEM_MAP_PARAM_FIELD_PROT | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
-    parameters.address = memory.data();
-    parameters.length = memory.size();
+    parameters.address = opaque_pointer(memory.start);
+    parameters.length = memory.size;
     parameters.prot = protection;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
     ucp_mem_h handle = nullptr;
@@ -183,12 +183,19 @@ Context::Memory Context::map(Bytes memory, unsigned protection) {
     return {handle, {shared_from_this()}};
 }
 
+bool Context::try_unmap(Memory& memory) noexcept {
+    if (memory && ucp_mem_unmap(memory.get_deleter().context->get(), memory.get()) != UCS_OK) return false;
+    static_cast<void>(memory.release());
+    memory = {};  // The deleter keeps the context alive.
+    return true;
+}
+
 ucp_mem_h Context::registration_of(Region& region) {
-    if (rdma_ports_.empty() || !can_register(region)) return nullptr;
+    if (rdma_ports_.empty() || !region.writable()) return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
         const unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;
-        known = &region.attach(std::make_unique<LocalRegistration>(*this, map(region.bytes(), protection)));
+        known = &region.attach(std::make_unique<LocalRegistration>(*this, map(region.range(), protection)));
     }
     return static_cast<LocalRegistration*>(known)->memory.get();
 }

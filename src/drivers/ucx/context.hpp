@@ -67,12 +67,10 @@ public:
     const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
     bool has_one_sided() const noexcept { return has_one_sided_; }
 
-    /// UCX always asks a device for write access, which the kernel refuses for read-only pages.
-    bool can_register(const Region& region) const noexcept {
-        return rdma_ports_.empty() || region.writable();
-    }
-    Memory map(Bytes memory, unsigned protection);
-    /// Registers `region` for local use, once. Returns null if UCX needs no registration.
+    Memory map(MemoryRange memory, unsigned protection);
+    /// If UCX refuses, this returns false and `memory` keeps the registration, for another try.
+    [[nodiscard]] static bool try_unmap(Memory& memory) noexcept;
+    /// Registers `region` for local use, once. Returns null if UCX needs no registration, or cannot make one.
     ucp_mem_h registration_of(Region& region);
 
 private:

@@ -120,18 +120,18 @@ std::vector<std::uint16_t> Device::partition_keys(unsigned port) const {
     return keys;
 }
 
-MemoryRegion Device::register_memory(Bytes memory, unsigned access) const {
-    MemoryRegion region(ibv_reg_mr(domain(), memory.data(), memory.size(), access));
+MemoryRegion Device::register_memory(MemoryRange memory, unsigned access) const {
+    MemoryRegion region(ibv_reg_mr(domain(), opaque_pointer(memory.start), memory.size, access));
     if (region) return region;
     const int number = errno;
-    device_failure(name_, fmt::format("register {} bytes", memory.size()), number).raise();
+    device_failure(name_, fmt::format("register {} bytes", memory.size), number).raise();
 }
 
 ibv_mr* Device::register_region(Region& region) {
     // Linux pins pages for writing if a window may be bound to them, which fails on write-protected ones.
     const unsigned for_windows = has_windows() ? unsigned{IBV_ACCESS_MW_BIND} : 0;
     const unsigned access = region.writable() ? unsigned{IBV_ACCESS_LOCAL_WRITE} | for_windows : 0;
-    auto local = std::make_unique<Local>(shared_from_this(), register_memory(region.bytes(), access));
+    auto local = std::make_unique<Local>(shared_from_this(), register_memory(region.range(), access));
     return static_cast<Local&>(region.attach(std::move(local))).memory.get();
 }
 

@@ -15,8 +15,8 @@ constexpr std::size_t bytes_in(ibv_mtu mtu) noexcept { return std::size_t{128} <
 /// A partition key without its top bit, which tells full members from limited ones. Zero is no partition.
 constexpr unsigned partition_of(std::uint16_t key) noexcept { return key & 0x7fffU; }
 
-inline ibv_sge scatter_entry(Bytes memory, std::uint32_t key) noexcept {
-    return {reinterpret_cast<std::uintptr_t>(memory.data()), static_cast<std::uint32_t>(memory.size()), key};
+inline ibv_sge scatter_entry(MemoryRange memory, std::uint32_t key) noexcept {
+    return {number_of(memory.start), static_cast<std::uint32_t>(memory.size), key};
 }
 
 /// The devices that libibverbs finds now.
@@ -59,11 +59,15 @@ public:
     /// The port's whole table, unused entries too.
     std::vector<std::uint16_t> partition_keys(unsigned port) const;
 
-    MemoryRegion register_memory(Bytes memory, unsigned access) const;
-    /// Registers `region` on first use, for local access and for windows: never for remote access.
+    MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
+    /// Registers `region` on first use, for local access and for windows, but never for remote access.
     ibv_mr* registration_of(Region& region) {
+        ibv_mr* const known = find_registration(region);
+        return known != nullptr ? known : register_region(region);
+    }
+    ibv_mr* find_registration(const Region& region) const noexcept {
         const Registration* known = region.find(this);
-        return known != nullptr ? static_cast<const Local*>(known)->memory.get() : register_region(region);
+        return known != nullptr ? static_cast<const Local*>(known)->memory.get() : nullptr;
     }
 
     // Keys that were withdrawn while a peer still held them. Handing one out again would let that peer's

@@ -12,12 +12,11 @@ namespace belay::detail::verbs {
 /// completion for each chain, which stands for all that came before it.
 class SendQueue : Pinned {
 public:
-    /// What to do when a work request is over.
+    /// What the poster wants to know when a work request is over.
     struct Receipt {
+        void* context = nullptr;  ///< If it is set, the chain asks for a completion.
         bool frees_slot = false;
-        bool ends_request = false;
         bool is_atomic = false;
-        std::uint32_t request_bytes = 0;
     };
 
     /// At most `most_unsignalled` work requests go by without a completion being asked for.
@@ -38,24 +37,23 @@ public:
     std::uint64_t id() const noexcept { return id_; }
     std::size_t room() const noexcept { return depth_ - (added_ - retired_); }
     bool has_unposted() const noexcept { return next_ != chain_.begin(); }
-    /// A number below the depth that no other unfinished work request has: the next one's, and the
-    /// oldest's.
+    /// Each unfinished work request has an index of its own, below the depth.
     std::size_t next_index() const noexcept { return added_ % depth_; }
     std::size_t oldest_index() const noexcept { return retired_ % depth_; }
 
-    /// Needs room(). The caller fills in the rest; `part` may be empty.
+    /// Call it only while there is room(). The caller fills in the rest. `part` may be empty.
     ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge part, Receipt receipt) noexcept {
         if (next_ == chain_.end()) [[unlikely]]
             post();
         ibv_send_wr& request = *next_++;
-        if (receipt.ends_request) wants_completion_ = true;
+        if (receipt.context != nullptr) wants_completion_ = true;
         request.wr_id = id_ | (added_ & sequence_mask);
         receipts_[added_++ & mask_] = receipt;
         *request.sg_list = part;
         request.num_sge = part.length > 0 ? 1 : 0;
         request.opcode = opcode;
         request.send_flags = 0;
-        request.imm_data = 0;  // Soft-RoCE refuses a bind that has one
+        request.imm_data = 0;  // Soft-RoCE refuses a bind that has an immediate.
         return request;
     }
 
@@ -89,6 +87,7 @@ public:
                (completion.status == IBV_WC_SUCCESS ? 1 : 0);
     }
     const Receipt& oldest() const noexcept { return receipts_[retired_ & mask_]; }
+    bool empty() const noexcept { return retired_ == added_; }
     Receipt retire_oldest() noexcept { return receipts_[retired_++ & mask_]; }
 
     /// The ids of receives have this bit, and those of sends do not.

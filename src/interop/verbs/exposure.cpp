@@ -9,14 +9,14 @@ ExposedMemory::ExposedMemory(Loop& loop, RawQueuePair& queue_pair, Buffer memory
     if (memory.size() == 0) raise(Errc::invalid_argument, "the memory to expose is empty");
     if (access == Access::all && !queue_pair.limits.has_atomics)
         raise(Errc::unsupported, "the device has no atomics");
-    key_ = queue_pair.expose({&region_of(memory), memory_of(memory)}, access);
+    key_ = queue_pair.expose({&region_of(memory), host_bytes(memory)}, access);
     claim_.hold(std::move(memory), writes);
 }
 
 void ExposedMemory::withdraw() noexcept {
     if (!linked()) return;
     unlink();
-    if (key_.exposure->fence(Exposure::Peer::overdue)) {
+    if (key_.exposure->fence(ExportedKey::Peer::overdue)) {
         key_.exposure.reset();
         loop_->discard(claim_.release());
     } else {

@@ -4,7 +4,7 @@
 #include <belay/verbs/devices.hpp>
 
 #include "interop/verbs/cm_id.hpp"
-#include "transport/native.hpp"
+#include "transport/rail.hpp"
 #include "transport/transport.hpp"
 
 namespace belay::detail::verbs {
@@ -50,7 +50,7 @@ public:
         bool has_atomics;
     };
     struct Key {
-        std::unique_ptr<Exposure> exposure;
+        std::unique_ptr<ExportedKey> exposure;
         api::RemoteAddress remote;
     };
 

@@ -23,7 +23,7 @@ public:
                     posted_.size())
                 .raise();
         }
-        const Bytes memory = memory_of(buffer).first(std::min(buffer.size(), limits.message_size));
+        const Bytes memory = host_bytes(buffer).first(std::min(buffer.size(), limits.message_size));
         // Nothing may throw once the device has the buffer.
         Claims claim(1);
         claim.front().hold(buffer, true);

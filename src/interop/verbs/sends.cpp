@@ -115,7 +115,7 @@ void Sends::post_waiting() {
             RecycledVector<Segment> segments;
             segments.reserve(work.claims.size());
             for (const Claim& claim : work.claims)
-                segments.push_back({&region_of(claim.buffer()), memory_of(claim.buffer())});
+                segments.push_back({&region_of(claim.buffer()), host_bytes(claim.buffer())});
             queue_pair_->post(work.request, segments);
             work.posted = true;
             posted_.push_back(work);

@@ -84,7 +84,7 @@ const Error* failure_of(const Reply& reply) noexcept {
 
 ConstBytes contents_of(const Reply& reply) noexcept {
     const Buffer& buffer = Internals::buffer(reply);
-    return buffer ? memory_of(buffer) : ConstBytes(Internals::bytes(reply));
+    return buffer ? host_bytes(buffer) : ConstBytes(Internals::bytes(reply));
 }
 
 Task<> lend_reply(Callee& callee, CallId id, Reply reply) {

@@ -119,7 +119,7 @@ void Call::on_cancel(Errc why) noexcept {
 }
 
 void Call::on_detach() noexcept {
-    for (const Lease& lease : leases_) loan_of(lease)->mark_busy();
+    for (const Lease& lease : leases_) owned_lease_of(lease)->mark_busy();
 }
 
 // Returns true if the server will never see the call.

@@ -8,9 +8,10 @@ namespace belay::detail::rpc {
 Ref<Caller> Caller::of(Connection connection) {
     Session& session = *Session::of(connection);
     session.host().check_thread();
-    if (Interceptor* existing = session.receiver.interceptor) return Ref(static_cast<Caller*>(existing));
+    if (Interceptor* existing = session.messages.receiver.interceptor)
+        return Ref(static_cast<Caller*>(existing));
     Ref<Caller> caller(new Caller(std::move(connection)));
-    session.receiver.interceptor = caller.get();
+    session.messages.receiver.interceptor = caller.get();
     if (session.open()) caller->reader_ = session.host().spawn(caller->read_answers(caller->connection));
     return caller;
 }

@@ -36,7 +36,7 @@ private:
     };
 
     explicit Caller(Connection connection) noexcept : connection(std::move(connection)) {}
-    ~Caller() override { session().receiver.interceptor = nullptr; }
+    ~Caller() override { session().messages.receiver.interceptor = nullptr; }
 
     [[gnu::noinline]] RecycledVector<Token> lend_for(Call& call, CallFields& fields, Buffer* buffer,
                                                      std::span<const Attachment> attachments);

@@ -100,7 +100,7 @@ Operation<void> send_control(const Connection& connection, Kind kind, CallId id,
     Session& session = *Session::of(connection);
     if (!session.open()) return failed<void>(&session.host(), session.end_error());
     try {
-        return session.sender.send(contents, tag_of(kind, id));
+        return session.messages.sender.send(contents, tag_of(kind, id));
     } catch (const Exception& exception) {
         return failed<void>(&session.host(), exception.error());
     }

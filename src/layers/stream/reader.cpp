@@ -107,7 +107,7 @@ void StreamReader::on_ready() {
 
 void StreamReader::on_message(Result<Message> received) {
     if (!received) {
-        const bool cut_short = received.error().code() == Errc::closed && !session_->closing();
+        const bool cut_short = received.error().code() == Errc::closed && !session_->closed_here();
         end_ = cut_short ? session_->error(Errc::peer_lost, "the peer closed without ending its stream")
                          : received.error();
     } else if (received->tag() == stream_data_tag.value) {
@@ -132,7 +132,7 @@ void StreamReader::complete() {
     } else if (const Error* error = refusal(into, true)) {
         request.state.fail(*error);  // The buffer became busy while the read waited.
     } else {
-        unread_.peek(memory_of(into).first(count));
+        unread_.peek(host_bytes(into).first(count));
         request.deliver(count);
     }
     stop_receiving();
@@ -158,7 +158,7 @@ void StreamReader::stop() noexcept {
     }
     unread_.drop(unread_.size());
     // Input is discarded now, or two ends that both close with writes waiting would deadlock.
-    session_->receiver.inbox.discard(end_->error());
+    session_->messages.receiver.inbox.discard(end_->error());
     connection_ = {};
 }
 

@@ -60,7 +60,8 @@ Operation<void> StreamWriter::start(Source bytes) {
 
 template <class Source>
 void StreamWriter::submit(StreamWrite& write, Source bytes) try {
-    const std::size_t message_size = std::clamp(session_->sender.max_size(), std::size_t{1}, longest_message);
+    const std::size_t message_size =
+        std::clamp(session_->messages.sender.max_size(), std::size_t{1}, longest_message);
     for (std::size_t offset = 0; offset < bytes.size(); offset += message_size) {
         const std::size_t left = bytes.size() - offset, size = std::min(left, message_size);
         Operation<void> send = connection_.send(part_of(bytes, offset, size), stream_data_tag);
@@ -146,7 +147,7 @@ void StreamWriter::start_stall_timer() {
 void StreamWriter::on_stall_timer() {
     const std::uint64_t sent = session_->counters.bytes_sent;
     const bool rest_fits =
-        state_ == State::end_queued && bytes_submitted_ <= sent + (session_->sender.max_size() / 4);
+        state_ == State::end_queued && bytes_submitted_ <= sent + (session_->messages.sender.max_size() / 4);
     const bool orphaned = Internals::state(connection_)->references() == 1;
     closed_early_ = sent == bytes_sent_before_ && (orphaned || (closing_ && rest_fits));
     closed_early_ ? connection_.close().cancel() : start_stall_timer();

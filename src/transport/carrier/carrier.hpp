@@ -19,7 +19,7 @@ public:
     /// socket there may be more, and they wait in it.)
     static constexpr std::size_t send_slots = window + 1;
     static constexpr std::size_t receive_slots = window + 2;
-    static constexpr std::size_t most_accesses = 64;
+    static constexpr std::size_t max_requests = 64;
     /// For a socket, where each packet costs system calls at both ends. It takes a round payload and any
     /// head.
     static constexpr std::size_t socket_packet_size = (512 + 4) * kibibyte;
@@ -36,14 +36,16 @@ public:
         return all().subspan(first_slot + (index * stride_) + prefix_, packet_size_);
     }
     Bytes receive_slot(std::size_t index) const noexcept { return send_slot(send_slots + index); }
-    Words& words(std::size_t access) const noexcept { return reinterpret_cast<Words*>(all().data())[access]; }
+    Words& words(std::size_t request) const noexcept {
+        return reinterpret_cast<Words*>(all().data())[request];
+    }
     std::size_t packet_size() const noexcept { return packet_size_; }
 
     /// Gives the whole pages of an unused slot back to the system. Not for memory that a device has pinned.
     static void vacate(Bytes slot) noexcept;
 
 private:
-    static constexpr std::size_t first_slot = round_up(most_accesses * sizeof(Words), cache_line);
+    static constexpr std::size_t first_slot = round_up(max_requests * sizeof(Words), cache_line);
 
     std::size_t packet_size_;
     std::size_t prefix_;
@@ -51,40 +53,21 @@ private:
     Mapping memory_;
 };
 
-/// A library's key to exposed memory, as it travels in a NativeKey.
+/// A library's key to exposed memory, as it travels in a PackedKey.
 struct CarrierKey {
     std::uint64_t address = 0;  ///< At the owner.
     std::array<std::byte, 39> bytes{};
     std::uint8_t size = 0;
 };
 
-/// Memory that is registered for the peer, until this is destroyed.
+/// Memory that is registered for the peer.
 class BELAY_API OpenWindow : Pinned {
 public:
     virtual ~OpenWindow() = default;
+    /// Returns false if the library refuses, in which case the key still works.
+    virtual bool close() noexcept = 0;
+
     CarrierKey key;
-};
-
-/// The peer's memory. It may outlive its carrier.
-class BELAY_API RemoteWindow : public Import {
-public:
-    RemoteWindow(std::uint64_t address, bool has_atomics) noexcept
-        : address(address), has_atomics_(has_atomics) {}
-    bool has_atomics() const noexcept override { return has_atomics_; }
-
-    const std::uint64_t address;
-
-private:
-    bool has_atomics_;
-};
-
-/// One extent of a native request. An atomic has its operands, and leaves its result, in Staging::words().
-struct CarrierAccess {
-    Verb verb;
-    const RemoteWindow* target;
-    Region* region;
-    Extent extent;
-    bool ends_request;
 };
 
 /// These only take note, so they may be called from inside the library and from any of a Carrier's functions.
@@ -93,8 +76,8 @@ public:
     virtual void on_sent(std::size_t slot) noexcept = 0;
     /// False if the slot is not needed for it, and can receive again.
     virtual bool on_received(std::size_t slot, std::size_t size) noexcept = 0;
-    /// Once every access of a request is done, its bytes are in place.
-    virtual void on_accessed(std::size_t access) noexcept = 0;
+    /// The request's bytes are in place.
+    virtual void on_request_done(std::size_t index) noexcept = 0;
     virtual void on_failure(const Error& error) noexcept = 0;
 
 protected:
@@ -105,11 +88,11 @@ struct CarrierTraits {
     std::string library;               ///< With its version.
     std::string lanes;                 ///< What moves the bytes. The peer's must be the same.
     std::vector<std::string> devices;  ///< Empty unless an RDMA device moves the bytes.
-    std::size_t max_access_size = SIZE_MAX;
-    bool orders_writes = false;
+    RailTraits rail{
+        .max_requests = Staging::max_requests, .order = RailTraits::Order::none, .frames_overtake = true};
     /// Whether it has packets of Staging::socket_packet_size, in slots that can be vacated.
     bool over_socket = false;
-    /// Whether it can be polled with accesses waiting from a peer that has gone.
+    /// Whether it can be polled with requests waiting from a peer that has gone.
     bool survives_initiator = true;
     bool has_atomics = false;
     const void* atomic_domain = nullptr;
@@ -127,13 +110,16 @@ public:
     virtual Blob address() const = 0;
     /// Every receive slot is ready from here on. Throws if it cannot.
     virtual void connect(ConstBytes address, CarrierEvents& events) = 0;
-    /// On return nothing touches local memory, lent or not. Windows are destroyed before, and nothing is
-    /// called after.
-    virtual void close() noexcept = 0;
+    /// If this returns true, nothing touches local memory any more, lent or not. If not, it is called again.
+    /// Windows are closed before it, and no other function is called after it.
+    virtual bool close() noexcept = 0;
 
-    // Each returns false to be tried again later.
+    /// Returns false to be tried again later.
     virtual bool send(std::size_t slot, std::size_t size) noexcept = 0;
-    virtual bool start(std::size_t index, const CarrierAccess& access) noexcept = 0;
+    enum class Started { later, pending, done };
+    /// An atomic has its operands, and leaves its result, in Staging::words(index). This throws, with nothing
+    /// moved, if the local memory cannot be registered.
+    virtual Started post(std::size_t index, const RailRequest& request) = 0;
 
     /// Sends a packet that is in two parts, the first under 8 KiB, and is through with both on return. False
     /// if it cannot do that now.
@@ -155,13 +141,9 @@ public:
     virtual int fd() const noexcept = 0;
 
     /// Throws if the memory cannot be registered.
-    virtual std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) = 0;
-    /// Null if the key is of no use here.
-    virtual std::unique_ptr<RemoteWindow> import(const CarrierKey& key) = 0;
-    /// If not, transfers with it have to take the checked path.
-    virtual bool can_register(const Region& /*region*/) const noexcept { return true; }
-    /// Registers local memory if the library needs that, and throws if it cannot.
-    virtual void make_usable(Region& region) = 0;
+    virtual std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) = 0;
+    /// Returns null if the key is of no use here.
+    virtual std::unique_ptr<RemoteKey> import_key(const CarrierKey& key) = 0;
 
 protected:
     Carrier(CarrierTraits traits, std::size_t packet_size, std::size_t prefix)

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "runtime/signal.hpp"
-#include "transport/carrier/access_queue.hpp"
+#include "transport/carrier/carrier_rail.hpp"
 #include "transport/carrier/packet_stream.hpp"
 #include "transport/lifeline.hpp"
 
 namespace belay::detail {
 
-/// A link over a Carrier. Its only fence, for a peer that does not answer a recall, is to close the endpoint.
+/// A link over a Carrier. It also polls the carrier for its rail.
 class CarrierLink final : public Link, Poller, CarrierEvents {
 public:
     CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint64_t cookie);
@@ -24,47 +24,41 @@ public:
     void stop() noexcept override;
     std::vector<std::string> devices() const override { return carrier_->traits().devices; }
     void send(ConstBytes head, std::span<const Piece> payload) override;
-
-    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override;
-    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override;
-    bool can_post() noexcept override { return accesses_.has_room(); }
-    void make_usable(const NativeRequest& request) override;
-    Posted post(const NativeRequest& request) override;
+    Rail* rail() noexcept override { return &rail_; }
 
 private:
-    class Exposed;
-
     std::size_t poll() override;
     bool arm() override;
 
     void on_sent(std::size_t slot) noexcept override;
     bool on_received(std::size_t slot, std::size_t size) noexcept override;
-    void on_accessed(std::size_t access) noexcept override;
+    void on_request_done(std::size_t index) noexcept override;
     void on_failure(const Error& error) noexcept override;
 
     std::size_t deliver();
     void drain();
     void report_loss(const Error& error);
     void flush() noexcept;
-    void close_endpoint() noexcept;
+    void wake() noexcept;
+    void cut_for_fence(std::uint64_t key_address) noexcept;
+    void stop_using_carrier() noexcept;
 
     Loop& loop_;
     std::unique_ptr<Carrier> carrier_;
     PacketStream packets_;
-    AccessQueue accesses_;
-    List<Exposed> exposed_;
+    CarrierRail rail_;
     std::optional<Lifeline> lifeline_;
     LinkEvents* events_ = nullptr;
     Signal<void> greetings_;
     std::optional<Error> failure_;
     bool open_ = true;
-    bool has_news_ = false;  // which a library may bring without saying that it made progress
+    bool had_event_ = false;  // A library may call back without saying that it made progress.
 
     Watch watch_;
     Timer look_timer_;
     Timer shrink_timer_;
     Job flush_job_;
-    bool active_ = true;  // since it was last armed
+    bool active_ = true;  // Whether it has had work since it was last armed.
     TimePoint idle_since_;
 };
 

@@ -28,10 +28,11 @@ CarrierTraits traits_of(const Provider& provider) {
     CarrierTraits traits{
         .library = fmt::format("libfabric {}.{}", FI_MAJOR(fi_version()), FI_MINOR(fi_version())),
         .lanes = std::string(provider.name()),
-        .devices = {},
-        .max_access_size = info.ep_attr->max_msg_size};
-    traits.orders_writes = (info.tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 &&
-                           info.ep_attr->max_order_waw_size >= std::min(mebibyte, traits.max_access_size);
+        .devices = {}};
+    traits.rail.max_request_bytes = std::min(traits.rail.max_request_bytes, info.ep_attr->max_msg_size);
+    if ((info.tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)) != 0 &&
+        info.ep_attr->max_order_waw_size >= traits.rail.max_request_bytes)
+        traits.rail.order = RailTraits::Order::writes;
     traits.over_socket = provider.is_plain_tcp();
     if (!provider.in_hardware()) return traits;
     traits.devices = {info.domain_attr->name};
@@ -40,21 +41,22 @@ CarrierTraits traits_of(const Provider& provider) {
 }
 
 struct Window final : OpenWindow {
+    bool close() noexcept override { return try_close(handle); }
     Handle<fid_mr> handle;
 };
 
-struct Key final : RemoteWindow {
-    Key(std::uint64_t address, bool has_atomics, RemoteKey remote) noexcept
-        : RemoteWindow(address, has_atomics), remote(remote) {}
-    RemoteKey remote;
+struct Key final : detail::RemoteKey {
+    Key(std::uint64_t address, bool has_atomics, ofi::RemoteKey remote) noexcept
+        : detail::RemoteKey(address, has_atomics), remote(remote) {}
+    ofi::RemoteKey remote;
 };
 
 struct Pending : WorkRequest {
-    enum Kind { send, receive, withdrawn_receive, access };
+    enum Kind { send, receive, withdrawn_receive, request };
 
     Kind kind{};
     std::size_t index = 0;
-    Handle<fid_mr> registration;  // where the pool's cannot serve
+    Handle<fid_mr> registration;  // Only for providers that tie a registration to an endpoint.
 };
 
 /// An endpoint with a queue of its own, since closing an endpoint is the only thing that stops a transfer.
@@ -65,8 +67,8 @@ public:
                   domain->provider().message_prefix()),
           domain_(std::move(domain)),
           prefix_(domain_->provider().message_prefix()),
-          endpoint_(*domain_, {.completion_queue_size = 2 * (Staging::send_slots + Staging::receive_slots +
-                                                             Staging::most_accesses),
+          endpoint_(*domain_, {.completion_queue_size =
+                                   2 * (Staging::send_slots + Staging::receive_slots + Staging::max_requests),
                                .expected_peers = 1}) {
         if (domain_->provider().needs(FI_MR_LOCAL)) {
             staging_handle_ = domain_->register_memory(
@@ -91,11 +93,11 @@ public:
         post_receives();
     }
 
-    void close() noexcept override {
+    bool close() noexcept override {
         // A registration that is bound to the endpoint has to go first, and any other last.
         if (domain_->provider().needs(FI_MR_ENDPOINT)) staging_handle_.reset();
-        for (Pending& pending : accesses_) pending.registration.reset();
-        static_cast<void>(endpoint_.close());
+        for (Pending& pending : requests_) pending.registration.reset();
+        return endpoint_.close();
     }
 
     bool send(std::size_t slot, std::size_t size) noexcept override {
@@ -104,15 +106,18 @@ public:
                              staging_descriptor_, peer_, &pending));
     }
 
-    bool start(std::size_t index, const CarrierAccess& access) noexcept override {
-        const RemoteKey& key = static_cast<const Key*>(access.target)->remote;
-        Pending& pending = prepare(accesses_[index], Pending::access, index);
-        pending.remote = {key.base + access.extent.remote, access.extent.size, key.key};
-        if (is_atomic(access.verb)) return taken(start_atomic(access.verb, pending));
-
-        pending.local = {access.extent.local, access.extent.size};
-        if (!describe(pending, access)) return true;
-        return taken(endpoint_.post(pending, access.verb != Verb::read, peer_));
+    Started post(std::size_t index, const RailRequest& request) override {
+        const RemoteKey& key = static_cast<const Key*>(request.key)->remote;
+        const auto [local, offset, size] = request.extents.front();
+        Pending& pending = prepare(requests_[index], Pending::request, index);
+        pending.remote = {key.base + offset, size, key.key};
+        pending.local = {opaque_pointer(local), size};
+        if (!is_atomic(request.verb)) pending.descriptor = descriptor_for(pending, request);
+        if (taken(is_atomic(request.verb) ? post_atomic(request.verb, pending)
+                                          : endpoint_.post(pending, request.verb == Verb::write, peer_)))
+            return Started::pending;
+        pending.registration.reset();
+        return Started::later;
     }
 
     void receive_again(std::size_t slot) noexcept override {
@@ -146,24 +151,24 @@ public:
     Rest prepare_to_rest() noexcept override {
         if (fd() < 0 || wants_receives()) return Rest::on_timer;
         if (endpoint_.try_wait() != FI_SUCCESS) return Rest::not_yet;
-        // A software provider serves the peer's accesses one per call, with no completion to show for it.
+        // A software provider serves the peer's requests one per call, with no completion to show for it.
         // Those that are waiting make no new edge, and one provider's descriptor is readable even when there
         // are none.
         pollfd watched{fd(), POLLIN, 0};
-        for (std::size_t round = 0;
-             has_lent_ && round <= Staging::most_accesses && ::poll(&watched, 1, 0) > 0; ++round) {
+        for (std::size_t round = 0; has_lent_ && round <= Staging::max_requests && ::poll(&watched, 1, 0) > 0;
+             ++round) {
             if (progress()) return Rest::not_yet;
         }
         return Rest::on_descriptor;
     }
     int fd() const noexcept override { return endpoint_.fd(); }
 
-    std::unique_ptr<OpenWindow> open_window(Region& /*region*/, Bytes memory, Access access) override {
+    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override {
         if (!domain_->provider().can_close_in_mid_read())
             raise(Errc::unsupported, "tcp;ofi_rxm of libfabric 1.17 crashes when a read is cut short");
         auto window = std::make_unique<Window>();
         window->handle = domain_->register_memory(memory, remote_access(access), endpoint_.get());
-        window->key.address = reinterpret_cast<std::uintptr_t>(memory.data());
+        window->key.address = number_of(memory.start);
         const RemoteKey key = domain_->remote_key(*window->handle, memory);
         std::memcpy(window->key.bytes.data(), &key, sizeof key);
         window->key.size = sizeof key;
@@ -171,13 +176,11 @@ public:
         return window;
     }
 
-    std::unique_ptr<RemoteWindow> import(const CarrierKey& key) override {
+    std::unique_ptr<detail::RemoteKey> import_key(const CarrierKey& key) override {
         if (!domain_->provider().can_close_in_mid_read()) return nullptr;
         return std::make_unique<Key>(key.address, traits_.has_atomics,
                                      load_unaligned<RemoteKey>(key.bytes.data()));
     }
-
-    void make_usable(Region& region) override { domain_->descriptor_of(region); }
 
 private:
     static Pending& prepare(Pending& pending, Pending::Kind kind, std::size_t index) noexcept {
@@ -186,22 +189,16 @@ private:
         return pending;
     }
 
-    bool describe(Pending& pending, const CarrierAccess& access) noexcept {
-        pending.descriptor = domain_->descriptor_of(*access.region);
-        if (pending.descriptor != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return true;
-        try {
-            if (!pending.registration)
-                pending.registration =
-                    domain_->register_memory({access.extent.local, access.extent.size},
-                                             access.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_.get());
-            pending.descriptor = fi_mr_desc(pending.registration.get());
-        } catch (const Exception& exception) {
-            events_->on_failure(exception.error());
-        }
-        return pending.descriptor != nullptr;
+    void* descriptor_for(Pending& pending, const RailRequest& request) {
+        void* const shared = domain_->descriptor_of(*request.region);
+        if (shared != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return shared;
+        const Extent& extent = request.extents.front();
+        pending.registration = domain_->register_memory(
+            {extent.local, extent.size}, request.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_.get());
+        return fi_mr_desc(pending.registration.get());
     }
 
-    ssize_t start_atomic(Verb verb, Pending& pending) noexcept {
+    ssize_t post_atomic(Verb verb, Pending& pending) noexcept {
         Staging::Words& words = staging().words(pending.index);
         void* descriptor = staging_descriptor_;
         if (verb == Verb::fetch_add) {
@@ -234,7 +231,7 @@ private:
         pending.registration.reset();
         switch (pending.kind) {
             case Pending::send: return events_->on_sent(pending.index);
-            case Pending::access: return events_->on_accessed(pending.index);
+            case Pending::request: return events_->on_request_done(pending.index);
             case Pending::receive:
             case Pending::withdrawn_receive:
                 --posted_;
@@ -268,7 +265,7 @@ private:
     std::size_t prefix_;
     std::array<Pending, Staging::send_slots> sends_;
     std::array<Pending, Staging::receive_slots> receives_;
-    std::array<Pending, Staging::most_accesses> accesses_;
+    std::array<Pending, Staging::max_requests> requests_;
     std::vector<std::size_t> unposted_;
     std::size_t posted_ = 0;
     Handle<fid_mr> staging_handle_;

@@ -51,7 +51,7 @@ private:
         const std::string host = local.host();
         if (const auto known = choices_.find(host); known != choices_.end()) return known->second;
         const Query query{.threading = FI_THREAD_SAFE,  // Memory is registered and released on any thread.
-                          .send_queue_size = 2 * Staging::most_accesses,
+                          .send_queue_size = 2 * Staging::max_requests,
                           .receive_queue_size = 2 * Staging::receive_slots};
         const Provider provider = choose_provider(local, loop_.options().ofi, query, smallest_packet);
         return choices_

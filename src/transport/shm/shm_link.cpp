@@ -2,8 +2,8 @@
 
 #include "base/rare.hpp"
 #include "transport/lifeline.hpp"
-#include "transport/shm/direct_access.hpp"
 #include "transport/shm/ring.hpp"
+#include "transport/shm/shm_rail.hpp"
 
 namespace belay::detail::shm {
 
@@ -20,16 +20,11 @@ public:
           theirs_(channel_->theirs()),
           writer_(channel_->outgoing_ring(), theirs_.consumed),
           reader_(channel_->incoming_ring(), mine_.consumed),
-          exporter_(std::make_shared<Exporter>(channel_, loop.options().shm.cross_memory)),
-          importer_(*channel_, *exporter_),
+          rail_(channel_, loop.options().shm.cross_memory),
           lifeline_(loop, std::move(lifeline), Duration::max()),
           bell_watch_([this](std::uint32_t events) { on_bell(events); }),
           flush_job_([this] { wake_peer(End::until_frames); }) {
-        limits_ = {.max_payload = writer_.max_payload(),
-                   .max_copied_payload = writer_.max_payload(),
-                   .max_request_bytes = mebibyte,
-                   .max_request_extents = max_native_extents,
-                   .posts_are_synchronous = true};
+        limits_ = {.max_payload = writer_.max_payload(), .max_copied_payload = writer_.max_payload()};
     }
 
     void start(LinkEvents& events) override {
@@ -55,14 +50,7 @@ public:
         write(head.size(), payload.size(), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
 
-    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access /*access*/) override {
-        return exporter_->expose(region, memory);
-    }
-    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override {
-        return importer_.import_key(key, size);
-    }
-    Posted post(const NativeRequest& request) override { return importer_.post(request); }
-    Posted try_post(const NativeRequest& request) override { return importer_.post(request); }
+    Rail* rail() noexcept override { return &rail_; }
 
 private:
     // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.
@@ -133,7 +121,7 @@ private:
     }
 
     void on_bell(std::uint32_t events) {
-        importer_.read_notes();
+        rail_.read_socket();
         if ((events & EPOLLRDHUP) != 0) return on_peer_gone(hang_up_error(0));
         loop_.wake(*this);
     }
@@ -155,8 +143,7 @@ private:
     bool asleep_ = false;
     bool stopped_ = false;
 
-    std::shared_ptr<Exporter> exporter_;
-    Importer importer_;
+    ShmRail rail_;
     Lifeline lifeline_;
     Watch bell_watch_;
     Job flush_job_;

@@ -4,8 +4,8 @@
 
 #include "base/failure.hpp"
 #include "base/random.hpp"
-#include "transport/shm/direct_access.hpp"
 #include "transport/shm/shm_link.hpp"
+#include "transport/shm/shm_rail.hpp"
 
 #include <sys/un.h>
 #include <unistd.h>

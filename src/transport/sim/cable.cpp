@@ -51,7 +51,7 @@ void Cable::set_cut(bool cut) {
 void Cable::watch_for_silence(Device& device) {
     const Duration timeout = device.peer_timeout;
     if (!cut_ || timeout == Duration::max()) return;
-    const Duration patience = timeout - Duration(world_.dice.one_to((timeout.count() / 4) + 1));
+    const Duration patience = timeout - Duration(world_.random.one_to((timeout.count() / 4) + 1));
     world_.at(after(world_.now(), patience), [this, &device, changes = changes_, alive = Ref(this)] {
         if (changes_ != changes) return;
         device.lose(failure(Errc::peer_lost, "its host has not answered within the peer_timeout of {} ms",

@@ -25,13 +25,13 @@ public:
     Device server;
 
 private:
-    struct Travelling {
+    struct InFlight {
         Packet packet;
         TimePoint due;
     };
     struct Wire {
         Device& destination;
-        std::deque<Travelling> packets{};
+        std::deque<InFlight> packets{};
         bool arrival_due = false;
     };
 

@@ -15,7 +15,7 @@ template <class Visit>
 void in_pieces(World& world, std::size_t size, Visit visit) {
     const std::size_t most = world.options().piece_size;
     for (std::size_t offset = 0; offset < size;) {
-        const std::size_t piece = std::min(size - offset, most - world.dice.below(most / 2));
+        const std::size_t piece = std::min(size - offset, most - world.random.below(most / 2));
         visit(offset, piece);
         offset += piece;
     }
@@ -40,13 +40,13 @@ void Device::send_borrowed(std::span<const Piece> payload) {
 }
 
 void Device::stop_borrowing() {
-    for (Departure& departure : queue_) {
-        if (departure.packet.kind == Kind::payload) read_source(departure);
+    for (Outgoing& outgoing : queue_) {
+        if (outgoing.packet.kind == Kind::payload) read_source(outgoing);
     }
     announce();
 }
 
-void Device::post(const NativeRequest& request, std::uint64_t key) {
+void Device::post(const RailRequest& request, std::uint64_t key, Cookie cookie) {
     std::vector<Extent> pieces;
     for (const Extent& extent : request.extents) {
         if (is_atomic(request.verb)) {
@@ -57,11 +57,11 @@ void Device::post(const NativeRequest& request, std::uint64_t key) {
             pieces.push_back({extent.local + offset, extent.remote + offset, size});
         });
     }
-    world_.dice.shuffle(std::span(pieces));
+    world_.random.shuffle(std::span(pieces));
 
     const Oracle::Ticket ticket = world_.oracle.any_hold();
     const std::uint64_t number = next_request_++;
-    requests_.emplace(number, Request{ticket, pieces.size()});
+    requests_.emplace(number, Request{cookie, ticket, pieces.size()});
     for (const Extent& piece : pieces) {
         enqueue({{.kind = Kind::access,
                   .value = request.operand,
@@ -70,22 +70,30 @@ void Device::post(const NativeRequest& request, std::uint64_t key) {
                   .key = key,
                   .verb = request.verb,
                   .extent = piece},
-                 request.verb == Verb::write ? ConstBytes(piece.local, piece.size) : ConstBytes(),
+                 request.verb == Verb::write ? dma({piece.local, piece.size}) : Bytes(),
                  ticket});
     }
 }
 
-void Device::enqueue(Departure departure) {
-    if (stopped_) return;
-    auto place = queue_.end();
-    while (frames_overtake && departure.packet.kind != Kind::access && place != queue_.begin() &&
-           std::prev(place)->packet.kind == Kind::access)
-        --place;
-    queue_.insert(place, std::move(departure));
-    if (!std::exchange(departure_due_, true)) world_.soon([this, alive = Ref(&cable_)] { depart(); });
+bool Device::may_overtake(const Packet& later, const Packet& earlier) const noexcept {
+    if (order == RailTraits::Order::writes_and_atomics || earlier.kind != Kind::access) return false;
+    const bool both_write =
+        later.kind == Kind::access && later.verb == Verb::write && earlier.verb == Verb::write;
+    return !both_write || order == RailTraits::Order::none;
 }
 
-void Device::depart() {
+void Device::enqueue(Outgoing outgoing) {
+    if (stopped_) return;
+    auto place = queue_.end();
+    while (place != queue_.begin() && may_overtake(outgoing.packet, std::prev(place)->packet)) --place;
+    if (outgoing.packet.kind == Kind::access && world_.random.one_in(2))
+        place += static_cast<std::ptrdiff_t>(
+            world_.random.below(static_cast<std::uint64_t>(queue_.end() - place) + 1));
+    queue_.insert(place, std::move(outgoing));
+    if (!std::exchange(transmit_due_, true)) world_.soon([this, alive = Ref(&cable_)] { transmit(); });
+}
+
+void Device::transmit() {
     if (!queue_.empty()) {
         const bool borrowed = borrowing();
         read_source(queue_.front());
@@ -93,22 +101,24 @@ void Device::depart() {
         queue_.pop_front();
         if (borrowed && !borrowing()) announce();
     }
-    departure_due_ = !queue_.empty();
-    if (departure_due_) world_.soon([this, alive = Ref(&cable_)] { depart(); });
+    transmit_due_ = !queue_.empty();
+    if (transmit_due_) world_.soon([this, alive = Ref(&cable_)] { transmit(); });
 }
 
-void Device::read_source(Departure& departure) {
-    const ConstBytes source = std::exchange(departure.source, {});
+void Device::read_source(Outgoing& outgoing) {
+    const ConstBytes source = std::exchange(outgoing.source, {});
     if (source.empty()) return;
-    if (departure.packet.kind == Kind::payload) --pieces_borrowed_;
-    if (world_.oracle.permits(departure.ticket, source, false, "sent")) {
-        departure.packet.bytes.assign(source.begin(), source.end());
+    if (outgoing.packet.kind == Kind::payload) --pieces_borrowed_;
+    if (world_.oracle.permits(outgoing.ticket, source, false, "sent")) {
+        outgoing.packet.bytes.assign(source.begin(), source.end());
     }
 }
 
-std::optional<std::uint64_t> Device::take_finished() {
-    if (!has_finished()) return std::nullopt;
-    return requests_.extract(requests_.begin()).mapped().previous;
+void Device::complete_one() {
+    std::swap(finished_[world_.random.below(finished_.size())], finished_.back());
+    const Request request = requests_.extract(finished_.back()).mapped();
+    finished_.pop_back();
+    *request.cookie = {Completion::succeeded, request.previous};
 }
 
 // ---- Receiving
@@ -118,9 +128,9 @@ void Device::on_arrival(Packet packet) {
         if (packet.verb != Verb::read) return serve(std::move(packet));
         return world_.soon([this, alive = Ref(&cable_), read = std::move(packet)] { serve(read); });
     }
+    if (packet.kind == Kind::answer) return on_answer(packet);
     if (stopped_ || loss_) return;
     switch (packet.kind) {
-        case Kind::answer: return on_answer(packet);
         case Kind::refusal:
             refused_request_ = packet.request;
             return lose({Errc::peer_lost,
@@ -141,57 +151,72 @@ void Device::serve(Packet access) {
 }
 
 void Device::on_answer(const Packet& answer) {
+    if (!requests_.contains(answer.request)) return;
     Request& request = requests_.at(answer.request);
-    if (answer.verb == Verb::read &&
-        world_.oracle.permits(request.ticket, {answer.extent.local, answer.extent.size}, true, "filled")) {
-        std::ranges::copy(answer.bytes, answer.extent.local);
-    }
-    request.previous = is_atomic(answer.verb) ? answer.value : 0;
-    if (--request.pieces_left == 0) announce();
+    const MemoryRange local{answer.extent.local, answer.extent.size};
+    if (answer.verb == Verb::read && world_.oracle.permits(request.ticket, local, true, "filled"))
+        std::ranges::copy(answer.bytes, dma(local).begin());
+    request.previous = answer.value;
+    if (--request.pieces_left > 0) return;
+    finished_.push_back(answer.request);
+    announce();
 }
 
 void Device::announce() const {
-    if (on_news) on_news();
+    if (on_event) on_event();
 }
 
-// ---- Its end
+// ---- The end of the connection
 
 void Device::hang_up() {
     send({Kind::hang_up});
-    on_news = nullptr;
+    on_event = nullptr;
     stopped_ = true;
 }
 
 void Device::stop() noexcept {
-    on_news = nullptr;
-    keys.on_link_stopped();
+    on_event = nullptr;
     if (std::exchange(stopped_, true)) return;
-    for (Departure& departure : std::exchange(queue_, {})) {
-        if (!departure.source.empty() || world_.dice.one_in(8)) break;
-        cable_.carry(*this, std::move(departure.packet));
-    }
+    keys.fencing = Keys::Fencing::impossible;
+    if (const Duration longest = world_.options().quiesce_time; longest > Duration::zero())
+        quiescent_at_ = after(world_.now(), Duration(world_.random.one_to(longest.count())));
+    for (; !queue_.empty() && queue_.front().source.empty() && !world_.random.one_in(8); queue_.pop_front())
+        cable_.carry(*this, std::move(queue_.front().packet));
+    std::erase_if(queue_, [](const Outgoing& outgoing) { return outgoing.packet.kind != Kind::access; });
     pieces_borrowed_ = 0;
-    requests_.clear();
     // On verbs the sign of life is a socket of its own, which the data need not keep up with.
-    const bool overtakes = world_.options().native && world_.dice.one_in(2);
+    const bool overtakes = world_.options().native && world_.random.one_in(2);
     overtakes ? cable_.carry_ahead(*this, {Kind::hang_up}) : cable_.carry(*this, {Kind::hang_up});
+}
+
+bool Device::quiesce() noexcept {
+    if (world_.now() < quiescent_at_) return false;
+    if (requests_.contains(refused_request_))
+        requests_.at(refused_request_).cookie->status = Completion::revoked;
+    power_off();
+    return true;
+}
+
+void Device::power_off() noexcept {
+    stop();
+    quiescent_at_ = {};
+    keys.fencing = Keys::Fencing::prompt;
+    // A handshake that hung up has its last packets queued still.
+    std::erase_if(queue_, [](const Outgoing& outgoing) { return outgoing.packet.kind == Kind::access; });
+    requests_.clear();
+    finished_.clear();
 }
 
 void Device::kill() {
     serving_ = false;
     lose({Errc::peer_lost, "this worker was killed"});
-    stop();
+    power_off();
 }
 
 void Device::lose(Error error) {
     if (loss_) return;
     loss_ = std::move(error);
     announce();
-}
-
-std::optional<Error> Device::loss() const {
-    const bool oldest_was_refused = !requests_.empty() && requests_.begin()->first == refused_request_;
-    return loss_ && oldest_was_refused ? loss_->with(Errc::revoked) : loss_;
 }
 
 }  // namespace belay::detail::sim

@@ -9,49 +9,47 @@ namespace belay::detail::sim {
 
 class Cable;
 
-/// One end of a Cable. It works on its own, whether or not its worker is polled: it reads memory late and in
-/// pieces, lands the pieces of a request in any order, and lets later work overtake a read.
+/// One end of a Cable. It works whether or not its worker is polled. It reads memory late and in pieces,
+/// lands the pieces of a request in any order, and reorders requests as far as `order` allows.
 class Device : Pinned {
 public:
-    struct Request {
-        Oracle::Ticket ticket;
-        std::size_t pieces_left = 0;
-        std::uint64_t previous = 0;
-    };
-
     Device(World& world, Cable& cable, NodeId node);
 
     World& world() const noexcept { return world_; }
     Cable& cable() const noexcept { return cable_; }
     NodeId node() const noexcept { return node_; }
 
-    // Sending. Packets leave in the order given.
+    // Frames, which leave in the order given.
 
     void send(Packet packet);
     /// Reads `payload` only as each piece leaves.
     void send_borrowed(std::span<const Piece> payload);
     bool borrowing() const noexcept { return pieces_borrowed_ > 0; }
     void stop_borrowing();
-    void post(const NativeRequest& request, std::uint64_t key);
 
-    /// Requests finish in any order; this takes the oldest, if it has.
-    std::optional<std::uint64_t> take_finished();
-    bool has_finished() const noexcept {
-        return !requests_.empty() && requests_.begin()->second.pieces_left == 0;
-    }
+    // One-sided requests.
+
+    void post(const RailRequest& request, std::uint64_t key, Cookie cookie);
     std::size_t requests_pending() const noexcept { return requests_.size(); }
+    bool has_finished() const noexcept { return !finished_.empty(); }
+    /// Completes any one of the requests that have finished.
+    void complete_one();
 
-    // Its end.
+    // The end of the connection.
 
     /// Sends what is queued, and then hangs up.
     void hang_up();
-    /// Lets go of local memory, loses some of what is queued, and hangs up. What has left still lands.
+    /// Loses some of the frames that are queued, and hangs up. Requests go on until quiesce() succeeds.
     void stop() noexcept;
-    /// The same, and it serves no key either.
+    /// Returns false until a while after stop(), by SimulationOptions::quiesce_time.
+    bool quiesce() noexcept;
+    /// Stops and quiesces at once. What has left still lands.
+    void power_off() noexcept;
+    /// Powers off, and serves no key either.
     void kill();
     void lose(Error error);
     /// Why nothing will arrive beyond `input`.
-    std::optional<Error> loss() const;
+    const std::optional<Error>& loss() const noexcept { return loss_; }
 
     void on_arrival(Packet packet);
 
@@ -59,22 +57,29 @@ public:
     std::deque<Packet> input;
     Blob handshake_input;
     /// Called when there is input, a finished request, room or a loss. It may be empty.
-    std::function<void()> on_news;
+    std::function<void()> on_event;
     Keys keys;
     Duration peer_timeout = Duration::max();
-    /// Whether other packets leave ahead of native requests.
-    bool frames_overtake = false;
+    /// Unless writes and atomics all keep their order, frames overtake requests too.
+    RailTraits::Order order = RailTraits::Order::writes_and_atomics;
 
 private:
-    struct Departure {
+    struct Request {
+        Cookie cookie;
+        Oracle::Ticket ticket;
+        std::size_t pieces_left;
+        std::uint64_t previous = 0;
+    };
+    struct Outgoing {
         Packet packet;
-        ConstBytes source{};  // to be read into the packet
+        ConstBytes source{};  // It is read into the packet as that leaves.
         Oracle::Ticket ticket{};
     };
 
-    void enqueue(Departure departure);
-    void depart();
-    void read_source(Departure& departure);
+    bool may_overtake(const Packet& later, const Packet& earlier) const noexcept;
+    void enqueue(Outgoing outgoing);
+    void transmit();
+    void read_source(Outgoing& outgoing);
     void serve(Packet access);
     void on_answer(const Packet& answer);
     void announce() const;
@@ -82,13 +87,15 @@ private:
     World& world_;
     Cable& cable_;
     NodeId node_;
-    std::deque<Departure> queue_;
+    std::deque<Outgoing> queue_;
     std::size_t pieces_borrowed_ = 0;
     std::map<std::uint64_t, Request> requests_;
+    std::vector<std::uint64_t> finished_;
     std::uint64_t next_request_ = 1;
     std::uint64_t refused_request_ = 0;
     std::optional<Error> loss_;
-    bool departure_due_ = false;
+    TimePoint quiescent_at_;
+    bool transmit_due_ = false;
     bool stopped_ = false;
     bool serving_ = true;
 };

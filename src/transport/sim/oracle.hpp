@@ -1,7 +1,6 @@
 #pragma once
 
-#include "base/bytes.hpp"
-#include "memory/custody.hpp"
+#include "memory/claim_observer.hpp"
 
 #include <cstdint>
 #include <functional>
@@ -9,44 +8,44 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 namespace belay::detail::sim {
 
 /// Judges every access that a device makes. Memory is the device's to touch only while a hold that was there
 /// when the device got the address still lasts. So memory that was released, or fenced, stays forbidden even
 /// if new work holds it by now.
-class Oracle final : CustodyObserver {
+class Oracle final : ClaimObserver {
 public:
     /// The holds that may vouch for an address, by their numbers.
     struct Ticket {
         std::uint64_t oldest = 0, newest = 0;
     };
 
-    explicit Oracle(std::function<void(std::string)> object) : object_(std::move(object)) {}
+    explicit Oracle(std::function<void(std::string)> report) : report_(std::move(report)) {}
 
     Ticket any_hold() const noexcept { return {0, last_number_}; }
-    /// For a key, which no other lease of the same memory can vouch for.
+    /// The ticket for a key, which no other lease of the same memory can vouch for.
     Ticket newest_hold() const noexcept { return {last_number_, last_number_}; }
 
-    /// Objects if it does not. `access` completes "a device".
-    bool permits(Ticket ticket, ConstBytes memory, bool writes, std::string_view access);
+    /// Reports a violation if no hold vouches for the access. `access` is a verb whose subject is "a device".
+    bool permits(Ticket ticket, MemoryRange memory, bool writes, std::string_view access);
 
 private:
     struct Hold {
-        bool covers(ConstBytes memory) noexcept;
+        bool covers(MemoryRange memory) noexcept;
 
-        const std::byte* base;
-        std::span<const Range> parts;
+        VirtualAddress base;
+        std::vector<Range> parts;
         bool writes;
         std::size_t last_hit = 0;
     };
 
-    void on_hold(const void* holder, const std::byte* base, std::span<const Range> parts,
-                 bool writes) override;
+    void on_hold(const void* holder, VirtualAddress base, std::span<const Range> parts, bool writes) override;
     void on_release(const void* holder) noexcept override;
 
-    std::function<void(std::string)> object_;
-    std::map<std::uint64_t, Hold, std::greater<>> holds_;  // newest first
+    std::function<void(std::string)> report_;
+    std::map<std::uint64_t, Hold, std::greater<>> holds_;  // The newest comes first.
     std::unordered_map<const void*, std::uint64_t> numbers_;
     std::uint64_t last_number_ = 0;
 };

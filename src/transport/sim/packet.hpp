@@ -6,20 +6,25 @@
 
 namespace belay::detail::sim {
 
+/// A simulated device reaches memory by its address, as a real one does.
+inline Bytes dma(MemoryRange range) noexcept {
+    return {static_cast<std::byte*>(opaque_pointer(range.start)), range.size};
+}
+
 /// What a cable carries.
 struct Packet {
     enum class Kind {
         // For the worker.
-        handshake,  ///< `bytes` of it.
+        handshake,  ///< It has some `bytes` of the handshake.
         frame,      ///< `head`, the first `bytes` of the payload, and in `value` its whole size.
-        payload,    ///< More `bytes` of it.
-        immediate,  ///< `value`.
+        payload,    ///< It has more `bytes` of the payload.
+        immediate,  ///< It has a write's immediate `value`.
         room,       ///< The worker has taken a frame or an immediate.
         // For the device.
         access,   ///< One piece of a native request. A write brings `bytes`, and an atomic `value` and
                   ///< `desired`.
-        answer,   ///< The same, coming back. A read brings `bytes`, and an atomic `value`.
-        refusal,  ///< The same, if its key was withdrawn.
+        answer,   ///< An access that comes back. A read brings `bytes`, and an atomic `value`.
+        refusal,  ///< An access that comes back because its key was withdrawn.
         hang_up,
     };
 

@@ -2,6 +2,7 @@
 
 #include "transport/framing.hpp"
 #include "transport/sim/sim_network.hpp"
+#include "transport/sim/sim_rail.hpp"
 
 #include <algorithm>
 
@@ -11,18 +12,8 @@ namespace {
 
 using Kind = Packet::Kind;
 
-struct Target final : Import {
-    explicit Target(std::uint64_t key) noexcept : key(key) {}
-    bool has_atomics() const noexcept override { return true; }
-    std::uint64_t key;
-};
-
-Error failed_registration() {
-    return {Errc::out_of_memory,
-            "the simulated device failed to register memory, by SimulationOptions::registration_failures"};
-}
-
-/// A Device, as its worker sees it. No two have the same limits, and none hands over all its news at once.
+/// A Device's frames, as its worker sees them. Its limits come from the seed, and it never delivers all that
+/// has arrived at once.
 class SimLink final : public Link {
 public:
     SimLink(Loop& loop, Device& device)
@@ -30,22 +21,19 @@ public:
           cable_(&device.cable()),
           device_(device),
           world_(device.world()),
-          dice_(world_.dice),
-          depth_(dice_.one_to(world_.options().queue_depth)),
+          random_(world_.random),
+          depth_(random_.one_to(world_.options().queue_depth)),
+          rail_(device, depth_, [this](std::uint32_t value) { send_immediate(value); }),
           job_([this] { deliver(); }) {
         const std::size_t piece_size = world_.options().piece_size;
-        limits_.max_payload = piece_size * dice_.one_to(4);
-        limits_.max_copied_payload = dice_.one_in(4) ? limits_.max_payload : dice_.below(piece_size);
-        limits_.max_request_bytes = piece_size * dice_.one_to(4);
-        limits_.max_request_extents = dice_.one_to(8);
-        limits_.frames_overtake_posts = device.frames_overtake = dice_.one_in(3);
-        limits_.has_immediates = !limits_.frames_overtake_posts;
+        limits_.max_payload = piece_size * random_.one_to(4);
+        limits_.max_copied_payload = random_.one_in(4) ? limits_.max_payload : random_.below(piece_size);
     }
-    ~SimLink() override { device_.stop(); }
+    ~SimLink() override { device_.power_off(); }
 
     void start(LinkEvents& events) override {
         events_ = &events;
-        device_.on_news = [this] { loop_.schedule(job_); };
+        device_.on_event = [this] { loop_.schedule(job_); };
         loop_.schedule(job_);
     }
 
@@ -74,35 +62,16 @@ public:
     bool borrowing() const noexcept override { return device_.borrowing(); }
     void stop_borrowing() override { device_.stop_borrowing(); }
 
-    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override {
-        if (!world_.options().native) return Link::expose(region, memory, access);
-        if (registration_fails()) return failed_registration();
-        return device_.keys.expose(memory, cable_);
-    }
-    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t /*size*/) override {
-        return registration_fails() ? nullptr
-                                    : std::make_unique<Target>(load_unaligned<std::uint64_t>(key.data()));
-    }
-    bool can_post() noexcept override { return device_.requests_pending() < depth_; }
-    void make_usable(const NativeRequest& /*request*/) override {
-        if (registration_fails()) failed_registration().raise();
-    }
-    Posted post(const NativeRequest& request) override {
-        require(can_post() && request.extents.size() <= limits_.max_request_extents,
-                "a request beyond its limits");
-        device_.post(request, static_cast<const Target&>(*request.target).key);
-        if (request.immediate) {
-            take_room();
-            device_.send({.kind = Kind::immediate, .value = *request.immediate});
-        }
-        return {Posted::pending};
-    }
+    Rail* rail() noexcept override { return world_.options().native ? &rail_ : nullptr; }
 
 private:
-    bool registration_fails() { return dice_.chance(world_.options().registration_failures); }
+    void send_immediate(std::uint32_t value) {
+        take_room();
+        device_.send({.kind = Kind::immediate, .value = value});
+    }
 
     void require(bool kept, std::string_view what) {
-        if (!kept) world_.object("a link was given " + std::string(what));
+        if (!kept) world_.report_violation("a link was given " + std::string(what));
     }
 
     void take_room() {
@@ -112,9 +81,9 @@ private:
 
     // Completions and input come in no order relative to each other.
     void deliver() {
-        for (std::size_t count = dice_.one_to(4); count > 0 && events_ != nullptr; --count) {
-            if (device_.has_finished() && (device_.input.empty() || dice_.one_in(2))) {
-                events_->on_native_done(*device_.take_finished());
+        for (std::size_t count = random_.one_to(4); count > 0 && events_ != nullptr; --count) {
+            if (device_.has_finished() && (device_.input.empty() || random_.one_in(2))) {
+                rail_.complete_one();
             } else if (!device_.input.empty()) {
                 const Packet packet = std::move(device_.input.front());
                 device_.input.pop_front();
@@ -139,7 +108,7 @@ private:
         if (packet.kind == Kind::immediate)
             return events_->on_immediate(static_cast<std::uint32_t>(packet.value));
         const bool whole = packet.bytes.size() == packet.value;
-        if (whole && (packet.value == 0 || dice_.one_in(2)))
+        if (whole && (packet.value == 0 || random_.one_in(2)))
             return events_->on_frame(packet.head, packet.bytes);
         events_->on_frame_head(packet.head, packet.value);
         payload_ticket_ = world_.oracle.any_hold();
@@ -152,7 +121,7 @@ private:
             std::size_t size = bytes.size();
             if (events_->payload_destination({&piece, 1}) > 0) {
                 size = std::min(size, piece.size);
-                if (world_.oracle.permits(payload_ticket_, {piece.data, size}, true, "received into")) {
+                if (world_.oracle.permits(payload_ticket_, Bytes(piece.data, size), true, "received into")) {
                     std::ranges::copy(bytes.first(size), piece.data);
                 }
             }
@@ -165,8 +134,9 @@ private:
     Ref<Cable> cable_;
     Device& device_;
     World& world_;
-    Dice& dice_;
+    Random& random_;
     std::size_t depth_;
+    SimRail rail_;
     Job job_;
     LinkEvents* events_ = nullptr;
     std::size_t frames_in_flight_ = 0;

@@ -2,7 +2,7 @@
 
 #include "runtime/signal.hpp"
 #include "transport/network.hpp"
-#include "transport/sim/switchboard.hpp"
+#include "transport/sim/router.hpp"
 
 namespace belay::detail::sim {
 
@@ -23,9 +23,9 @@ private:
     Loop& loop_;
     Ref<Cable> cable_;
     Device& device_;
-    Signal<void> news_;
+    Signal<void> events_;
 };
 
-std::unique_ptr<Network> make_network(Node& node, Switchboard& switchboard);
+std::unique_ptr<Network> make_network(Node& node, Router& router);
 
 }  // namespace belay::detail::sim

@@ -15,7 +15,7 @@ Node::Node(World& world, Loop& loop, Ref<RefCounted> keeper)
 TimePoint Node::now() const noexcept { return world_.now(); }
 
 void Node::fill_random(Bytes bytes) {
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>(world_.dice.below(256));
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(world_.random.below(256));
 }
 
 void Node::run_until_ready(OperationState& operation) {
@@ -37,13 +37,15 @@ TimePoint Node::next_turn() {
 }
 
 World::World(const SimulationOptions& options)
-    : dice(options.seed), oracle([this](const std::string& reason) { object(reason); }), options_(options) {}
+    : random(options.seed),
+      oracle([this](const std::string& reason) { report_violation(reason); }),
+      options_(options) {}
 
 Duration World::any_delay() {
     std::uint64_t most = options_.max_delay.count();
-    if (!dice.one_in(16)) most /= 8;
-    if (!dice.one_in(4)) most /= 8;
-    return Duration(dice.one_to(std::max<std::uint64_t>(most, 1)));
+    if (!random.one_in(16)) most /= 8;
+    if (!random.one_in(4)) most /= 8;
+    return Duration(random.one_to(std::max<std::uint64_t>(most, 1)));
 }
 
 void World::at(TimePoint time, std::function<void()> event) {
@@ -51,7 +53,7 @@ void World::at(TimePoint time, std::function<void()> event) {
 }
 
 bool World::step(TimePoint limit) {
-    if (objection_) throw SimulationFailure(*objection_);
+    if (violation_) throw SimulationFailure(*violation_);
     TimePoint due = events_.empty() ? never : events_.begin()->first;
     Node* chosen = nullptr;
     for (Node& node : nodes_) {
@@ -70,7 +72,7 @@ bool World::step(TimePoint limit) {
     } else {
         events_.extract(events_.begin()).mapped()();
     }
-    if (objection_) throw SimulationFailure(*objection_);
+    if (violation_) throw SimulationFailure(*violation_);
     return true;
 }
 
@@ -84,15 +86,15 @@ void World::run_until_ready(const OperationState& operation) {
     const TimePoint limit = after(now_, options_.time_limit);
     while (!operation.ready()) {
         if (step(limit)) continue;
-        throw SimulationFailure(with_circumstances(fmt::format(
+        throw SimulationFailure(with_seed_and_time(fmt::format(
             "the operation does not finish within the SimulationOptions::time_limit of {} ms: it may be "
             "deadlocked, or wait for a stalled worker or another thread",
             options_.time_limit / std::chrono::milliseconds(1))));
     }
 }
 
-void World::object(std::string_view reason) {
-    if (!objection_) objection_ = with_circumstances(reason);
+void World::report_violation(std::string_view reason) {
+    if (!violation_) violation_ = with_seed_and_time(reason);
 }
 
 void World::record(std::uint64_t fact) noexcept {
@@ -100,7 +102,7 @@ void World::record(std::uint64_t fact) noexcept {
     fingerprint_ = (std::rotl(fingerprint_, 23) ^ fact) * odd_multiplier;
 }
 
-std::string World::with_circumstances(std::string_view reason) const {
+std::string World::with_seed_and_time(std::string_view reason) const {
     return fmt::format("{} (seed {}, at {} ns)", reason, options_.seed, now_.time_since_epoch().count());
 }
 

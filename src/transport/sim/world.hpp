@@ -3,8 +3,8 @@
 #include <belay/testing/options.hpp>
 
 #include "runtime/loop.hpp"
-#include "transport/sim/dice.hpp"
 #include "transport/sim/oracle.hpp"
+#include "transport/sim/random.hpp"
 
 #include <functional>
 #include <map>
@@ -67,17 +67,17 @@ public:
     void run_until_ready(const OperationState& operation);
 
     /// Fails the run, from the end of this step on.
-    void object(std::string_view reason);
+    void report_violation(std::string_view reason);
     void record(std::uint64_t fact) noexcept;
     std::uint64_t fingerprint() const noexcept { return fingerprint_; }
 
-    Dice dice;
+    Random random;
     Oracle oracle;
 
 private:
     friend class Node;
 
-    std::string with_circumstances(std::string_view reason) const;
+    std::string with_seed_and_time(std::string_view reason) const;
 
     SimulationOptions options_;
     TimePoint now_;
@@ -85,7 +85,7 @@ private:
     List<Node> nodes_;
     NodeId next_node_id_ = 1;
     std::uint64_t fingerprint_ = 0;
-    std::optional<std::string> objection_;
+    std::optional<std::string> violation_;
 };
 
 }  // namespace belay::detail::sim

@@ -13,6 +13,7 @@ namespace {
 
 constexpr unsigned packet_message = 1;
 constexpr std::size_t device_packet_size = (8 * kibibyte) - room_for_headers;
+constexpr std::size_t extents_per_flush = 16;
 constexpr int most_rounds_to_close = 1000;
 
 CarrierTraits traits_of(const Context& context) {
@@ -21,7 +22,10 @@ CarrierTraits traits_of(const Context& context) {
                          .devices = context.rdma_ports()};
     traits.survives_initiator = !traits.devices.empty();  // over TCP, it aborts when it cannot answer
     traits.over_socket = traits.devices.empty();
+    traits.rail.max_request_extents = extents_per_flush;
     if (traits.over_socket) return traits;
+    // UCX always asks a device for write access, which the kernel refuses for read-only pages.
+    traits.rail.reaches_read_only_memory = false;
     traits.lanes = "RDMA";
     // Over several devices, UCX does not say which performs atomics. Its newer protocols, the default from
     // 1.16 on, answer one by failing the endpoint.
@@ -31,13 +35,14 @@ CarrierTraits traits_of(const Context& context) {
 }
 
 struct Window final : OpenWindow {
+    bool close() noexcept override { return Context::try_unmap(memory); }
     Context::Memory memory;
 };
 
-class Key final : public RemoteWindow, public ListNode<Key> {
+class Key final : public RemoteKey, public ListNode<Key> {
 public:
     Key(std::uint64_t address, bool has_atomics, ucp_rkey_h handle) noexcept
-        : RemoteWindow(address, has_atomics), handle_(handle) {}
+        : RemoteKey(address, has_atomics), handle_(handle) {}
     ~Key() override { destroy(); }
 
     ucp_rkey_h get() const noexcept { return handle_; }
@@ -60,7 +65,6 @@ public:
           context_(std::move(context)),
           free_slots_(Staging::receive_slots) {
         std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
-        for (std::size_t index = 0; index < tags_.size(); ++index) tags_[index] = {this, index};
     }
 
     Blob address() const override { return worker_->address(); }
@@ -83,7 +87,7 @@ public:
         endpoint_ = worker_->connect(address, {on_error, this});
     }
 
-    void close() noexcept override {
+    bool close() noexcept override {
         // On a device, a forced close fails the queue pair twice, and UCX aborts if it hears of both.
         if (endpoint_ != nullptr && traits_.devices.empty()) {
             ucp_request_param_t parameters{};
@@ -99,15 +103,17 @@ public:
         }
         while (!keys_.empty()) keys_.front().destroy();
         worker_.reset();
+        return true;
     }
 
     bool send(std::size_t slot, std::size_t size) noexcept override {
-        ucp_request_param_t parameters = calling<&CarrierEvents::on_sent>(slot);
+        sends_[slot] = {this, &CarrierEvents::on_sent, slot};
+        ucp_request_param_t parameters = calling(sends_[slot]);
         parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         parameters.flags = UCP_AM_SEND_FLAG_EAGER;  // a rendezvous does not survive its sender's death
-        if (over_at_once(ucp_am_send_nbx(endpoint_, packet_message, nullptr, 0,
-                                         staging().send_slot(slot).data(), size, &parameters)))
-            events_->on_sent(slot);
+        track(sends_[slot], ucp_am_send_nbx(endpoint_, packet_message, nullptr, 0,
+                                            staging().send_slot(slot).data(), size, &parameters));
+        if (sends_[slot].unfinished == 0) events_->on_sent(slot);
         return true;
     }
 
@@ -122,12 +128,10 @@ public:
         return status != UCS_ERR_NO_RESOURCE;
     }
 
-    bool start(std::size_t index, const CarrierAccess& access) noexcept override {
-        ucp_request_param_t parameters = calling<&CarrierEvents::on_accessed>(index);
-        if (over_at_once(is_atomic(access.verb) ? start_atomic(index, access, parameters)
-                                                : start_copy(access, parameters)))
-            events_->on_accessed(index);
-        return true;
+    Started post(std::size_t index, const RailRequest& request) override {
+        Callback& callback = requests_[index] = {this, &CarrierEvents::on_request_done, index};
+        is_atomic(request.verb) ? post_atomic(callback, request) : post_copies(callback, request);
+        return callback.unfinished == 0 ? Started::done : Started::pending;
     }
 
     void receive_again(std::size_t slot) noexcept override { free_slots_.push_back(slot); }
@@ -143,9 +147,7 @@ public:
     }
     int fd() const noexcept override { return worker_ ? worker_->fd() : -1; }
 
-    std::unique_ptr<OpenWindow> open_window(Region& region, Bytes memory, Access access) override {
-        if (!can_register(region))
-            raise(Errc::unsupported, "UCX cannot register read-only memory with a device");
+    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override {
         unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ;
         if (access != Access::write) protection |= UCP_MEM_MAP_PROT_REMOTE_READ;
         if (access != Access::read)
@@ -160,13 +162,13 @@ public:
                                                                               ucp_rkey_buffer_release);
         if (size > window->key.bytes.size())
             raise(Errc::unsupported, "UCX's key for these devices is too long");
-        window->key.address = reinterpret_cast<std::uintptr_t>(memory.data());
+        window->key.address = number_of(memory.start);
         window->key.size = static_cast<std::uint8_t>(size);
         std::memcpy(window->key.bytes.data(), packed, size);
         return window;
     }
 
-    std::unique_ptr<RemoteWindow> import(const CarrierKey& key) override {
+    std::unique_ptr<RemoteKey> import_key(const CarrierKey& key) override {
         ucp_rkey_h handle = nullptr;
         if (!context_->has_one_sided() || ucp_ep_rkey_unpack(endpoint_, key.bytes.data(), &handle) != UCS_OK)
             return nullptr;
@@ -175,67 +177,68 @@ public:
         return imported;
     }
 
-    bool can_register(const Region& region) const noexcept override { return context_->can_register(region); }
-    void make_usable(Region& region) override { context_->registration_of(region); }
-
 private:
-    struct Tag {
-        UcxCarrier* carrier;
-        std::size_t index;
+    /// The event that follows when all of some UCX requests have succeeded.
+    struct Callback {
+        UcxCarrier* carrier = nullptr;
+        void (CarrierEvents::*event)(std::size_t) noexcept = nullptr;
+        std::size_t index = 0;
+        std::size_t unfinished = 0;  // A request that fails never finishes.
     };
 
-    template <void (CarrierEvents::*Event)(std::size_t) noexcept>
-    ucp_request_param_t calling(std::size_t index) noexcept {
+    static ucp_request_param_t calling(Callback& callback) noexcept {
         ucp_request_param_t parameters{};
         parameters.op_attr_mask =
             UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_MEMORY_TYPE;
         parameters.memory_type = UCS_MEMORY_TYPE_HOST;
-        parameters.user_data = &tags_[index];
+        parameters.user_data = &callback;
         parameters.cb.send = [](void* request, ucs_status_t status, void* data) {
-            const Tag& tag = *static_cast<Tag*>(data);
-            --tag.carrier->outstanding_;
+            Callback& self = *static_cast<Callback*>(data);
+            --self.carrier->outstanding_;
             ucp_request_free(request);
-            status == UCS_OK ? (tag.carrier->events_->*Event)(tag.index) : tag.carrier->fail(status);
+            if (status != UCS_OK) return self.carrier->fail(status);
+            if (--self.unfinished == 0) (self.carrier->events_->*self.event)(self.index);
         };
         return parameters;
     }
 
-    bool over_at_once(ucs_status_ptr_t request) noexcept {
+    void track(Callback& callback, ucs_status_ptr_t request) noexcept {
+        if (request != nullptr) ++callback.unfinished;
         if (UCS_PTR_IS_ERR(request)) fail(UCS_PTR_STATUS(request));
         if (UCS_PTR_IS_PTR(request)) ++outstanding_;
-        return request == nullptr;
     }
 
-    ucs_status_ptr_t start_copy(const CarrierAccess& access, ucp_request_param_t& parameters) noexcept {
-        const auto [local, offset, size] = access.extent;
-        ucp_rkey_h key = static_cast<const Key*>(access.target)->get();
-        ucp_request_param_t flush = parameters;
-        parameters.memh = context_->registration_of(*access.region);
+    void post_copies(Callback& callback, const RailRequest& request) {
+        ucp_rkey_h key = static_cast<const Key*>(request.key)->get();
+        const ucp_request_param_t flush = calling(callback);
+        ucp_request_param_t parameters = flush;
+        parameters.memh = context_->registration_of(*request.region);
         if (parameters.memh != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-        if (access.verb == Verb::read)
-            return ucp_get_nbx(endpoint_, local, size, access.target->address + offset, key, &parameters);
-
-        // A put is complete when its source is free. Only the flush after a request's last says that all have
-        // landed.
-        parameters.op_attr_mask &= ~std::uint32_t{UCP_OP_ATTR_FIELD_CALLBACK};
-        ucs_status_ptr_t put =
-            ucp_put_nbx(endpoint_, local, size, access.target->address + offset, key, &parameters);
-        if (UCS_PTR_IS_ERR(put)) return put;
-        if (UCS_PTR_IS_PTR(put)) ucp_request_free(put);
-        return access.ends_request ? ucp_ep_flush_nbx(endpoint_, &flush) : nullptr;
+        const bool writes = request.verb == Verb::write;
+        ++callback.unfinished;  // An earlier part may finish while a later one is being posted.
+        for (const auto [local, offset, size] : request.extents) {
+            const std::uint64_t remote = request.key->address + offset;
+            track(callback,
+                  writes ? ucp_put_nbx(endpoint_, opaque_pointer(local), size, remote, key, &parameters)
+                         : ucp_get_nbx(endpoint_, opaque_pointer(local), size, remote, key, &parameters));
+        }
+        // A put is complete when its source is free. Only a flush says that it has landed.
+        if (writes) track(callback, ucp_ep_flush_nbx(endpoint_, &flush));
+        --callback.unfinished;
     }
 
-    ucs_status_ptr_t start_atomic(std::size_t index, const CarrierAccess& access,
-                                  ucp_request_param_t& parameters) noexcept {
-        Staging::Words& words = staging().words(index);
-        words.previous = words.desired;  // which is where UCX looks for it
+    void post_atomic(Callback& callback, const RailRequest& request) noexcept {
+        Staging::Words& words = staging().words(callback.index);
+        words.previous = words.desired;  // UCX looks for the desired value in the reply buffer.
+        ucp_request_param_t parameters = calling(callback);
         parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER;
         parameters.datatype = ucp_dt_make_contig(sizeof words.operand);
         parameters.reply_buffer = &words.previous;
-        return ucp_atomic_op_nbx(endpoint_,
-                                 access.verb == Verb::fetch_add ? UCP_ATOMIC_OP_ADD : UCP_ATOMIC_OP_CSWAP,
-                                 &words.operand, 1, access.target->address + access.extent.remote,
-                                 static_cast<const Key*>(access.target)->get(), &parameters);
+        track(callback,
+              ucp_atomic_op_nbx(endpoint_,
+                                request.verb == Verb::fetch_add ? UCP_ATOMIC_OP_ADD : UCP_ATOMIC_OP_CSWAP,
+                                &words.operand, 1, request.key->address + request.extents.front().remote,
+                                static_cast<const Key*>(request.key)->get(), &parameters));
     }
 
     static ucs_status_t on_message(void* argument, const void* front, std::size_t front_size, void* rest,
@@ -262,7 +265,8 @@ private:
     ucp_ep_h endpoint_ = nullptr;
     CarrierEvents* events_ = nullptr;
     std::vector<std::size_t> free_slots_;
-    std::array<Tag, std::max(Staging::most_accesses, Staging::send_slots)> tags_{};
+    std::array<Callback, Staging::send_slots> sends_{};
+    std::array<Callback, Staging::max_requests> requests_{};
     std::size_t outstanding_ = 0;
     List<Key> keys_;
 };

@@ -1,7 +1,5 @@
 #include "transport/verbs/keys.hpp"
 
-#include <cstring>
-
 namespace belay::detail::verbs {
 
 namespace {
@@ -21,23 +19,21 @@ unsigned remote_access(Access access, bool has_atomics) noexcept {
 
 }  // namespace
 
-class KeyRing::Key final : public Exposure, public ListNode<Key> {
+class KeyRing::Key final : public ExportedKey, public ListNode<Key> {
 public:
-    Key(KeyRing& ring, Region& region, Bytes memory, Access access, bool has_atomics)
-        : ring_(&ring),
-          device_(ring.device_),
-          remote_{reinterpret_cast<std::uintptr_t>(memory.data()), 0, has_atomics ? 1U : 0U} {
+    Key(KeyRing& ring, Region& region, MemoryRange memory, Access access, bool atomics)
+        : ring_(&ring), device_(ring.device_), remote_{number_of(memory.start), 0, atomics ? 1U : 0U} {
+        has_atomics = atomics;
+        if (device_->attributes().atomic_cap != IBV_ATOMIC_GLOB) atomic_domain = device_.get();
         const unsigned flags = remote_access(access, has_atomics);
-        const bool by_window = ring.use_windows_ && region.writable() && memory.size() <= longest_window;
-        if (!memory.empty()) by_window ? make_window(region, memory, flags) : register_alone(memory, flags);
+        const bool by_window = ring.use_windows_ && region.writable() && memory.size <= longest_window;
+        if (memory.size != 0) by_window ? make_window(region, memory, flags) : register_alone(memory, flags);
         ring.keys_.push_back(*this);
     }
 
-    std::optional<NativeKey> hand_out() override {
-        if (window_ && !std::exchange(bound_, true)) ring_->bind_(window_.get(), remote_.key, bind_info_);
-        NativeKey key{};
-        std::memcpy(key.data(), &remote_, sizeof remote_);
-        return key;
+    std::optional<PackedKey> pack() override {
+        if (window_ && !std::exchange(bound_, true)) ring_->bind_(window_.get(), remote_.rkey, bind_info_);
+        return pack_key(remote_);
     }
 
     bool fence(Peer peer) noexcept override {
@@ -46,53 +42,44 @@ public:
         if (ring_ == nullptr) return window_ || withdraw();
         if (peer == Peer::holds_key) return false;
         if (peer == Peer::overdue && !std::exchange(quarantined_, true)) {
-            device_->quarantine(remote_.key);
-            ring_->quarantined_.push_back(remote_.key);
+            device_->quarantine(remote_.rkey);
+            ring_->quarantined_.push_back(remote_.rkey);
         }
         return withdraw();
     }
 
-    bool has_atomics() const noexcept override { return remote_.has_atomics != 0; }
-    const void* atomic_domain() const noexcept override {
-        return device_->attributes().atomic_cap == IBV_ATOMIC_GLOB ? nullptr : device_.get();
-    }
-
-    void on_link_stopped() noexcept {
-        withdraw();
-        ring_ = nullptr;
-    }
+    // If the device refuses, the memory is still within the peer's reach.
+    bool withdraw() noexcept { return try_destroy(window_) && try_destroy(registration_); }
+    void on_queue_pair_gone() noexcept { ring_ = nullptr; }
 
 private:
-    void make_window(Region& region, Bytes memory, unsigned flags) {
-        bind_info_ = {device_->registration_of(region), remote_.address, memory.size(), flags};
+    void make_window(Region& region, MemoryRange memory, unsigned flags) {
+        bind_info_ = {device_->registration_of(region), remote_.address, memory.size, flags};
         while (true) {
             window_.reset(ibv_alloc_mw(device_->domain(), IBV_MW_TYPE_2));
             if (!window_) device_failure(device_->name(), "make a memory window").raise();
-            remote_.key = window_->rkey;
+            remote_.rkey = window_->rkey;
             for (int tries = 1; tries < key_variants; ++tries) {
-                remote_.key = ibv_inc_rkey(remote_.key);
-                if (!device_->quarantined(remote_.key)) return;
+                remote_.rkey = ibv_inc_rkey(remote_.rkey);
+                if (!device_->quarantined(remote_.rkey)) return;
             }
-            ring_->spent_windows_.push_back(std::move(window_));  // so that the device gives another index
+            ring_->spent_windows_.push_back(std::move(window_));  // The device then gives another index.
         }
     }
 
-    void register_alone(Bytes memory, unsigned flags) {
+    void register_alone(MemoryRange memory, unsigned flags) {
         if ((flags & IBV_ACCESS_REMOTE_WRITE) != 0) flags |= IBV_ACCESS_LOCAL_WRITE;
         for (int tries = 0; !registration_ || device_->quarantined(registration_->rkey); ++tries) {
             if (tries == key_variants)
                 raise(Errc::device_error, "stalled peers hold every key that the device offers");
             registration_ = device_->register_memory(memory, flags);
         }
-        remote_.key = registration_->rkey;
+        remote_.rkey = registration_->rkey;
     }
 
-    // If the device refuses, the memory is still within the peer's reach.
-    bool withdraw() noexcept { return try_destroy(window_) && try_destroy(registration_); }
-
-    KeyRing* ring_;  // null once the link has stopped
+    KeyRing* ring_;  // Null once the queue pair is gone.
     std::shared_ptr<Device> device_;
-    RemoteKey remote_;
+    WireKey remote_;
     Window window_;
     ibv_mw_bind_info bind_info_{};
     MemoryRegion registration_;
@@ -103,14 +90,24 @@ private:
 KeyRing::KeyRing(std::shared_ptr<Device> device, bool use_windows, Bind bind) noexcept
     : device_(std::move(device)), use_windows_(use_windows), bind_(std::move(bind)) {}
 
-KeyRing::~KeyRing() { withdraw_all(); }
+KeyRing::~KeyRing() { let_go_of_keys(); }
 
-std::unique_ptr<Exposure> KeyRing::expose(Region& region, Bytes memory, Access access, bool has_atomics) {
+std::unique_ptr<ExportedKey> KeyRing::export_key(Region& region, MemoryRange memory, Access access,
+                                                 bool has_atomics) {
     return std::make_unique<Key>(*this, region, memory, access, has_atomics);
 }
 
-void KeyRing::withdraw_all() noexcept {
-    while (!keys_.empty()) keys_.pop_front().on_link_stopped();
+// Destroying the queue pair is the fence, whether or not it halted. Windows that are bound to it go first.
+bool KeyRing::shut_down(QueuePair& queue_pair) noexcept {
+    static_cast<void>(queue_pair.halt());
+    for (Key& key : keys_) key.withdraw();
+    if (!queue_pair.destroy()) return false;
+    let_go_of_keys();
+    return true;
+}
+
+void KeyRing::let_go_of_keys() noexcept {
+    while (!keys_.empty()) keys_.pop_front().on_queue_pair_gone();
     limit_quarantine(0);
 }
 

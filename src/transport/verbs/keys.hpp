@@ -8,25 +8,19 @@
 #include <belay/access.hpp>
 #include <belay/detail/list.hpp>
 
-#include "drivers/verbs/device.hpp"
-#include "transport/native.hpp"
+#include "drivers/verbs/queue_pair.hpp"
+#include "transport/rail.hpp"
 
 #include <functional>
 #include <vector>
 
 namespace belay::detail::verbs {
 
-struct RemoteKey {
+/// What a PackedKey holds.
+struct WireKey {
     std::uint64_t address;
-    std::uint32_t key;
+    std::uint32_t rkey;
     std::uint32_t has_atomics;
-};
-
-struct Target final : Import {
-    explicit Target(RemoteKey remote) noexcept : remote(remote) {}
-    bool has_atomics() const noexcept override { return remote.has_atomics != 0; }
-
-    RemoteKey remote;
 };
 
 /// The keys that one connection has given out.
@@ -38,14 +32,18 @@ public:
     KeyRing(std::shared_ptr<Device> device, bool use_windows, Bind bind) noexcept;
     ~KeyRing();
 
-    std::unique_ptr<Exposure> expose(Region& region, Bytes memory, Access access, bool has_atomics);
-    /// Lets all but the last `count` overdue keys be used again: for peers that never let go of one.
+    std::unique_ptr<ExportedKey> export_key(Region& region, MemoryRange memory, Access access,
+                                            bool has_atomics);
+    /// Lets all but the last `count` overdue keys be used again. It is for peers that never release a key.
     void limit_quarantine(std::size_t count) noexcept;
-    /// Call when the queue pair has halted, and before it is destroyed: a bound window refers to it.
-    void withdraw_all() noexcept;
+    /// Halts and destroys the queue pair, and withdraws every key. Returns false if the device refuses to
+    /// destroy it: the device may then still touch memory, and the call can be repeated.
+    [[nodiscard]] bool shut_down(QueuePair& queue_pair) noexcept;
 
 private:
     class Key;
+
+    void let_go_of_keys() noexcept;
 
     std::shared_ptr<Device> device_;
     bool use_windows_;

@@ -12,15 +12,11 @@ namespace {
 // An empty send returns at least half of the credits, so no more than two can be on their way.
 constexpr std::size_t receives_for_credits = 2;
 constexpr std::size_t most_send_slots = 16;
-// Work requests that a frame may need: the open slot's, its own slot's, a bind, and a return of credits.
-constexpr std::size_t requests_per_frame = 4;
-// Enough to fill a fast link. Any more would only delay a cancel, or the answer to a recall.
-constexpr std::size_t most_request_bytes_pending = 2 * mebibyte;
 
 Error completion_error(const std::string& device, ibv_wc_status status) {
     switch (status) {
         case IBV_WC_REM_ACCESS_ERR:
-            return {Errc::revoked,
+            return {Errc::peer_lost,
                     "a lease was used after its owner had to fence it, which broke the connection"};
         case IBV_WC_WR_FLUSH_ERR:
             return {Errc::peer_lost, "the queue pair failed, as it does when a peer uses a fenced lease"};
@@ -44,22 +40,27 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
       slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), resources.settings.receives,
              resources.settings.sends),
       queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
-      id_(completions_->join(*this, resources.settings.completions())),
-      send_queue_(queue_pair_, id_, std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
-      keys_(device_.shared_from_this(), options_.memory_windows && device_.has_windows(),
-            std::bind_front(&VerbsLink::bind, this)),
+      send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()),
+                  std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
+      rail_(*this),
       alarm_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
       flush_job_([this] {
           flush();
           if (send_queue_.failure() != 0) fail_to("post work", send_queue_.failure());
       }),
-      early_job_([this] { deliver_early(); }) {
+      early_job_([this] {
+          deliver_early();
+          if (early_failure_) lose(*early_failure_);
+      }) {
     const std::size_t max_payload = Slots::slot_size - sizeof(FramePrefix) - max_head_size;
-    limits_ = {.max_payload = max_payload,
-               .max_copied_payload = max_payload,
-               .max_request_bytes = most_request_bytes_pending / 4,
-               .max_request_extents = std::min<std::size_t>(options_.send_queue_depth / 4, 32),
-               .has_immediates = true};
+    limits_ = {.max_payload = max_payload, .max_copied_payload = max_payload};
+    monitor_->add(alarm_);
+}
+
+VerbsLink::~VerbsLink() {
+    stop();
+    rail_.quiesce();
+    completions_->leave(send_queue_.id(), queue_pair_.settings().completions());
 }
 
 std::size_t VerbsLink::connect(const Endpoint& peer) {
@@ -68,7 +69,7 @@ std::size_t VerbsLink::connect(const Endpoint& peer) {
             device_failure(device_.name(), "post a receive", status).raise();
     }
     credits_ = peer.receive_slots;
-    has_atomics_ = device_.has_atomics() && peer.has_atomics != 0;
+    rail_.on_connected(peer);
     update_room();
     const ibv_qp_attr path = queue_pair_.path_to(peer);
     queue_pair_.connect(path);
@@ -82,18 +83,13 @@ void VerbsLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
 void VerbsLink::start(LinkEvents& events) {
     events_ = &events;
     lifeline_->start(std::bind_front(&VerbsLink::lose, this));
-    monitor_->add(alarm_);
     loop_.schedule(early_job_);
 }
 
 void VerbsLink::stop() noexcept {
     if (std::exchange(stopped_, true)) return;
-    if (events_ != nullptr) flush();
+    if (std::exchange(events_, nullptr) != nullptr) flush();
     alarm_.unlink();
-    static_cast<void>(queue_pair_.halt());
-    keys_.withdraw_all();
-    static_cast<void>(queue_pair_.destroy());
-    completions_->leave(id_, queue_pair_.settings().completions());
     flush_job_.unlink();
     early_job_.unlink();
     if (lifeline_) lifeline_->stop();
@@ -104,14 +100,16 @@ void VerbsLink::stop() noexcept {
 void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
     copy_frame(add_frame(head.size(), size_of(payload)), head, payload);
     submit();
+    update_room();
 }
 
 [[gnu::flatten]] void VerbsLink::send_copied(ConstBytes head, ConstBytes payload) {
     copy_frame(add_frame(head.size(), payload.size()), head, payload);
     submit();
+    update_room();
 }
 
-// Returns where its head and payload go.
+// Returns where the frame's head and payload go.
 std::byte* VerbsLink::add_frame(std::size_t head_size, std::size_t payload_size) noexcept {
     const FramePrefix prefix{static_cast<std::uint32_t>(head_size), static_cast<std::uint32_t>(payload_size)};
     const std::size_t size = sizeof prefix + head_size + payload_size;
@@ -149,7 +147,6 @@ void VerbsLink::submit() noexcept {
     const bool first = std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns();
     if (first) flush();
     if (!flush_job_.linked() && (!first || send_queue_.failure() != 0)) loop_.before_sleep(flush_job_);
-    update_room();
 }
 
 [[gnu::flatten]] void VerbsLink::flush() noexcept {
@@ -162,133 +159,38 @@ void VerbsLink::submit() noexcept {
 }
 
 void VerbsLink::update_room() noexcept {
-    has_room_ = credits_ > 0 && slots_in_use_ < slots_.sends() && send_queue_.room() >= requests_per_frame;
+    has_room_ =
+        credits_ > 0 && slots_in_use_ < slots_.sends() && send_queue_.room() >= work_requests_per_frame;
 }
 
-// ---- Native operations
-
-Result<std::unique_ptr<Exposure>> VerbsLink::expose(Region& region, Bytes memory, Access access) {
-    return keys_.expose(region, memory, access, has_atomics_);
+void VerbsLink::spend_credit() noexcept {
+    --credits_;
+    update_room();
 }
 
 void VerbsLink::bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept {
     ibv_send_wr& request = send_queue_.add(IBV_WR_BIND_MW, {}, {});
     request.bind_mw = {window, key, info};
-    // Now, because the window may be gone by the end of the turn.
+    // It is posted now, because the window may be gone by the end of the turn.
     send_queue_.post();
     completions_->wake();
     update_room();
-}
-
-std::unique_ptr<Import> VerbsLink::import_key(const NativeKey& key, std::size_t /*size*/) {
-    return std::make_unique<Target>(load_unaligned<RemoteKey>(key.data()));
-}
-
-bool VerbsLink::can_post() noexcept {
-    return request_bytes_pending_ < most_request_bytes_pending &&
-           send_queue_.room() >= limits_.max_request_extents + requests_per_frame;
-}
-
-bool VerbsLink::goes_inline(Verb verb, std::size_t size) const noexcept {
-    return verb == Verb::write && size <= queue_pair_.inline_size();
-}
-
-void VerbsLink::make_usable(const NativeRequest& request) {
-    for (const Extent& extent : request.extents) {
-        if (goes_inline(request.verb, extent.size)) continue;
-        device_.registration_of(*request.local);
-        return;
-    }
-}
-
-[[gnu::noinline]] Posted VerbsLink::post(const NativeRequest& request) {
-    // Frames come first: one may name the lease of this request's immediate, or be an earlier write.
-    seal_slot();
-    const RemoteKey& remote = static_cast<const Target&>(*request.target).remote;
-    is_atomic(request.verb) ? add_atomic(request, remote) : add_copies(request, remote);
-    submit();
-    return {Posted::pending};
-}
-
-[[gnu::flatten]] Posted VerbsLink::try_post(const NativeRequest& request) {
-    if (is_atomic(request.verb)) return Link::try_post(request);
-    if (!can_post()) return {Posted::later};
-    const Extent& extent = request.extents.front();
-    ibv_mr* const memory =
-        goes_inline(request.verb, extent.size) ? nullptr : device_.registration_of(*request.local);
-    seal_slot();
-    add_copy(request.verb, extent, memory, static_cast<const Target&>(*request.target).remote,
-             {.ends_request = true, .request_bytes = static_cast<std::uint32_t>(extent.size)});
-    submit();
-    return {Posted::pending};
-}
-
-void VerbsLink::add_atomic(const NativeRequest& request, const RemoteKey& remote) noexcept {
-    const ibv_wr_opcode opcode =
-        request.verb == Verb::fetch_add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
-    ibv_send_wr& work = send_queue_.add(opcode, slots_.part(slots_.word(send_queue_.next_index())),
-                                        {.ends_request = true, .is_atomic = true});
-    work.wr.atomic = {remote.address + request.extents.front().remote, request.operand, request.desired,
-                      remote.key};
-    ++atomics_pending_;
-}
-
-// How many extents from `first` on can share a work request, as they follow one another at the peer.
-std::size_t VerbsLink::gather(const NativeRequest& request, std::size_t first) const noexcept {
-    const std::span<const Extent> rest = request.extents.subspan(first);
-    const std::size_t most = std::min(rest.size(), queue_pair_.settings().scatter_entries);
-    if (goes_inline(request.verb, rest.front().size)) return 1;
-    std::size_t count = 1;
-    while (count < most && rest[count].remote == rest[count - 1].remote + rest[count - 1].size) ++count;
-    return count;
-}
-
-// Without `memory`, it goes inline.
-ibv_send_wr& VerbsLink::add_copy(Verb verb, const Extent& first, ibv_mr* memory, const RemoteKey& remote,
-                                 SendQueue::Receipt receipt) noexcept {
-    ibv_send_wr& work = send_queue_.add(
-        verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-        scatter_entry({first.local, first.size}, memory != nullptr ? memory->lkey : 0), receipt);
-    work.wr.rdma = {remote.address + first.remote, remote.key};
-    if (memory == nullptr) work.send_flags |= IBV_SEND_INLINE;
-    // A write may otherwise pass an earlier atomic, which may have been abandoned.
-    if (atomics_pending_ > 0 && verb == Verb::write) work.send_flags |= IBV_SEND_FENCE;
-    request_bytes_pending_ += receipt.request_bytes;
-    return work;
-}
-
-void VerbsLink::add_copies(const NativeRequest& request, const RemoteKey& remote) {
-    std::uint32_t bytes = 0;
-    for (const Extent& extent : request.extents) bytes += static_cast<std::uint32_t>(extent.size);
-    for (std::size_t next = 0; next < request.extents.size();) {
-        const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
-        next += group.size();
-        const bool last = next == request.extents.size();
-        ibv_mr* const memory =
-            goes_inline(request.verb, group.front().size) ? nullptr : device_.registration_of(*request.local);
-        ibv_send_wr& work = add_copy(request.verb, group.front(), memory, remote,
-                                     {.ends_request = last, .request_bytes = last ? bytes : 0});
-        for (const Extent& extent : group.subspan(1))
-            send_queue_.extend(scatter_entry({extent.local, extent.size}, work.sg_list->lkey));
-        if (!last || !request.immediate) continue;
-        work.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-        work.imm_data = htobe32(*request.immediate);
-        --credits_;
-    }
 }
 
 // ---- Completions
 
 [[gnu::flatten]] void VerbsLink::on_completion(const ibv_wc& completion) {
     if (events_ == nullptr || !early_.empty()) return keep_for_later(completion);
+    const bool had_room = has_room_;
     (completion.wr_id & SendQueue::receive_bit) != 0 ? on_received(completion) : on_sent(completion);
     if (stopped_) return;
     if (2 * credits_owed_ >= options_.receive_queue_depth) submit();
-    update_room();
-    events_->on_room();
+    if (!had_room) events_->on_room();
 }
 
-void VerbsLink::keep_for_later(const ibv_wc& completion) { early_.push_back(completion); }
+void VerbsLink::keep_for_later(const ibv_wc& completion) {
+    if (!stopped_) early_.push_back(completion);
+}
 
 void VerbsLink::deliver_early() {
     for (const ibv_wc& completion : std::exchange(early_, {})) {
@@ -297,21 +199,18 @@ void VerbsLink::deliver_early() {
 }
 
 void VerbsLink::on_sent(const ibv_wc& completion) {
-    for (std::size_t left = send_queue_.succeeded_by(completion); left > 0 && !stopped_; --left) {
-        std::uint64_t previous = 0;
-        if (send_queue_.oldest().is_atomic) {
-            --atomics_pending_;
-            previous = load_unaligned<std::uint64_t>(slots_.word(send_queue_.oldest_index()).data());
-        }
-        const SendQueue::Receipt receipt = send_queue_.retire_oldest();
-        if (receipt.ends_request) {
-            request_bytes_pending_ -= receipt.request_bytes;
-            events_->on_native_done(previous);
+    for (std::size_t left = send_queue_.succeeded_by(completion); left > 0; --left) {
+        const SendQueue::Receipt& receipt = send_queue_.oldest();
+        if (receipt.context != nullptr) {
+            rail_.on_succeeded(receipt);
         } else if (receipt.frees_slot) {
             --slots_in_use_;
         }
+        send_queue_.retire_oldest();
     }
-    if (completion.status != IBV_WC_SUCCESS) fail(completion.status);
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion.status);
+    if (!has_room_) update_room();
+    rail_.announce_progress();
 }
 
 void VerbsLink::on_received(const ibv_wc& completion) {
@@ -323,6 +222,7 @@ void VerbsLink::on_received(const ibv_wc& completion) {
         events_->on_immediate(immediate);
     } else {
         credits_ += immediate;
+        update_room();
         deliver_frames(
             slots_.receive_slot(slot).first(std::min<std::size_t>(completion.byte_len, Slots::slot_size)));
     }
@@ -340,18 +240,25 @@ void VerbsLink::deliver_frames(ConstBytes frames) {
 }
 
 int VerbsLink::post_receive(std::size_t slot) noexcept {
-    return queue_pair_.post_receive(id_ | SendQueue::receive_bit | slot,
+    return queue_pair_.post_receive(send_queue_.id() | SendQueue::receive_bit | slot,
                                     slots_.part(slots_.receive_slot(slot)));
 }
 
 // The end must not overtake what has arrived.
 void VerbsLink::lose(const Error& error) {
+    if (events_ == nullptr) {
+        early_failure_ = error;
+        return;
+    }
     deliver_early();
     completions_->drain();
     fail(error);
 }
 
-void VerbsLink::fail(ibv_wc_status status) { fail(completion_error(device_.name(), status)); }
+void VerbsLink::fail(ibv_wc_status status) {
+    if (status == IBV_WC_REM_ACCESS_ERR) rail_.on_access_error();
+    fail(completion_error(device_.name(), status));
+}
 
 void VerbsLink::fail_to(const char* action, int status) {
     fail(device_failure(device_.name(), action, status));

@@ -8,7 +8,7 @@
 #include "drivers/verbs/slots.hpp"
 #include "transport/lifeline.hpp"
 #include "transport/link.hpp"
-#include "transport/verbs/keys.hpp"
+#include "transport/verbs/verbs_rail.hpp"
 
 #include <optional>
 
@@ -20,7 +20,7 @@ public:
     static Settings settings_for(const Options& options, const Route& route);
 
     VerbsLink(Loop& loop, QueuePairResources resources);
-    ~VerbsLink() override { stop(); }
+    ~VerbsLink() override;
 
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
     /// Returns the MTU.
@@ -30,28 +30,22 @@ public:
     void start(LinkEvents& events) override;
     void stop() noexcept override;
     std::vector<std::string> devices() const override { return {device_.name()}; }
+    Rail* rail() noexcept override { return &rail_; }
 
     void send(ConstBytes head, std::span<const Piece> payload) override;
     void send_copied(ConstBytes head, ConstBytes payload) override;
 
-    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override;
-    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override;
-    bool can_post() noexcept override;
-    void make_usable(const NativeRequest& request) override;
-    Posted post(const NativeRequest& request) override;
-    Posted try_post(const NativeRequest& request) override;
-
 private:
+    friend class VerbsRail;
+
+    /// A frame may need one for the open slot, one for its own slot, a bind, and a return of credits.
+    static constexpr std::size_t work_requests_per_frame = 4;
+
     std::byte* add_frame(std::size_t head_size, std::size_t payload_size) noexcept;
     void seal_slot() noexcept;
     [[gnu::noinline]] void add_open_slot() noexcept;
     void add_send(Bytes contents) noexcept;
-    void add_atomic(const NativeRequest& request, const RemoteKey& remote) noexcept;
-    ibv_send_wr& add_copy(Verb verb, const Extent& first, ibv_mr* memory, const RemoteKey& remote,
-                          SendQueue::Receipt receipt) noexcept;
-    void add_copies(const NativeRequest& request, const RemoteKey& remote);
-    std::size_t gather(const NativeRequest& request, std::size_t first) const noexcept;
-    bool goes_inline(Verb verb, std::size_t size) const noexcept;
+    void spend_credit() noexcept;
     void bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept;
     void submit() noexcept;
     [[gnu::noinline]] void flush() noexcept;
@@ -76,15 +70,16 @@ private:
     std::shared_ptr<Monitor> monitor_;
     Slots slots_;
     QueuePair queue_pair_;
-    std::uint64_t id_;
     SendQueue send_queue_;
-    KeyRing keys_;
+    VerbsRail rail_;
     Alarm alarm_;
     std::optional<Lifeline> lifeline_;
     LinkEvents* events_ = nullptr;
     Job flush_job_;
     Job early_job_;
-    std::vector<ibv_wc> early_;  // the peer may be done with the handshake first
+    // What happens before start(), as the peer may finish the handshake first.
+    std::vector<ibv_wc> early_;
+    std::optional<Error> early_failure_;
 
     std::uint64_t last_submit_turn_ = ~std::uint64_t{0};
     std::size_t credits_ = 0;
@@ -92,10 +87,7 @@ private:
     std::size_t next_slot_ = 0;
     std::byte* open_slot_ = nullptr;
     std::size_t slots_in_use_ = 0;
-    std::size_t slot_filled_ = 0;  // of the open slot; there is none if this is zero
-    std::size_t request_bytes_pending_ = 0;
-    std::size_t atomics_pending_ = 0;
-    bool has_atomics_ = false;
+    std::size_t slot_filled_ = 0;  // Zero if no slot is open.
     bool stopped_ = false;
 };
 

@@ -12,25 +12,30 @@ namespace {
 constexpr int peers_byte = 0x11;
 constexpr std::size_t most_posts_pending = 4;
 
-struct FakeImport final : Import {
-    FakeImport(std::size_t size, bool atomics) : size(size), atomics(atomics) {}
-    bool has_atomics() const noexcept override { return atomics; }
-
+struct FakeRemoteKey final : RemoteKey {
+    FakeRemoteKey(std::size_t size, bool atomics) : RemoteKey(0, atomics), size(size) {}
     std::size_t size;
-    bool atomics;
 };
+
+Piece piece_at(MemoryRange range) {
+    return {static_cast<std::byte*>(opaque_pointer(range.start)), range.size};
+}
 
 }  // namespace
 
-class FakeTransport::FakeExposure final : public Exposure {
+class FakeTransport::FakeKey final : public ExportedKey {
 public:
-    FakeExposure(FakeTransport& transport, View memory) : transport_(transport), memory_(memory) {}
-    ~FakeExposure() override { check(!entry_, "an exposure is fenced before it is dropped"); }
+    FakeKey(FakeTransport& transport, Piece memory)
+        : transport_(transport), memory_(memory.data, memory.size) {
+        has_atomics = true;
+        if (transport.flavour_ == Flavour::device) atomic_domain = &transport;
+    }
+    ~FakeKey() override { check(!entry_, "a key is fenced before it is dropped"); }
 
-    std::optional<NativeKey> hand_out() override {
+    std::optional<PackedKey> pack() override {
         if (transport_.refuses_keys) return std::nullopt;
         if (!entry_) entry_ = transport_.exposed_.insert(transport_.exposed_.end(), memory_);
-        return NativeKey{};
+        return PackedKey{};
     }
     bool fence(Peer peer) noexcept override {
         if (!entry_) return true;
@@ -42,10 +47,6 @@ public:
         transport_.exposed_.erase(*std::exchange(entry_, std::nullopt));
         return true;
     }
-    bool has_atomics() const noexcept override { return true; }
-    const void* atomic_domain() const noexcept override {
-        return transport_.flavour_ == Flavour::device ? &transport_ : nullptr;
-    }
 
 private:
     FakeTransport& transport_;
@@ -53,16 +54,64 @@ private:
     std::optional<std::list<View>::iterator> entry_;
 };
 
-class FakeTransport::FakeLink final : public Link {
+// The limits of both are small, so that short transfers already go in pieces.
+class FakeTransport::FakeRail final : public Rail {
 public:
-    // The limits are small, so that short transfers already go in pieces.
-    explicit FakeLink(FakeTransport& transport) : transport_(transport) {
-        limits_ = {.max_payload = 96,
-                   .max_copied_payload = transport.flavour_ == Flavour::checked ? 32U : 96U,
+    FakeRail(FakeTransport& transport, const Link& link) : transport_(transport), link_(link) {
+        traits_ = {.max_requests = most_posts_pending,
                    .max_request_bytes = 200,
                    .max_request_extents = 2,
-                   .posts_are_synchronous = transport.flavour_ == Flavour::direct,
                    .has_immediates = transport.flavour_ == Flavour::device};
+    }
+
+    void announce_progress() { rail_events_->on_rail_progress(); }
+
+    std::unique_ptr<ExportedKey> export_key(Region& /*region*/, MemoryRange memory,
+                                            Access /*access*/) override {
+        return std::make_unique<FakeKey>(transport_, piece_at(memory));
+    }
+    std::unique_ptr<RemoteKey> import_key(const PackedKey& key, std::size_t size) override {
+        return transport_.refuses_keys ? nullptr
+                                       : std::make_unique<FakeRemoteKey>(size, key[0] == std::byte{0});
+    }
+
+    Posted post(const RailRequest& request, Cookie cookie) override {
+        check(transport_.connected() && transport_.posts_.size() < most_posts_pending,
+              "a request is posted only when the rail can take it");
+        check(!request.immediate || (link_.has_room() && traits_.has_immediates), "an immediate has room");
+        check(!request.extents.empty() && request.extents.size() <= traits_.max_request_extents,
+              "a request is within the rail's limits");
+        Use use{{}, request.verb == Verb::read ? Ledger::may_change : Ledger::may_be_sent, cookie};
+        for (const Extent& extent : request.extents) {
+            check(fits(extent.remote, extent.size, static_cast<const FakeRemoteKey*>(request.key)->size),
+                  "a request stays within the key's memory");
+            if (!is_atomic(request.verb)) use.pieces.push_back(piece_at({extent.local, extent.size}));
+        }
+        if (transport_.flavour_ != Flavour::direct) {
+            transport_.posts_.push_back(std::move(use));
+            return Posted::pending;
+        }
+        const Posted posted = std::exchange(transport_.next_post, Posted::done);
+        if (posted == Posted::done || posted == Posted::interrupted) transport_.perform(use);
+        return posted;
+    }
+
+    bool quiesce() noexcept override {
+        check(!transport_.connected(), "a rail is quiesced after its link has stopped");
+        transport_.posts_.clear();
+        return true;
+    }
+
+private:
+    FakeTransport& transport_;
+    const Link& link_;
+};
+
+class FakeTransport::FakeLink final : public Link {
+public:
+    explicit FakeLink(FakeTransport& transport) : transport_(transport) {
+        limits_ = {.max_payload = 96,
+                   .max_copied_payload = transport.flavour_ == Flavour::checked ? 32U : 96U};
     }
 
     void update_room() { has_room_ = transport_.room_ > 0 && !borrowing(); }
@@ -71,7 +120,6 @@ public:
     void stop() noexcept override {
         transport_.link_ = nullptr;
         transport_.borrowed_ = {};
-        transport_.posts_.clear();
     }
 
     void send(ConstBytes head, std::span<const Piece> payload) override {
@@ -90,38 +138,11 @@ public:
     bool borrowing() const noexcept override { return !transport_.borrowed_.pieces.empty(); }
     void stop_borrowing() override { transport_.check_use(std::exchange(transport_.borrowed_, {})); }
 
-    Result<std::unique_ptr<Exposure>> expose(Region& region, Bytes memory, Access access) override {
-        if (transport_.flavour_ == Flavour::checked) return Link::expose(region, memory, access);
-        return std::unique_ptr<Exposure>(std::make_unique<FakeExposure>(transport_, memory));
-    }
-    std::unique_ptr<Import> import_key(const NativeKey& key, std::size_t size) override {
-        if (transport_.flavour_ == Flavour::checked || transport_.refuses_keys) return nullptr;
-        return std::make_unique<FakeImport>(size, key[0] == std::byte{0});
-    }
-    bool can_post() noexcept override { return transport_.posts_.size() < most_posts_pending; }
-
-    Posted post(const NativeRequest& request) override {
-        check(transport_.connected() && can_post(), "a request is posted only when the link can take it");
-        check(!request.immediate || (has_room_ && limits_.has_immediates), "an immediate has room");
-        check(!request.extents.empty() && request.extents.size() <= limits_.max_request_extents,
-              "a request is within the link's limits");
-        Use use{{}, request.verb == Verb::read ? Ledger::may_change : Ledger::may_be_sent};
-        for (const Extent& extent : request.extents) {
-            check(fits(extent.remote, extent.size, static_cast<FakeImport*>(request.target)->size),
-                  "a request stays within the exposed memory");
-            if (!is_atomic(request.verb)) use.pieces.push_back({extent.local, extent.size});
-        }
-        if (!limits_.posts_are_synchronous) {
-            transport_.posts_.push_back(std::move(use));
-            return {Posted::pending};
-        }
-        const Posted::Status status = std::exchange(transport_.next_post, Posted::done);
-        if (status == Posted::done) transport_.perform(use);
-        return {status};
-    }
+    FakeRail* rail() noexcept override { return transport_.flavour_ == Flavour::checked ? nullptr : &rail_; }
 
 private:
     FakeTransport& transport_;
+    FakeRail rail_{transport_, *this};
 };
 
 std::unique_ptr<Link> FakeTransport::make_link() {
@@ -172,16 +193,18 @@ void FakeTransport::set_room(std::size_t frames) {
     events_->on_room();
 }
 
-void FakeTransport::complete_oldest_post(std::uint64_t previous) {
+void FakeTransport::complete_post(std::size_t choice, std::uint64_t previous) {
     if (posts_.empty()) return;
-    perform(posts_.front());
-    posts_.pop_front();
-    events_->on_native_done(previous);
-    if (connected()) events_->on_room();
+    const auto post = posts_.begin() + static_cast<std::ptrdiff_t>(choice % posts_.size());
+    perform(*post);
+    *post->cookie = {Completion::succeeded, previous};
+    posts_.erase(post);
+    link_->rail()->announce_progress();
 }
 
-void FakeTransport::lose(Errc why) {
-    if (connected()) events_->on_link_lost(Error(why, "the script says so"));
+void FakeTransport::lose(bool revoked) {
+    if (revoked && !posts_.empty()) posts_.front().cookie->status = Completion::revoked;
+    if (connected()) events_->on_link_lost(Error(Errc::peer_lost, "the script says so"));
     check(!connected(), "a link that is lost gets stopped");
 }
 

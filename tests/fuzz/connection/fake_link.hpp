@@ -9,7 +9,7 @@
 
 namespace belay::fuzz {
 
-/// A transport that does as it is told, and checks that the session keeps to the rules of Link.
+/// A transport that does as it is told, and checks that the session keeps to the rules of Link and Rail.
 /// It outlives the Link that it gives out, and does nothing once that has stopped.
 class FakeTransport {
 public:
@@ -26,24 +26,28 @@ public:
     void deliver_immediate(std::uint32_t value);
     /// Lets go of a borrowed payload, and takes this many more frames.
     void set_room(std::size_t frames);
-    void complete_oldest_post(std::uint64_t previous);
-    void lose(Errc why);
+    /// Completes one of the pending requests, which `choice` picks.
+    void complete_post(std::size_t choice, std::uint64_t previous);
+    /// If `revoked`, the oldest pending request met a fence.
+    void lose(bool revoked);
 
     /// That the memory which a device or the peer can reach is still there.
     void check_reachable_memory() const;
 
     // How the next native calls go.
-    detail::Posted::Status next_post = detail::Posted::done;
+    detail::Posted next_post = detail::Posted::done;
     unsigned fences_that_fail = 0;
     bool refuses_keys = false;
 
 private:
     class FakeLink;
-    class FakeExposure;
+    class FakeRail;
+    class FakeKey;
 
     struct Use {
         std::vector<detail::Piece> pieces;
         Ledger::Right right{};
+        detail::Cookie cookie = nullptr;
     };
 
     void check_use(const Use& use) const;

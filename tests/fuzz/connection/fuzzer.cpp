@@ -49,7 +49,7 @@ public:
     }
 
     void end_with_the_link() {
-        transport_.lose(Errc::peer_lost);
+        transport_.lose(false);
         host_->poll();
         check(!user_->waiting(), "no operation outlasts its connection");
         user_.reset();
@@ -82,13 +82,15 @@ private:
         switch (act) {
             case Act::arrive: return transport_.deliver_payload(size_from(a), 1 + (b % 4U));
             case Act::limit_room: return transport_.set_room(a == 0 ? SIZE_MAX : (a - 1U) % 8);
-            case Act::complete: return transport_.complete_oldest_post(a);
+            case Act::complete: return transport_.complete_post(b, a);
             case Act::next_native:
-                transport_.next_post = std::array{Posted::done, Posted::revoked, Posted::declined}.at(a % 3U);
+                transport_.next_post =
+                    std::array{Posted::done, Posted::revoked, Posted::declined, Posted::interrupted}.at(a %
+                                                                                                        4U);
                 transport_.fences_that_fail = b % 4U;
                 transport_.refuses_keys = c % 2 == 1;
                 return;
-            case Act::lose_link: return transport_.lose(a % 2 == 0 ? Errc::peer_lost : Errc::revoked);
+            case Act::lose_link: return transport_.lose(a % 2 == 1);
             default: return;
         }
     }

@@ -49,10 +49,7 @@ public:
         alarm_.unlink();
         flush_job_.unlink();
         failure_job_.unlink();
-        // Should halting fail, deregistering still fences the keys, and destroying fences the posted work.
-        static_cast<void>(queue_pair_.halt());
-        keys_.withdraw_all();
-        const bool destroyed = queue_pair_.destroy();
+        const bool destroyed = keys_.shut_down(queue_pair_);
         // A queue pair that remains can still add completions, so its share of the queue stays reserved.
         completions_->leave(send_queue_.id(), destroyed ? queue_pair_.settings().completions() : 0);
         return destroyed;
@@ -77,10 +74,10 @@ public:
 
     Key expose(Segment segment, Access access) override {
         keys_.limit_quarantine(keys_in_quarantine);
-        std::unique_ptr<Exposure> exposure =
-            keys_.expose(*segment.region, segment.memory, access, limits.has_atomics);
-        const auto remote = load_unaligned<RemoteKey>(exposure->hand_out()->data());
-        return {std::move(exposure), {remote.address, remote.key}};
+        std::unique_ptr<ExportedKey> exposure =
+            keys_.export_key(*segment.region, segment.memory, access, limits.has_atomics);
+        const auto remote = load_unaligned<WireKey>(exposure->pack()->data());
+        return {std::move(exposure), {remote.address, remote.rkey}};
     }
 
     void drain() override {
@@ -96,9 +93,8 @@ private:
     }
 
     void add_atomic(const WorkRequest& request) noexcept {
-        ibv_send_wr& work =
-            send_queue_.add(opcode_of(request), words_.part(words_.word(send_queue_.next_index())),
-                            {.ends_request = true, .is_atomic = true});
+        ibv_send_wr& work = send_queue_.add(
+            opcode_of(request), words_.part(words_.word(send_queue_.next_index())), {.is_atomic = true});
         work.wr.atomic = {request.remote.address, request.operand, request.desired, request.remote.key};
         ++atomics_pending_;
     }
@@ -113,7 +109,7 @@ private:
         // Registering may throw, so it comes before any change.
         for (const Segment& segment : segments) key_of(segment);
 
-        ibv_send_wr& work = send_queue_.add(opcode_of(request), {}, {.ends_request = true});
+        ibv_send_wr& work = send_queue_.add(opcode_of(request), {}, {});
         for (const Segment& segment : segments)
             send_queue_.extend(scatter_entry(segment.memory, key_of(segment)));
         work.wr.rdma = {request.remote.address, request.remote.key};

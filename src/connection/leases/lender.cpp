@@ -1,0 +1,165 @@
+#include "connection/leases/lender.hpp"
+
+#include "base/failure.hpp"
+#include "connection/context.hpp"
+#include "connection/leases/access.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+PageTable checked_pages(std::span<const Range> pages, std::size_t limit) {
+    PageTable table;
+    for (const Range& page : pages) {
+        if (!fits(page.offset, page.size, limit) || !fits(table.size(), page.size, SIZE_MAX)) {
+            failure(Errc::out_of_bounds,
+                    "page {}, {} bytes at offset {}, does not fit in a Buffer of {} bytes",
+                    &page - pages.data(), page.size, page.offset, limit)
+                .raise();
+        }
+        table.append(page);
+    }
+    return table;
+}
+
+}  // namespace
+
+class Lender::Offer : public Work {
+public:
+    Offer(Context& context, OperationState& operation, Ref<OwnedLease> lease) noexcept
+        : Work(context, operation), lease(std::move(lease)) {
+        this->lease->waiting_offer = this;
+    }
+
+    Ref<OwnedLease> lease;
+
+private:
+    void let_go() noexcept override {
+        lease->waiting_offer = nullptr;
+        if (!started()) lease->end(LeaseEnd::revoked);
+        lease = {};
+    }
+};
+
+Lender::Lender(Context& context, Rail* rail, std::size_t credit)
+    : offer_window(wire::Lane::offers, credit, context.outbox, context.counters),
+      notification_window(wire::Lane::notifications, 0, wire::item_cost, context.host(), context.outbox,
+                          context.account),
+      notifications(context.host(), context, &notification_window),
+      returned(context.host(), context, &context.account),
+      context_(context),
+      rail_(rail) {}
+
+Ref<OwnedLease> Lender::lend(Buffer memory, std::span<const Range> pages, LeaseOptions options,
+                             OwnedLease::Keeper keeper) {
+    if (!well_formed(options)) raise(Errc::invalid_argument, "LeaseOptions has no such access or path");
+    PageTable table = memory ? checked_pages(pages, memory.size()) : PageTable();
+    if (const Error* error = refusal(memory, options.access != Access::read, table.runs())) error->raise();
+
+    auto lease =
+        make_ref<OwnedLease>(*this, new_token(), std::move(memory), std::move(table), options, keeper);
+    leases_.emplace(lease->id(), lease);
+    context_.host().add(*lease);
+    return lease;
+}
+
+Ref<OwnedLease> Lender::allocate(std::size_t size, LeaseOptions options) {
+    constexpr std::size_t bookkeeping = 1024;
+    const std::size_t cost = std::max(size, bookkeeping);
+    PeerAccount& account = context_.account;
+    if (!account.has_room(cost)) {
+        context_.on_limit("Options::peer_memory_limit or Options::total_peer_memory_limit");
+        account.total().reclaim_credit();
+        failure(Errc::out_of_memory,
+                "{} more bytes would exceed its Options::peer_memory_limit ({} of {} in use) or "
+                "Options::total_peer_memory_limit ({})",
+                size, account.used(), account.limit(), account.total().limit())
+            .raise();
+    }
+    const Range whole{0, size};
+    Ref<OwnedLease> lease = lend(context_.host().pool().allocate(size, Pool::Fill::zero), {&whole, 1},
+                                 options, OwnedLease::Keeper::library);
+    account.charge(cost);
+    lease->set_charge(cost);
+    return lease;
+}
+
+Operation<void> Lender::offer(Buffer memory, LeaseOptions options) {
+    const Range whole{0, memory.size()};
+    Ref<OwnedLease> lease = lend(std::move(memory), {&whole, 1}, options, OwnedLease::Keeper::library);
+    auto offer = make_ref<WorkOperation<void, Offer>>(context_.host(), context_, std::move(lease));
+    offers_.push_back(*offer);
+    return context_.submit(std::move(offer));
+}
+
+Ref<OwnedLease> Lender::find(wire::LeaseId id) const noexcept {
+    const auto entry = leases_.find(id);
+    return entry != leases_.end() ? entry->second : Ref<OwnedLease>();
+}
+
+Ref<OwnedLease> Lender::find_usable(wire::LeaseId id) const noexcept {
+    Ref<OwnedLease> lease = find(id);
+    return lease && lease->granted() && lease->usable() ? lease : Ref<OwnedLease>();
+}
+
+void Lender::notify(wire::LeaseId id, std::uint32_t value) {
+    notification_window.on_arrival(wire::item_cost);
+    if (const Ref<OwnedLease> lease = find_usable(id)) return lease->notify(value);
+    notification_window.on_taken(wire::item_cost);
+}
+
+void Lender::on_release(const wire::AboutLease& frame) noexcept {
+    const Ref<OwnedLease> lease = find(frame.lease);
+    if (lease && lease->granted()) lease->on_release((frame.flags & wire::AboutLease::unopened) != 0);
+}
+
+void Lender::on_fenced(OwnedLease& lease) noexcept {
+    leases_.erase(lease.id());
+    context_.host().remove(lease);
+}
+
+std::size_t Lender::bytes_held() const noexcept {
+    std::size_t total = 0;
+    for (const auto& [id, lease] : leases_) total += lease->bytes_held();
+    return total;
+}
+
+void Lender::on_ended(OwnedLease& lease) noexcept {
+    if (lease.waiting_offer == nullptr) return;
+    lease.waiting_offer->fail(
+        context_.open() ? context_.error(Errc::revoked, "it expired before the peer had room for the offer")
+                        : context_.end_error());
+}
+
+bool Lender::step() {
+    Offer& offer = offers_.front();
+    if (!Ref(offer.lease)->usable()) return true;  // Its expiry has failed the offer.
+    if (!context_.outbox.ready() || !offer_window.take_or_ask(wire::item_cost, context_.closed_here()))
+        return false;
+    offer.start();
+    offer.lease->grant(true);
+    offer.succeed();
+    return true;
+}
+
+void Lender::fail_waiting(const Error& error) noexcept {
+    while (!offers_.empty()) context_.give_up(offers_.front(), error);
+}
+
+void Lender::end_all() noexcept {
+    // Fencing a lease erases it, so the iterator moves on first.
+    for (auto next = leases_.begin(); next != leases_.end();) (next++)->second->on_disconnect();
+}
+
+Token Lender::new_token() {
+    while (true) {
+        if (spare_count_ == 0) {
+            context_.host().fill_random(std::as_writable_bytes(std::span(spare_tokens_)));
+            spare_count_ = spare_tokens_.size();
+        }
+        const Token token = spare_tokens_[--spare_count_];
+        if (!leases_.contains(wire::id_of(token))) return token;
+    }
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "connection/credit.hpp"
+#include "connection/leases/owned_lease.hpp"
+#include "connection/work.hpp"
+
+namespace belay::detail {
+
+/// The leases that a connection has given its peer.
+class Lender : Pinned {
+public:
+    Lender(Context& context, Rail* rail, std::size_t credit);
+
+    Context& context() const noexcept { return context_; }
+    /// Must not be called after the connection has ended.
+    Rail* rail() const noexcept { return rail_; }
+
+    // These throw if the memory cannot be lent in that way.
+    Ref<OwnedLease> lend(Buffer memory, std::span<const Range> pages, LeaseOptions options,
+                         OwnedLease::Keeper keeper);
+    Ref<OwnedLease> allocate(std::size_t size, LeaseOptions options);
+    Operation<void> offer(Buffer memory, LeaseOptions options);
+
+    /// Returns null if the lease is fenced, or never existed.
+    Ref<OwnedLease> find(wire::LeaseId id) const noexcept;
+    /// Returns null unless the peer holds the lease and may use it.
+    Ref<OwnedLease> find_usable(wire::LeaseId id) const noexcept;
+    void notify(wire::LeaseId id, std::uint32_t value);
+    void on_release(const wire::AboutLease& frame) noexcept;
+    void on_ended(OwnedLease& lease) noexcept;
+    void on_fenced(OwnedLease& lease) noexcept;
+    std::size_t count() const noexcept { return leases_.size(); }
+    std::size_t bytes_held() const noexcept;
+
+    /// Sends one offer, if it can.
+    bool step();
+    bool idle() const noexcept { return offers_.empty(); }
+    void fail_waiting(const Error& error) noexcept;
+
+    /// Ends every lease, because the connection is no longer open.
+    void end_all() noexcept;
+
+    SendWindow offer_window;
+    ReceiveWindow notification_window;
+    Inbox<std::uint32_t> notifications;
+    Inbox<Buffer> returned;
+
+private:
+    class Offer;
+
+    Token new_token();
+
+    Context& context_;
+    Rail* rail_;
+    wire::ByLease<Ref<OwnedLease>> leases_;
+    WorkQueue<Offer> offers_;
+    std::array<Token, 16> spare_tokens_{};  // One system call makes them all.
+    std::size_t spare_count_ = 0;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,246 @@
+#include "connection/leases/owned_lease.hpp"
+
+#include "base/failure.hpp"
+#include "base/leak.hpp"
+#include "base/log.hpp"
+#include "connection/context.hpp"
+#include "connection/leases/lender.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+Range outer_bounds(std::span<const Range> runs) noexcept {
+    if (runs.empty()) return {};
+    std::size_t first = runs.front().offset;
+    std::size_t last = 0;
+    for (const Range& run : runs) {
+        first = std::min(first, run.offset);
+        last = std::max(last, run.offset + run.size);
+    }
+    return {first, last - first};
+}
+
+}  // namespace
+
+OwnedLease::OwnedLease(Lender& lender, Token token, Buffer memory, PageTable pages, LeaseOptions options,
+                       Keeper keeper)
+    : context_(&lender.context()),
+      lender_(lender),
+      token_(token),
+      keeper_(keeper),
+      access_(options.access),
+      pages_(std::move(pages)),
+      outer_(outer_bounds(pages_.runs())),
+      expiry_(context_->host().deadline_after(options.lifetime)),
+      timer_([this] { on_timer(); }),
+      notifications_(context_->host(), *this, &lender.notification_window) {
+    claim_.hold(std::move(memory), access_ != Access::read, pages_.runs());
+    export_key(options.path);
+    if (!key_) base();  // It throws if the checked path cannot reach the memory either.
+    const void* domain = key_ && key_->has_atomics ? key_->atomic_domain : nullptr;
+    if (access_ == Access::all && !atomics_.acquire(domain, range_of(claim_.buffer()).start, pages_.runs())) {
+        failure(Errc::unsupported,
+                "this memory is already lent for atomics that another device or the processor performs, "
+                "and the two would not be atomic against each other; use Path::checked for all its leases")
+            .raise();
+    }
+    context_->host().start(timer_, expiry_);
+}
+
+OwnedLease::~OwnedLease() = default;
+
+void OwnedLease::export_key(Path path) {
+    const Path allowed = context_->host().options().path;
+    if (path == Path::automatic) path = allowed;
+    Rail* const rail = lender_.rail();
+    const bool emulated = rail != nullptr && rail->traits().emulated;
+    if (path == Path::checked || (path == Path::automatic && emulated)) return;
+
+    const auto refuse_if_insisting = [&](std::string_view reason) {
+        if (path != Path::native) return;
+        failure(Errc::unsupported, "Path::native is impossible on {}, as {}; Path::checked works everywhere",
+                context_->info().transport, reason)
+            .raise();
+    };
+    if (allowed == Path::checked) return refuse_if_insisting("Options::path forbids it");
+    if (pages_.runs().size() > wire::max_page_runs)
+        return refuse_if_insisting("the lease has too many pages");
+    if (rail == nullptr) return refuse_if_insisting("it has no native one-sided operations");
+    Region& region = region_of(claim_.buffer());
+    if (!rail->traits().reaches(region)) {
+        return refuse_if_insisting(region.kind() == MemoryKind::device
+                                       ? "it cannot reach device memory"
+                                       : "it cannot register read-only memory");
+    }
+
+    std::unique_ptr<ExportedKey> key;
+    try {
+        key = rail->export_key(region, range_of(claim_.buffer()).part(outer_.offset, outer_.size), access_);
+    } catch (const Exception& exception) {
+        if (exception.code() != Errc::unsupported) throw;
+        return refuse_if_insisting(cause_of(exception.error()));
+    }
+    // Checked atomics need no more of the owner than emulated ones would.
+    if (access_ == Access::all && !key->has_atomics && !emulated)
+        refuse_if_insisting("the transport has no atomics for this memory");
+    key_ = std::move(key);
+    native_ = true;
+}
+
+bool OwnedLease::usable() noexcept {
+    if (state_ == State::active && expiry_ != never && context_->host().now() >= expiry_)
+        end(LeaseEnd::expired);
+    return state_ == State::active;
+}
+
+void OwnedLease::grant(bool offered) {
+    const std::uintptr_t address = number_of(range_of(claim_.buffer()).start + outer_.offset);
+    wire::Grant grant{.flags = offered ? wire::Grant::offered : 0U,
+                      .lease = id(),
+                      .size = pages_.size(),
+                      .exposed_size = outer_.size,
+                      .access = static_cast<std::uint32_t>(access_),
+                      .misalignment = static_cast<std::uint32_t>(address % sizeof(std::uint64_t))};
+    std::span<const Range> runs = pages_.runs();
+    if (runs.size() > 1) grant.flags |= wire::Grant::scattered;
+
+    if (const std::optional<PackedKey> key = key_ ? key_->pack() : std::nullopt) {
+        grant.flags |= wire::Grant::has_key;
+        grant.key = *key;
+        while ((grant.flags & wire::Grant::scattered) != 0 && !runs.empty()) {
+            wire::WithRanges<wire::Pages> frame;
+            for (; !runs.empty() && !frame.full(); runs = runs.subspan(1)) {
+                frame.add({runs.front().offset - outer_.offset, runs.front().size});
+            }
+            context_->outbox.send_control(frame.finish({}));
+        }
+    }
+    context_->outbox.send_control(bytes_of(grant));
+    granted_ = true;
+}
+
+void OwnedLease::notify(std::uint32_t value) {
+    Inbox<std::uint32_t>& inbox = keeper_ == Keeper::user ? notifications_ : lender_.notifications;
+    inbox.push(std::uint32_t{value}, wire::item_cost);
+}
+
+void OwnedLease::on_release(bool unopened) noexcept {
+    granted_ = false;
+    if (state_ == State::ended) return try_fence();
+    if (!unopened) end(LeaseEnd::released);
+}
+
+void OwnedLease::on_hand_back() noexcept {
+    handed_back_ = state_ == State::active;
+    on_release(false);
+}
+
+void OwnedLease::end(LeaseEnd how) noexcept {
+    if (state_ != State::active) return;
+    state_ = State::ended;
+    how_ = how;
+    switch (how) {
+        case LeaseEnd::released: notifications_.finish(revoked_error()); break;
+        case LeaseEnd::disconnected: notifications_.finish(context_->end_error()); break;
+        default: notifications_.discard(revoked_error());
+    }
+
+    lender_.on_ended(*this);
+
+    // This is all the fence that the checked path needs.
+    context_->outbox.reclaim(this);
+    if (granted_) {
+        context_->outbox.send_control(bytes_of(wire::AboutLease{.kind = wire::Kind::recall, .lease = id()}));
+    }
+    try_fence();
+}
+
+void OwnedLease::on_disconnect() noexcept {
+    const bool link_stopped = context_->state() >= ConnectionState::quiescing;
+    if (link_stopped) overdue_ = TimePoint::min();
+    if (state_ == State::active) return end(LeaseEnd::disconnected);
+    if (link_stopped) try_fence();
+}
+
+void OwnedLease::on_timer() noexcept {
+    if (state_ == State::active) return end(LeaseEnd::expired);
+    // The grace starts only now, when the loop has had a turn to send the recall.
+    if (overdue_ == never)
+        overdue_ = context_->host().deadline_after(context_->host().options().revoke_grace);
+    try_fence();
+}
+
+void OwnedLease::try_fence() noexcept {
+    if (!key_) return finish();
+    const TimePoint now = granted_ ? context_->host().now() : TimePoint();
+    ExportedKey::Peer peer = ExportedKey::Peer::released;
+    if (granted_) peer = now >= overdue_ ? ExportedKey::Peer::overdue : ExportedKey::Peer::holds_key;
+    if (peer == ExportedKey::Peer::overdue && overdue_ != TimePoint::min()) on_grace_over();
+    if (key_->fence(peer)) return finish();
+
+    claim_.abandon();
+    context_->host().start_after(timer_, fence_backoff_.next());
+}
+
+void OwnedLease::on_grace_over() noexcept {
+    if (std::exchange(forced_, true)) return;
+    context_->count(&Counters::forced_fences);
+    log(LogLevel::warning,
+        "forcing a fence: a lease of {} bytes was not let go within Options::revoke_grace (peer {} over {})",
+        pages_.size(), context_->info().peer, context_->info().transport);
+}
+
+void OwnedLease::finish() noexcept {
+    const Ref<OwnedLease> alive(this);
+    state_ = State::fenced;
+    timer_.stop();
+    key_.reset();
+    atomics_.release();
+
+    Buffer memory = claim_.release();
+    Inbox<Buffer>& returned = lender_.returned;
+    if (handed_back_ && !returned.discarding()) {
+        returned.push(std::move(memory), charge_, id());
+    } else {
+        context_->account.refund(charge_);
+        context_->host().discard(std::move(memory));
+    }
+    revokes_.succeed();
+    ends_.succeed(how_);
+    lender_.on_fenced(*this);
+}
+
+void OwnedLease::leak() noexcept {
+    log(LogLevel::error,
+        "leaking a lease of {} bytes on purpose: the worker is going, and it cannot be fenced (peer {} over "
+        "{})",
+        pages_.size(), context_->info().peer, context_->info().transport);
+    timer_.stop();
+    unlink();
+    retain();
+    leak_on_purpose(this);
+}
+
+Operation<void> OwnedLease::revoke() {
+    end(LeaseEnd::revoked);
+    notifications_.discard(revoked_error());
+    if (state_ == State::fenced) return succeeded<void>(context_->host());
+    return revokes_.wait(context_->host(), true);
+}
+
+Operation<LeaseEnd> OwnedLease::ended() {
+    if (state_ == State::fenced) return succeeded<LeaseEnd>(context_->host(), how_);
+    return ends_.wait(context_->host(), true);
+}
+
+void OwnedLease::on_handle_dropped() noexcept {
+    end(LeaseEnd::revoked);
+    notifications_.discard(revoked_error());
+    if (std::exchange(handed_back_, false)) static_cast<void>(lender_.returned.withdraw(id()));
+    context_->host().release_owners();
+}
+
+Error OwnedLease::revoked_error() const noexcept { return context_->error(Errc::revoked); }
+
+}  // namespace belay::detail

@@ -1,0 +1,139 @@
+#include "connection/leases/responder.hpp"
+
+#include "base/failure.hpp"
+#include "connection/context.hpp"
+#include "connection/leases/access.hpp"
+
+#include <iterator>
+
+namespace belay::detail {
+
+namespace {
+
+wire::Reply refusal_of(Errc code, std::uint64_t value = 0) noexcept {
+    return {.status = static_cast<std::uint32_t>(code), .value = value};
+}
+
+// The peer's library checks all of this before it sends, so a failure here is no honest mistake.
+std::size_t checked_size(const OwnedLease& lease, Verb verb, std::span<const Range> ranges) {
+    wire::require(allows(lease.access(), verb), "the peer went beyond the access of its lease");
+    std::size_t total = 0;
+    for (const Range& range : ranges) {
+        wire::require(range.size > 0 && fits(range.offset, range.size, lease.pages().size()) &&
+                          fits(total, range.size, SIZE_MAX),
+                      "the peer went beyond the bounds of its lease");
+        total += range.size;
+    }
+    return total;
+}
+
+wire::Reply apply(const wire::Atomic& request, const OwnedLease& lease) {
+    const Range word{request.offset, sizeof(std::uint64_t)};
+    checked_size(lease, request.verb, {&word, 1});
+    if (lease.has_device_atomics()) return refusal_of(Errc::unsupported);
+    const Range run = Scatter({&word, 1}, &lease.pages()).next(word.size);
+    std::byte* address = lease.base() + run.offset;
+    if (run.size != word.size || reinterpret_cast<std::uintptr_t>(address) % word.size != 0) {
+        return refusal_of(Errc::misaligned);
+    }
+    return {.value = apply_atomic(request.verb, address, request.operand, request.desired)};
+}
+
+}  // namespace
+
+Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
+    write_ = wire::parse<wire::Write>(head);
+    wire::parse_ranges<wire::Write>(head, write_ranges_);
+    write_lease_ = lender_.find_usable(write_.lease);
+    if (!write_lease_) return {};
+    wire::require(checked_size(*write_lease_, Verb::write, write_ranges_) == payload_size,
+                  "the ranges of a write do not add up to its payload");
+    write_cursor_ = Scatter(write_ranges_, &write_lease_->pages());
+    return {write_lease_->base(), &write_cursor_};
+}
+
+void Responder::on_write_placed() {
+    const bool landed = may_place();
+    const bool touched = static_cast<bool>(std::exchange(write_lease_, {}));
+    if ((write_.flags & wire::Write::notifies) != 0) lender_.notify(write_.lease, write_.notification);
+    if ((write_.flags & wire::Write::wants_reply) == 0) return;
+    enqueue(landed ? wire::Reply{} : refusal_of(Errc::revoked, touched ? 1 : 0));
+}
+
+void Responder::on_read(ConstBytes head) {
+    Read read{lender_.find_usable(wire::parse<wire::AboutLease>(head).lease), {}, {}};
+    if (!read.lease) return enqueue(refusal_of(Errc::revoked));
+    wire::parse_ranges<wire::AboutLease>(head, read.ranges);
+    if (checked_size(*read.lease, Verb::read, read.ranges) == 0) return enqueue(wire::Reply{});
+    read.cursor = Scatter(read.ranges, &read.lease->pages());
+    enqueue(std::move(read));
+}
+
+void Responder::on_atomic(const wire::Atomic& request) {
+    wire::require(request.verb == Verb::fetch_add || request.verb == Verb::compare_exchange,
+                  "there is no such atomic");
+    const Ref<OwnedLease> lease = lender_.find_usable(request.lease);
+    enqueue(lease ? apply(request, *lease) : refusal_of(Errc::revoked));
+}
+
+void Responder::on_hand_back(wire::LeaseId id) {
+    const bool usable = static_cast<bool>(lender_.find_usable(id));
+    const Ref<OwnedLease> lease = lender_.find(id);
+    if (lease && lease->granted()) lease->on_hand_back();
+    enqueue(usable ? wire::Reply{} : refusal_of(Errc::revoked));
+}
+
+void Responder::enqueue(Answer&& answer) {
+    wire::require(answers_.size() < wire::max_requests, "the peer has too many requests unanswered");
+    answers_.push_back(std::move(answer));
+}
+
+bool Responder::step() {
+    if (!context_.outbox.ready()) return false;
+    if (std::visit([this](auto& answer) { return send(answer); }, answers_.front())) answers_.pop_front();
+    return true;
+}
+
+void Responder::clear() noexcept {
+    answers_.clear();
+    write_lease_ = {};
+}
+
+bool Responder::send(const wire::Reply& reply) {
+    context_.outbox.send_control(bytes_of(reply));
+    return true;
+}
+
+bool Responder::send(Read& read) {
+    if (!read.lease->usable()) return send(refusal_of(Errc::revoked));
+    std::array<Piece, max_pieces> pieces;
+    const auto payload = read.cursor.take(read.lease->base(), context_.outbox.limits().max_payload, pieces);
+    context_.outbox.send(bytes_of(wire::ReadData{}), payload, read.lease.get());
+    return read.cursor.done();
+}
+
+bool Responder::send(const wire::Open& request) {
+    const Ref<OwnedLease> lease = lender_.find(wire::id_of(request.token));
+    if (!lease || lease->token() != request.token || !lease->usable()) return send(refusal_of(Errc::revoked));
+    if (lease->granted()) return send(wire::Reply{});
+    lease->grant(false);
+    return true;
+}
+
+bool Responder::send(const wire::RequestRegion& request) {
+    if (context_.closed_here()) return send(refusal_of(Errc::closed));
+    try {
+        const LeaseOptions options{static_cast<Access>(request.access), Duration(request.lifetime_ns),
+                                   static_cast<Path>(request.path)};
+        lender_.allocate(request.size, options)->grant(false);
+    } catch (const Exception& exception) {
+        const wire::Reply reply = refusal_of(static_cast<Errc>(exception.code().value()));
+        const std::string text = cause_of(exception.error()).substr(0, wire::max_text);
+        std::vector<std::byte> frame(bytes_of(reply).begin(), bytes_of(reply).end());
+        std::ranges::copy(std::as_bytes(std::span(text)), std::back_inserter(frame));
+        context_.outbox.send_control(frame);
+    }
+    return true;
+}
+
+}  // namespace belay::detail

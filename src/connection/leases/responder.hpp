@@ -1,0 +1,64 @@
+#pragma once
+
+#include "base/queue.hpp"
+#include "connection/leases/lender.hpp"
+#include "connection/scatter.hpp"
+#include "connection/wire.hpp"
+
+#include <variant>
+
+namespace belay::detail {
+
+/// The owner's half of the checked path: it validates the peer's requests, and answers them in order.
+class Responder : Pinned {
+public:
+    Responder(Context& context, Lender& lender) : context_(context), lender_(lender) {}
+
+    Placement on_write(ConstBytes head, std::size_t payload_size);
+    /// Returns false once the lease of the arriving write has ended.
+    bool may_place() noexcept { return write_lease_ && write_lease_->usable(); }
+    void on_write_placed();
+
+    void on_read(ConstBytes head);
+    void on_atomic(const wire::Atomic& request);
+    void on_open(const wire::Open& request) { enqueue(request); }
+    void on_request_region(const wire::RequestRegion& request) { enqueue(request); }
+    void on_hand_back(wire::LeaseId id);
+    /// An immediate has room only for a notification's value, so a frame names the lease beforehand.
+    void on_notify_target(wire::LeaseId id) noexcept { notify_target_ = id; }
+    void on_immediate(std::uint32_t value) { lender_.notify(notify_target_, value); }
+
+    /// Sends one frame of the oldest answer, if it can.
+    bool step();
+    bool idle() const noexcept { return answers_.empty(); }
+    void clear() noexcept;
+
+private:
+    struct Read {
+        Ref<OwnedLease> lease;
+        RecycledVector<Range> ranges;
+        Scatter cursor;
+    };
+    // Grants are made only as they are sent: that orders them with recalls, and bounds what waits here.
+    using Answer = std::variant<wire::Reply, Read, wire::Open, wire::RequestRegion>;
+
+    void enqueue(Answer&& answer);
+
+    // Each returns whether the answer is complete.
+    bool send(const wire::Reply& reply);
+    bool send(Read& read);
+    bool send(const wire::Open& request);
+    bool send(const wire::RequestRegion& request);
+
+    Context& context_;
+    Lender& lender_;
+    Queue<Answer> answers_;
+    wire::LeaseId notify_target_ = 0;
+
+    wire::Write write_;
+    Ref<OwnedLease> write_lease_;
+    RecycledVector<Range> write_ranges_;
+    Scatter write_cursor_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <belay/message.hpp>
+
+#include "connection/credit.hpp"
+#include "connection/inbox.hpp"
+#include "connection/scatter.hpp"
+
+namespace belay::detail {
+
+class Context;
+
+/// The largest message that a worker with these options can take in.
+std::size_t largest_message(const Options& options) noexcept;
+
+/// Gets a first look at small messages, so that those it takes need not pass through the inbox. The link is
+/// on the stack when it is called, so it may complete an operation and do little else.
+class Interceptor {
+public:
+    virtual bool intercept(ConstBytes contents, Tag tag) noexcept = 0;
+
+protected:
+    ~Interceptor() = default;
+};
+
+/// Puts messages together from their frames, and keeps them until they are received.
+class MessageReceiver : Pinned {
+public:
+    explicit MessageReceiver(Context& context);
+
+    /// A shorter way for a whole message that needs no Buffer.
+    void on_small_message(ConstBytes contents, Tag tag) {
+        admit(contents.size());
+        count(contents.size());
+        if (interceptor != nullptr && interceptor->intercept(contents, tag))
+            return window.on_taken(wire::item_cost);
+        inbox.push_result([=] { return Internals::make<Message>(contents, tag); }, wire::item_cost,
+                          tag.value);
+    }
+
+    Placement on_message(const wire::Message& head, std::size_t payload_size);
+    Placement on_part(std::size_t payload_size);
+    void on_payload_placed();
+
+    /// Call it once nothing more will arrive. An unfinished message is dropped.
+    void finish(const Error& error) noexcept;
+
+    ReceiveWindow window;
+    Inbox<Message, ReceiveWindow> inbox;
+    Interceptor* interceptor = nullptr;
+
+private:
+    void admit(std::size_t size) {
+        wire::require(!assembling_, "a message began inside another");
+        wire::require(size <= max_size_, "a message is larger than was agreed");
+        window.on_arrival(wire::message_cost(size));
+    }
+    void count(std::size_t size) noexcept {
+        ++counters_.messages_received;
+        counters_.bytes_received += size;
+    }
+    static_assert(wire::message_cost(Message::small_capacity) == wire::item_cost);
+
+    Counters& counters_;
+    Context& context_;
+    std::size_t max_size_;
+
+    bool assembling_ = false;
+    Buffer contents_;  // Empty if the message is being discarded.
+    Range whole_{};
+    Scatter cursor_;
+    std::size_t missing_ = 0;
+    Tag tag_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,289 @@
+#include "connection/transfers/transfer.hpp"
+
+#include "connection/context.hpp"
+#include "connection/transfers/transfers.hpp"
+
+namespace belay::detail {
+
+namespace {
+
+// The owner answers in order, so these bound how long a long read holds up other replies, and a cancel.
+constexpr std::size_t frames_per_read_request = 4;
+constexpr std::size_t read_requests_awaited = 4;
+
+}  // namespace
+
+Transfer::Transfer(Context& context, OperationState& operation, Transfers& transfers,
+                   const TransferPlan& plan, Buffer local)
+    : Work(context, operation),
+      transfers_(transfers),
+      lease_(plan.lease),
+      verb_(plan.verb),
+      notification_(plan.notification),
+      operand_(plan.operand),
+      desired_(plan.desired) {
+    const std::size_t most = plan.segments.size();
+    if (most > 1) many_segments_.resize(2 * most);
+    const std::span<Range> ranges = most > 1 ? std::span<Range>(many_segments_) : one_segment_;
+    std::size_t count = 0;
+    for (const Segment& segment : plan.segments) {
+        if (segment.size == 0) continue;
+        ranges[count] = {segment.local_offset, segment.size};
+        ranges[most + count++] = {plan.lease_offset + segment.remote_offset, segment.size};
+        size_ += segment.size;
+    }
+    local_ = filling_ = Scatter(ranges.first(count));
+    remote_ = Scatter(ranges.subspan(most, count));
+    if (local) {
+        rail_reaches_ = transfers.rails_.traits().reaches(region_of(local));
+        if (key() == nullptr)
+            host_bytes(local);  // It throws if the checked path cannot reach the memory either.
+        claim_.hold(std::move(local), verb_ == Verb::read, ranges.first(count));
+    }
+    if (plan.partly_moved) on_moved();
+    lease_->on_transfer();
+}
+
+bool Transfer::step() {
+    if (pointless() || error_) {
+        // What has been sent may yet land, so the memory stays held until the owner says that it is through.
+        if (unanswered_frames_ && !context().replies.ready()) return false;
+        halt(context().error(Errc::revoked));
+        return true;
+    }
+    if (const RemoteKey* const remote_key = key()) return post_piece(*remote_key);
+    if (!context().replies.ready()) return false;
+    if (verb_ != Verb::read && !holds_rail_back_) {
+        holds_rail_back_ = transfers_.rails_.begin_checked_write();
+        if (!holds_rail_back_) return false;
+    }
+    if (is_atomic(verb_)) return send_atomic();
+    return verb_ == Verb::write ? send_write() : send_read();
+}
+
+void Transfer::cancel(Errc why) noexcept {
+    Work::cancel(why);
+    if (lease_ && !sending_ && notification_) halt(context().error(why));
+}
+
+void Transfer::halt(const Error& error) {
+    if (!error_) error_ = error;
+    if (std::exchange(unanswered_frames_, false)) {
+        expect_reply();
+        context().outbox.send(
+            bytes_of(wire::Write{.flags = wire::Write::wants_reply, .lease = lease_->id()}));
+    }
+    finish_sending();
+}
+
+bool Transfer::interrupt(const Error& error) noexcept {
+    if (posts_pending_ == 0) return Work::interrupt(error);
+    // The rail has the memory, and can finish without the peer's worker if nothing is left to send.
+    const bool unfinished = sending_ || notification_;
+    if (unfinished) halt(error);
+    return unfinished;
+}
+
+void Transfer::on_moved() noexcept {
+    start();
+    touched_memory_ = true;
+}
+
+// ---- The native path
+
+bool Transfer::post_piece(const RemoteKey& key) {
+    RailSet& rails = transfers_.rails_;
+    if (!rails.has_room(verb_)) return false;
+    if (remote_.done()) {
+        finish_sending();
+        return true;
+    }
+
+    Scatter local = local_;
+    Scatter remote = remote_;
+    remote.see_through(lease_->pages());
+    std::array<Extent, max_extents> extents;
+    std::size_t count = 0;
+    for (std::size_t room = rails.traits().max_request_bytes;
+         !remote.done() && room > 0 && count < rails.traits().max_request_extents;) {
+        const Range run = remote.next(room);
+        extents[count++] = {range_of(claim_.buffer()).start + local.next(run.size).offset, run.offset,
+                            run.size};
+        room -= run.size;
+    }
+
+    const RailRequest request{verb_,
+                              &key,
+                              is_atomic(verb_) ? nullptr : &region_of(claim_.buffer()),
+                              {extents.data(), count},
+                              operand_,
+                              desired_,
+                              remote.done() ? immediate() : std::nullopt};
+    Posted posted{};
+    try {
+        posted = rails.post(request);
+    } catch (const Exception& exception) {
+        halt(exception.error());
+        return true;
+    }
+    switch (posted) {
+        case Posted::later: return false;
+        case Posted::revoked: halt(context().error(Errc::revoked)); return true;
+        case Posted::interrupted: on_moved(); [[fallthrough]];
+        case Posted::declined: lease_->decline_key(); return true;
+        case Posted::done:
+            previous_ = rails.next().previous;
+            transfers_.on_copied(rails.next().size);
+            break;
+        case Posted::pending:
+            rails.add(this, false);
+            ++posts_pending_;
+            lease_->on_post();
+    }
+
+    on_moved();
+    if (request.immediate && transfers_.notification_window.try_take(wire::item_cost)) notification_.reset();
+    local_ = filling_ = local;
+    remote_ = remote;
+    remote_.see_through(nullptr);
+    if (remote_.done()) finish_sending();
+    return true;
+}
+
+// Returns the notification if it can go with the last piece.
+std::optional<std::uint32_t> Transfer::immediate() {
+    if (!notification_ || !transfers_.rails_.traits().has_immediates) return std::nullopt;
+    if (context().outbox.ready()) transfers_.aim_immediates_at(lease_->id());
+    return context().outbox.ready() && transfers_.may_notify_now() ? notification_ : std::nullopt;
+}
+
+void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
+    --posts_pending_;
+    lease_->on_post_done();
+    previous_ = previous;
+    // What the rail says about the lease is more exact than the end of the connection that it caused.
+    if (error != nullptr && (!error_ || error->code() == Errc::revoked)) error_ = *error;
+    error != nullptr&& sending_ ? finish_sending() : settle();
+}
+
+// ---- The checked path
+
+bool Transfer::send_write() {
+    wire::WithRanges<wire::Write> frame;
+    std::array<Piece, wire::max_ranges> pieces;
+    std::size_t count = 0;
+    for (std::size_t room = context().outbox.limits().max_payload;
+         !remote_.done() && room > 0 && !frame.full();) {
+        const Range run = remote_.next(room);
+        frame.add(run);
+        pieces[count++] = {local_base() + local_.next(run.size).offset, run.size};
+        room -= run.size;
+    }
+
+    wire::Write head{.lease = lease_->id()};
+    unanswered_frames_ = !remote_.done();
+    if (unanswered_frames_) {
+        on_moved();
+    } else {
+        head.flags = wire::Write::wants_reply;
+        expect_reply();
+        if (notification_ && transfers_.may_notify_now() &&
+            transfers_.notification_window.try_take(wire::item_cost)) {
+            head.flags |= wire::Write::notifies;
+            head.notification = *std::exchange(notification_, std::nullopt);
+        }
+    }
+    context().outbox.send(frame.finish(head), {pieces.data(), count}, this);
+    if (remote_.done()) finish_sending();
+    return true;
+}
+
+bool Transfer::send_read() {
+    const std::size_t most = frames_per_read_request * context().outbox.limits().max_payload;
+    if (context().replies.bytes_awaited() >= read_requests_awaited * most) return false;
+    wire::WithRanges<wire::AboutLease> frame;
+    std::size_t size = 0;
+    while (!remote_.done() && size < most && !frame.full()) {
+        const Range run = remote_.next(most - size);
+        frame.add(run);
+        size += run.size;
+    }
+    expect_reply(size);
+    context().outbox.send(frame.finish({.kind = wire::Kind::read, .lease = lease_->id()}));
+    if (remote_.done()) finish_sending();
+    return true;
+}
+
+bool Transfer::send_atomic() {
+    expect_reply();
+    context().outbox.send(bytes_of(wire::Atomic{.verb = verb_,
+                                                .lease = lease_->id(),
+                                                .offset = remote_.next(size_).offset,
+                                                .operand = operand_,
+                                                .desired = desired_}));
+    finish_sending();
+    return true;
+}
+
+void Transfer::expect_reply(std::size_t read_size) {
+    start();
+    ++replies_pending_;
+    context().replies.expect_reply(*this, read_size);
+}
+
+Placement Transfer::read_destination() {
+    if (error_ || cancelled()) return {};
+    touched_memory_ = true;
+    return {local_base(), &filling_};
+}
+
+void Transfer::on_reply(const Error* error, std::uint64_t value) {
+    --replies_pending_;
+    if (error != nullptr && !error_) error_ = *error;
+    if (error == nullptr || (verb_ == Verb::write && value != 0)) touched_memory_ = true;
+    previous_ = value;
+    settle();
+}
+
+// ---- Its end
+
+void Transfer::send_notification() {
+    // A native write needs nothing from the owner, not even to succeed.
+    const bool checked = key() == nullptr;
+    const wire::Write head{.flags = wire::Write::notifies | (checked ? wire::Write::wants_reply : 0U),
+                           .lease = lease_->id(),
+                           .notification = std::exchange(notification_, std::nullopt).value_or(0)};
+    if (checked) expect_reply();
+    context().outbox.send(bytes_of(head));
+    finish_sending();
+}
+
+void Transfer::finish_sending() {
+    sending_ = false;
+    leave_queue();
+    const bool deferred = notification_ && !error_;
+    if (deferred != std::exchange(notification_deferred_, deferred))
+        deferred ? ++transfers_.deferred_notifications_ : --transfers_.deferred_notifications_;
+    settle();
+}
+
+void Transfer::settle() {
+    if (sending_ || replies_pending_ > 0 || posts_pending_ > 0) return;
+    if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
+    if (!error_ && notification_ && pointless()) error_ = context().error(Errc::revoked);
+    if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
+    if (notification_) return transfers_.notifications_.push_back(*this);
+    if (!cancelled()) transfers_.count(verb_, size_);
+    is_atomic(verb_) ? succeed<std::uint64_t>(previous_) : succeed();
+}
+
+void Transfer::let_go() noexcept {
+    if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
+    if (std::exchange(notification_deferred_, false)) --transfers_.deferred_notifications_;
+    context().outbox.reclaim(this);
+    context().host().discard(claim_.release());
+    std::exchange(lease_, {})->on_transfer_done();
+    many_segments_ = RecycledVector<Range>();
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <belay/connection.hpp>
+
+#include "connection/leases/remote_lease.hpp"
+#include "connection/reply_queue.hpp"
+#include "connection/work.hpp"
+#include "memory/claim.hpp"
+
+#include <optional>
+
+namespace belay::detail {
+
+class Transfers;
+
+/// A one-sided operation as the user asked for it.
+struct TransferPlan {
+    Verb verb;
+    RemoteLease* lease;
+    std::size_t lease_offset;  ///< Where the user's handle starts in the lease.
+    std::span<const Segment> segments;
+    std::optional<std::uint32_t> notification{};
+    std::uint64_t operand = 0, desired = 0;
+    bool partly_moved = false;  ///< An earlier attempt was interrupted.
+};
+
+/// Any write, read or atomic. It goes in pieces, over the rail or as checked requests, and is over when the
+/// last piece has been answered.
+class Transfer : public Work, Request {
+public:
+    Transfer(Context& context, OperationState& operation, Transfers& transfers, const TransferPlan& plan,
+             Buffer local);
+
+    /// Sends the next piece, if it can. After the last piece the transfer leaves its queue, and may be
+    /// destroyed.
+    bool step();
+    /// `error` is null if the rail's request succeeded.
+    void on_piece_done(const Error* error, std::uint64_t previous);
+    /// Sends a notification that could not go with the data. Take its credit and check ReplyQueue::ready()
+    /// first.
+    void send_notification();
+    /// Sends no more pieces, and fails with `error` once those in flight have been answered.
+    void halt(const Error& error);
+
+    /// Whether the lease has ended, or nobody wants the transfer any more.
+    bool pointless() const noexcept { return lease_->ended() || cancelled(); }
+
+protected:
+    ~Transfer() = default;
+    void cancel(Errc why) noexcept;
+
+private:
+    void on_reply(const Error* error, std::uint64_t value) override;
+    Placement read_destination() override;
+    bool interrupt(const Error& error) noexcept override;
+    bool moves_data() const noexcept override { return true; }
+    std::size_t bytes_held() const noexcept override { return claim_.bytes_held(); }
+    void abandon() noexcept override { claim_.abandon(); }
+    void let_go() noexcept override;
+
+    const RemoteKey* key() const noexcept { return rail_reaches_ ? lease_->key_for(verb_) : nullptr; }
+    bool post_piece(const RemoteKey& key);
+    std::optional<std::uint32_t> immediate();
+    bool send_write();
+    bool send_read();
+    bool send_atomic();
+    void expect_reply(std::size_t read_size = 0);
+    void on_moved() noexcept;
+    void finish_sending();
+    void settle();
+    std::byte* local_base() const { return host_bytes(claim_.buffer()).data(); }
+
+    Transfers& transfers_;
+    Ref<RemoteLease> lease_;
+    Claim claim_;
+    Verb verb_;
+    std::size_t size_ = 0;
+
+    // The local ranges come first, and then as many remote ones. The usual single segment needs no vector.
+    std::array<Range, 2> one_segment_{};
+    RecycledVector<Range> many_segments_;
+    Scatter local_, remote_;                     // What is still to be sent or posted.
+    Scatter filling_;                            // Where the replies to checked reads go.
+    std::optional<std::uint32_t> notification_;  // Empty once it is sent.
+    std::uint64_t operand_, desired_;
+    std::uint64_t previous_ = 0;
+
+    std::uint32_t posts_pending_ = 0;
+    std::uint32_t replies_pending_ = 0;
+    bool rail_reaches_ = true;
+    bool sending_ = true;
+    bool unanswered_frames_ = false;  // A checked write asks for a reply only to its last frame.
+    bool holds_rail_back_ = false;
+    bool notification_deferred_ = false;
+    bool touched_memory_ = false;
+    std::optional<Error> error_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,152 @@
+#include "connection/transfers/transfers.hpp"
+
+#include "base/failure.hpp"
+#include "connection/context.hpp"
+#include "connection/leases/access.hpp"
+
+namespace belay::detail {
+
+Transfers::Transfers(Context& context, Rail* rail, std::size_t credit)
+    : notification_window(wire::Lane::notifications, credit, context.outbox, context.counters),
+      context_(context),
+      rails_(context.host(), rail, *this) {}
+
+// ---- Transfers
+
+Operation<void> Transfers::copy(Verb verb, Buffer local, const RemoteRegion& remote,
+                                std::span<const Segment> segments,
+                                std::optional<std::uint32_t> notification) {
+    const TransferPlan plan{verb, remote_lease_of(remote), Internals::bytes(remote).offset, segments,
+                            notification};
+    if (const std::optional<Error> error = check(plan, &local, remote.size()))
+        return context_.refuse<void>(*error);
+    return enqueue<void>(plan, std::move(local));
+}
+
+Operation<std::uint64_t> Transfers::atomic(Verb verb, const RemoteRegion& word, std::uint64_t operand,
+                                           std::uint64_t desired) {
+    const Segment segment{0, 0, sizeof(std::uint64_t)};
+    const TransferPlan plan{
+        verb, remote_lease_of(word), Internals::bytes(word).offset, {&segment, 1}, {}, operand, desired};
+    if (const std::optional<Error> error = check(plan, nullptr, word.size()))
+        return context_.refuse<std::uint64_t>(*error);
+    Operation<std::uint64_t> direct = try_direct_atomic(plan);
+    return Internals::state(direct) ? std::move(direct) : enqueue<std::uint64_t>(plan, {});
+}
+
+std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* local,
+                                      std::size_t remote_size) const {
+    const bool fills_local = plan.verb == Verb::read;
+    if (local != nullptr) {
+        if (const Error* error = refusal(*local, fills_local, {})) return *error;
+    }
+    if (!allows(plan.lease->access(), plan.verb)) {
+        const char* const copies = fills_local ? "reads" : "writes";
+        return context_.error(Errc::access_denied,
+                              fmt::format("the lease allows no {}",
+                                          is_atomic(plan.verb) ? "atomics, which need Access::all" : copies));
+    }
+    const bool may_be_busy = local != nullptr && storage_of(*local).has_abandoned_work();
+    for (const Segment& segment : plan.segments) {
+        if (!fits(segment.remote_offset, segment.size, remote_size))
+            return out_of_bounds("RemoteRegion", segment.remote_offset, segment.size, remote_size);
+        if (local != nullptr && !fits(segment.local_offset, segment.size, local->size()))
+            return out_of_bounds("Buffer", segment.local_offset, segment.size, local->size());
+        if (!may_be_busy) continue;
+        const Range part{segment.local_offset, segment.size};
+        if (const Error* error = refusal(*local, fills_local, {&part, 1})) return *error;
+    }
+    if (is_atomic(plan.verb) && !plan.lease->may_be_aligned(plan.lease_offset))
+        return context_.error(Errc::misaligned,
+                              "an atomic needs a word that is aligned to 8 bytes at its owner");
+    if (plan.lease->unusable()) return context_.error(Errc::revoked);
+    return std::nullopt;
+}
+
+template <class T>
+Operation<T> Transfers::enqueue(const TransferPlan& plan, Buffer local) {
+    auto transfer =
+        make_ref<WorkOperation<T, Transfer>>(context_.host(), context_, *this, plan, std::move(local));
+    queue_.push_back(*transfer);
+    return context_.submit(std::move(transfer));
+}
+
+Operation<void> Transfers::resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
+                                              Segment segment) {
+    return enqueue<void>({.verb = verb,
+                          .lease = remote_lease_of(remote),
+                          .lease_offset = Internals::bytes(remote).offset,
+                          .segments = {&segment, 1},
+                          .partly_moved = true},
+                         std::move(local));
+}
+
+bool Transfers::step() {
+    const bool sent = !queue_.empty() && queue_.front().step();
+    return (!notifications_.empty() && step_notification()) || sent;
+}
+
+// ---- Notifications
+
+bool Transfers::step_notification() {
+    if (!context_.replies.ready() ||
+        !notification_window.take_or_ask(wire::item_cost, context_.closed_here()))
+        return false;
+    notifications_.front().send_notification();
+    return true;
+}
+
+// A notification must not overtake one that is waiting.
+bool Transfers::may_notify_now() const noexcept {
+    return deferred_notifications_ == 0 && notification_window.covers(wire::item_cost);
+}
+
+void Transfers::aim_immediates_at(wire::LeaseId lease) {
+    if (std::exchange(immediate_target_, lease) == lease) return;
+    context_.outbox.send(bytes_of(wire::AboutLease{.kind = wire::Kind::notify_target, .lease = lease}));
+}
+
+void Transfers::drop_pointless_notifications() {
+    notifications_.for_each([this](Transfer& transfer) {
+        if (transfer.pointless()) transfer.halt(context_.error(Errc::revoked));
+    });
+}
+
+void Transfers::fail_waiting(const Error& error) noexcept {
+    while (!notifications_.empty()) context_.give_up(notifications_.front(), error);
+}
+
+// ---- Completions
+
+void Transfers::quiesce(const Error& error) noexcept {
+    stop_error_ = error;
+    rails_.quiesce();
+}
+
+Error Transfers::error_of(const Completion& completion) const {
+    const Error cause = stop_error_ ? *stop_error_ : context_.error(Errc::device_error);
+    return (completion.status == Completion::revoked ? cause.with(Errc::revoked) : cause)
+        .with(Effect::unknown);
+}
+
+// Copying costs the caller a share of its turn, so that a coroutine which never waits lets others run.
+void Transfers::on_copied(std::size_t size) noexcept {
+    constexpr std::size_t bytes_per_await = 16 * kibibyte;
+    bytes_copied_ += size;
+    context_.host().spend(static_cast<std::int64_t>(size / bytes_per_await));
+}
+
+void Transfers::count(Verb verb, std::size_t size) noexcept {
+    Counters& counters = context_.counters;
+    if (verb == Verb::write) {
+        ++counters.writes;
+        counters.bytes_written += size;
+    } else if (verb == Verb::read) {
+        ++counters.reads;
+        counters.bytes_read += size;
+    } else {
+        ++counters.atomics;
+    }
+}
+
+}  // namespace belay::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include "connection/credit.hpp"
+#include "connection/transfers/transfer.hpp"
+#include "transport/rail_set.hpp"
+
+namespace belay::detail {
+
+/// The one-sided operations that this end of a connection has begun. They are sent in order, which keeps an
+/// abandoned one from landing on a later one. Only a notification that lacks credit steps aside.
+///
+/// An operation that the rail takes at once, as one request, is *direct*: all that it has is its result's
+/// slot and a record in the RailSet. Any other operation is a Transfer.
+class Transfers final : RailEvents, Pinned {
+public:
+    /// `rail` is null on a transport that has only the checked path.
+    Transfers(Context& context, Rail* rail, std::size_t credit);
+
+    /// Starts a write or a read as a direct operation. Returns an empty handle, having done nothing, if there
+    /// is anything wrong or unusual about it.
+    Operation<void> try_direct(Verb verb, Buffer& local, const RemoteRegion& remote,
+                               Segment segment) noexcept;
+    Operation<void> copy(Verb verb, Buffer local, const RemoteRegion& remote,
+                         std::span<const Segment> segments, std::optional<std::uint32_t> notification);
+    Operation<std::uint64_t> atomic(Verb verb, const RemoteRegion& word, std::uint64_t operand,
+                                    std::uint64_t desired);
+
+    /// Sends one piece and one notification, if it can.
+    bool step();
+    bool idle() const noexcept { return queue_.empty() && notifications_.empty(); }
+    void on_rail_progress() noexcept override;
+
+    void drop_pointless_notifications();
+    /// Fails the notifications that are still waiting, as the peer has no room for them.
+    void fail_waiting(const Error& error) noexcept;
+
+    bool rail_idle() const noexcept { return rails_.idle(); }
+    /// Stops the rail. What it has not finished by then fails with `error`, in on_rail_progress().
+    void quiesce(const Error& error) noexcept;
+    bool quiesced() const noexcept { return rails_.quiesced() && rails_.idle(); }
+    /// Cancels the direct operations, which the loop does not know of.
+    void cancel_all() noexcept;
+
+    /// Counts the direct operations.
+    void add_to(ConnectionStats& stats) noexcept;
+    /// How much this thread has copied for a rail that works within the call.
+    std::size_t bytes_copied() const noexcept { return bytes_copied_; }
+
+    SendWindow notification_window;
+
+private:
+    friend class Transfer;
+
+    std::optional<Error> check(const TransferPlan& plan, const Buffer* local, std::size_t remote_size) const;
+    Operation<std::uint64_t> try_direct_atomic(const TransferPlan& plan);
+    template <class T>
+    Operation<T> begin_direct(RemoteLease& lease) noexcept;
+    template <class T>
+    void end_direct(RailSet::Record& record) noexcept;
+    [[gnu::noinline]] void end_piece(RailSet::Record& record) noexcept;
+    template <class T>
+    Operation<T> enqueue(const TransferPlan& plan, Buffer local);
+    BELAY_RARE Operation<void> resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
+                                                  Segment segment);
+    bool step_notification();
+
+    BELAY_RARE Error error_of(const Completion& completion) const;
+    void on_copied(std::size_t size) noexcept;
+    void count(Verb verb, std::size_t size) noexcept;
+    void aim_immediates_at(wire::LeaseId lease);
+    bool may_notify_now() const noexcept;
+
+    Context& context_;
+    RailSet rails_;
+    WorkQueue<Transfer> queue_;
+    WorkQueue<Transfer> notifications_;
+    std::size_t deferred_notifications_ = 0;
+    std::optional<wire::LeaseId> immediate_target_;
+    std::size_t bytes_copied_ = 0;
+    std::optional<Error> stop_error_;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,194 @@
+// The interface through which a transport performs one-sided requests itself, with no work from the
+// memory's owner. A rail may perform and complete them in any order: RailSet keeps the order that matters.
+#pragma once
+
+#include <belay/access.hpp>
+#include <belay/detail/recycler.hpp>
+#include <belay/result.hpp>
+
+#include "memory/region.hpp"
+
+#include <array>
+#include <optional>
+
+namespace belay::detail {
+
+// ---- Keys
+
+/// A remote key as it travels. The connection layer carries it without reading it.
+using PackedKey = std::array<std::byte, 48>;
+
+template <class Key>
+PackedKey pack_key(const Key& key) noexcept {
+    static_assert(sizeof key <= sizeof(PackedKey));
+    PackedKey packed{};
+    std::memcpy(packed.data(), bytes_of(key).data(), sizeof key);
+    return packed;
+}
+
+/// A key to this end's memory, which its owner can fence. It may outlive its rail.
+class BELAY_API ExportedKey : public Recycled, Pinned {
+public:
+    enum class Peer {
+        holds_key,  ///< It may use the key at any moment.
+        released,   ///< It never had the key, or has promised not to use it again.
+        overdue,    ///< It did not answer the recall in time, or the link has stopped.
+    };
+
+    virtual ~ExportedKey() = default;
+
+    /// Returns the key for the next frame, or none if the peer has to use the checked path after all.
+    /// Call it only while Link::has_room().
+    virtual std::optional<PackedKey> pack() = 0;
+    /// Tries to shut the peer out. It is called until it returns true, after which nothing touches the
+    /// memory. Unless the peer is overdue, it must not put the connection at risk.
+    virtual bool fence(Peer peer) noexcept = 0;
+
+    bool has_atomics = false;
+    /// The device that performs the atomics, or null if they are atomic against the processor's.
+    const void* atomic_domain = nullptr;
+};
+
+/// A key to the peer's memory. It may outlive its rail.
+class BELAY_API RemoteKey : public Recycled, Pinned {
+public:
+    RemoteKey(std::uint64_t address, bool has_atomics) noexcept
+        : address(address), has_atomics(has_atomics) {}
+    virtual ~RemoteKey() = default;
+
+    /// Where the memory starts at its owner, which shows when two keys overlap.
+    const std::uint64_t address;
+    const bool has_atomics;
+};
+
+// ---- Requests
+
+enum class Verb : std::uint32_t { write, read, fetch_add, compare_exchange };
+
+constexpr bool is_atomic(Verb verb) noexcept { return verb >= Verb::fetch_add; }
+
+/// Performs an atomic with the processor, on an aligned word, and returns the previous value.
+inline std::uint64_t apply_atomic(Verb verb, std::byte* address, std::uint64_t operand,
+                                  std::uint64_t desired) noexcept {
+    const std::atomic_ref word(*reinterpret_cast<std::uint64_t*>(address));
+    if (verb == Verb::fetch_add) return word.fetch_add(operand);
+    word.compare_exchange_strong(operand, desired);
+    return operand;
+}
+
+/// `remote` counts from the start of the key's memory, and has been checked against its size.
+struct Extent {
+    VirtualAddress local;
+    std::size_t remote, size;
+};
+
+/// No rail takes more extents in one request.
+constexpr std::size_t max_extents = 256;
+/// This much in flight fills a fast link. Any more would only delay a cancel, or the answer to a recall.
+constexpr std::size_t max_bytes_in_flight = 2 * mebibyte;
+
+struct RailRequest {
+    Verb verb;
+    const RemoteKey* key;
+    Region* region;                   ///< Holds every local address. It is null for an atomic.
+    std::span<const Extent> extents;  ///< Never empty, and within the rail's traits.
+    std::uint64_t operand = 0;        ///< What an atomic adds, or compares with.
+    std::uint64_t desired = 0;
+    std::optional<std::uint32_t> immediate{};  ///< Set only while Link::has_room().
+};
+
+/// The usual request: a write or a read of one extent.
+struct RailCopy {
+    Verb verb;
+    const RemoteKey* key;
+    Region* region;
+    Extent extent;
+};
+
+enum class Posted {
+    pending,      ///< The rail will fill in the cookie.
+    done,         ///< It succeeded within the call, and the cookie has an atomic's previous value.
+    later,        ///< Nothing moved, as the rail cannot take it now.
+    revoked,      ///< Nothing moved, as the lease is fenced.
+    declined,     ///< Nothing moved, and the key does not work. The checked path will.
+    interrupted,  ///< The key stopped working after a part had moved.
+};
+
+/// How a request ended. With any status but `pending`, the rail has let go of the request's local memory.
+struct Completion {
+    enum Status : std::uint8_t { pending, succeeded, revoked, failed };
+
+    Status status = pending;
+    std::uint64_t previous = 0;  ///< An atomic's result.
+};
+
+/// Names a request to its rail, which completes the request by storing a Completion there.
+using Cookie = Completion*;
+
+// ---- The rail
+
+struct RailTraits {
+    enum class Order : std::uint8_t { none, writes, writes_and_atomics };
+
+    bool reaches(const Region& region) const noexcept {
+        return (region.kind() == MemoryKind::host || reaches_device_memory) &&
+               (region.writable() || reaches_read_only_memory);
+    }
+
+    std::size_t max_requests = 1;  ///< How many may be pending.
+    std::size_t max_request_bytes = max_bytes_in_flight / 4;
+    std::size_t max_request_extents = 1;
+    /// Which requests take effect in the order of their posting.
+    Order order = Order::writes_and_atomics;
+    /// Whether a frame can arrive before an earlier write has landed. If not, writes can carry immediates.
+    bool frames_overtake = false;
+    bool has_immediates = false;
+    bool reaches_device_memory = false;
+    bool reaches_read_only_memory = true;
+    /// The owner's processor performs the requests, in a library that checks too little. So such a rail is
+    /// used only when the user asks for it.
+    bool emulated = false;
+};
+
+class BELAY_API RailEvents {
+public:
+    /// Cookies have been filled in, or the rail may take a request that it put off. Called from the loop.
+    virtual void on_rail_progress() noexcept = 0;
+
+protected:
+    ~RailEvents() = default;
+};
+
+class BELAY_API Rail : Pinned {
+public:
+    const RailTraits& traits() const noexcept { return traits_; }
+    void report_to(RailEvents& events) noexcept { rail_events_ = &events; }
+
+    /// Throws `unsupported`, with the reason, if only the checked path can reach `memory`.
+    virtual std::unique_ptr<ExportedKey> export_key(Region& region, MemoryRange memory, Access access) = 0;
+    /// Returns null if the key cannot be used here. `size` is that of the key's memory.
+    virtual std::unique_ptr<RemoteKey> import_key(const PackedKey& key, std::size_t size) = 0;
+
+    /// Throws, with nothing moved, if the local memory cannot be registered.
+    virtual Posted post(const RailRequest& request, Cookie cookie) = 0;
+    /// A shorter way for the usual request. It leaves anything unusual to post(), by returning `later`.
+    virtual Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept {
+        try {
+            return post({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
+        } catch (const Exception&) {
+            return Posted::later;
+        }
+    }
+
+    /// Tries to stop all requests, after the link has stopped. It is called until it returns true, after
+    /// which the rail touches neither local memory nor cookies.
+    virtual bool quiesce() noexcept = 0;
+
+protected:
+    ~Rail() = default;
+
+    RailTraits traits_;
+    RailEvents* rail_events_ = nullptr;
+};
+
+}  // namespace belay::detail

@@ -1,0 +1,215 @@
+#include "transport/shm/shm_rail.hpp"
+
+#include <belay/buffer.hpp>
+
+#include <sys/uio.h>
+
+#include <cstring>
+
+namespace belay::detail::shm {
+
+namespace {
+
+constexpr std::uint64_t entered = 1;
+constexpr std::uint64_t closed = 2;
+constexpr std::uint64_t ticket_step = 4;
+constexpr std::size_t max_mapped_slabs = 4096;
+
+struct Key {
+    std::uint64_t gate, ticket;
+    std::uint64_t slab_id;  ///< Zero for private memory.
+    std::uint64_t start;    ///< An offset in the slab, or an address in the owner.
+};
+
+struct ImportedKey final : RemoteKey {
+    ImportedKey(const Key& key, std::shared_ptr<Mapping> slab) noexcept
+        : RemoteKey(key.start, slab != nullptr), key(key), slab(std::move(slab)) {}
+
+    Key key;
+    std::shared_ptr<Mapping> slab;
+};
+
+iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
+    return {std::bit_cast<void*>(address), size};
+}
+
+// The processor cannot guess where the next of scattered pages is, and would stall at the start of each.
+// If this were not inlined, g++ would drop it as having no effect.
+[[gnu::always_inline]] inline void prefetch(const Extent& next, const std::byte* base) noexcept {
+    for (std::size_t offset = 0; offset < std::min(next.size, 4 * cache_line); offset += cache_line) {
+        __builtin_prefetch(base + next.remote + offset);
+        __builtin_prefetch(opaque_pointer(next.local + offset));
+    }
+}
+
+Posted copy_mapped(const RailRequest& request, std::byte* base, Cookie cookie) {
+    if (is_atomic(request.verb)) {
+        std::byte* word = base + request.extents.front().remote;
+        if (reinterpret_cast<std::uintptr_t>(word) % sizeof(std::uint64_t) != 0) return Posted::declined;
+        cookie->previous = apply_atomic(request.verb, word, request.operand, request.desired);
+        return Posted::done;
+    }
+    for (const Extent& extent : request.extents) {
+        if (&extent != &request.extents.back()) prefetch((&extent)[1], base);
+        std::byte* const local = request.region->host_bytes({extent.local, extent.size}).data();
+        if (request.verb == Verb::write) {
+            std::memcpy(base + extent.remote, local, extent.size);
+        } else {
+            std::memcpy(local, base + extent.remote, extent.size);
+        }
+    }
+    return Posted::done;
+}
+
+[[gnu::noinline]] Posted copy_across(const RailRequest& request, const Channel& channel,
+                                     std::uint64_t base) noexcept {
+    // A dead peer's process id may belong to another process by now.
+    if (channel.peer_gone()) return Posted::declined;
+    std::array<iovec, max_extents> local;
+    std::array<iovec, max_extents> remote;
+    std::size_t count = 0;
+    ssize_t total = 0;
+    for (const Extent& extent : request.extents) {
+        local[count] = {opaque_pointer(extent.local), extent.size};
+        remote[count++] = in_peer(base + extent.remote, extent.size);
+        total += static_cast<ssize_t>(extent.size);
+    }
+    const auto copy = request.verb == Verb::write ? process_vm_writev : process_vm_readv;
+    const ssize_t copied = copy(channel.peer(), local.data(), count, remote.data(), count, 0);
+    if (copied == total) return Posted::done;
+    return copied > 0 ? Posted::interrupted : Posted::declined;
+}
+
+}  // namespace
+
+/// The owner's side. Exported keys share it, so that they can finish their fences after the link has gone.
+struct ShmRail::Gates {
+    // Sends the peer the slab's descriptor, unless it has it already.
+    bool share(const std::shared_ptr<const SharedFile>& slab) {
+        if (shared_slabs.contains(slab->id)) return true;
+        std::erase_if(shared_slabs, [this](const auto& entry) {
+            return entry.second.expired() && channel->send({Note::slab_gone, entry.first});
+        });
+        if (!channel->send({Note::slab, slab->id}, &slab->descriptor)) return false;
+        shared_slabs.emplace(slab->id, slab);
+        return true;
+    }
+
+    std::shared_ptr<Channel> channel;
+    std::map<std::uint64_t, std::weak_ptr<const SharedFile>> shared_slabs{};
+    std::vector<std::uint64_t> free{};
+    std::uint64_t used = 0;
+    std::uint64_t last_ticket = 0;
+};
+
+class ShmRail::Gate final : public ExportedKey {
+public:
+    Gate(std::shared_ptr<Gates> gates, Region& region, MemoryRange memory) noexcept
+        : gates_(std::move(gates)), slab_(region.file()) {
+        key_ = {gates_->free.back(), gates_->last_ticket += ticket_step, slab_ ? slab_->id : 0,
+                number_of(memory.start) - (slab_ ? number_of(region.range().start) : 0)};
+        gates_->free.pop_back();
+        has_atomics = slab_ != nullptr;
+    }
+    ~Gate() override { gates_->free.push_back(key_.gate); }
+
+    std::optional<PackedKey> pack() override {
+        if (slab_ && !gates_->share(slab_)) return std::nullopt;
+        if (!std::exchange(opened_, true)) word().store(key_.ticket, std::memory_order_release);
+        return pack_key(key_);
+    }
+
+    bool fence(Peer /*peer*/) noexcept override {
+        if (!opened_) return true;
+        return (word().fetch_or(closed, std::memory_order_acq_rel) & entered) == 0 ||
+               gates_->channel->peer_gone();
+    }
+
+private:
+    std::atomic<std::uint64_t>& word() const noexcept { return gates_->channel->mine().gates[key_.gate]; }
+
+    std::shared_ptr<Gates> gates_;
+    std::shared_ptr<const SharedFile> slab_;
+    Key key_{};
+    bool opened_ = false;
+};
+
+ShmRail::ShmRail(std::shared_ptr<Channel> channel, bool cross_memory)
+    : channel_(*channel),
+      cross_memory_(cross_memory),
+      gates_(std::make_shared<Gates>(Gates{std::move(channel)})) {
+    traits_ = {.max_request_bytes = mebibyte, .max_request_extents = max_extents};
+}
+
+std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange memory, Access /*access*/) {
+    if (!region.file() && (!cross_memory_ || channel_.theirs().reaches_peer.load() == 0))
+        raise(Errc::unsupported,
+              "the memory is not from the pool, and the peer may not use process_vm_writev on it");
+    if (gates_->free.empty()) {
+        if (gates_->used == gate_count) raise(Errc::unsupported, "the connection has too many leases");
+        gates_->free.push_back(gates_->used++);
+    }
+    return std::make_unique<Gate>(gates_, region, memory);
+}
+
+void ShmRail::read_socket() {
+    constexpr int notes_per_turn = 4096;
+    for (int count = 0; count < notes_per_turn; ++count) {
+        Descriptor file;
+        const std::optional<Note> note = channel_.receive(file);
+        if (!note) return;
+        if (note->kind == Note::slab_gone) peer_slabs_.erase(note->slab_id);
+        if (note->kind == Note::slab_missed) gates_->shared_slabs.erase(note->slab_id);
+        if (note->kind == Note::slab) map_slab(note->slab_id, file);
+    }
+}
+
+// This fails if no descriptor or address space is left. The slab's leases then use the checked path, and the
+// owner sends the slab again with its next lease.
+void ShmRail::map_slab(std::uint64_t id, const Descriptor& file) {
+    if (peer_slabs_.size() >= max_mapped_slabs) return;
+    if (Mapping slab = Mapping::shared(file)) {
+        peer_slabs_[id] = std::make_shared<Mapping>(std::move(slab));
+    } else {
+        channel_.send({Note::slab_missed, id});
+    }
+}
+
+std::unique_ptr<RemoteKey> ShmRail::import_key(const PackedKey& packed, std::size_t size) {
+    const auto key = load_unaligned<Key>(packed.data());
+    if (key.gate >= gate_count) return nullptr;
+    if (key.slab_id == 0) return std::make_unique<ImportedKey>(key, nullptr);
+
+    // The slab's descriptor was sent before the key, but over the socket instead of the ring.
+    if (!peer_slabs_.contains(key.slab_id)) read_socket();
+    const auto slab = peer_slabs_.find(key.slab_id);
+    if (slab == peer_slabs_.end() || !fits(key.start, size, slab->second->bytes().size())) return nullptr;
+    return std::make_unique<ImportedKey>(key, slab->second);
+}
+
+Posted ShmRail::post(const RailRequest& request, Cookie cookie) {
+    const auto& target = static_cast<const ImportedKey&>(*request.key);
+    std::atomic<std::uint64_t>& gate = channel_.theirs().gates[target.key.gate];
+    std::uint64_t open = target.key.ticket;
+    if (!gate.compare_exchange_strong(open, open | entered, std::memory_order_acquire))
+        return Posted::revoked;
+    const Posted posted = target.slab
+                              ? copy_mapped(request, target.slab->bytes().data() + target.key.start, cookie)
+                              : copy_across(request, channel_, target.key.start);
+    gate.fetch_and(~entered, std::memory_order_release);
+    return posted;
+}
+
+[[gnu::flatten]] Posted ShmRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
+    return post({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
+}
+
+bool can_reach(pid_t peer, std::uint64_t address, std::uint64_t expected) noexcept {
+    std::uint64_t found = ~expected;
+    const iovec local{&found, sizeof found};
+    const iovec remote = in_peer(address, sizeof found);
+    return peer > 0 && address != 0 && process_vm_readv(peer, &local, 1, &remote, 1, 0) > 0 &&
+           found == expected;
+}
+
+}  // namespace belay::detail::shm
