@@ -6,7 +6,6 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
-#include <new>
 #include <vector>
 
 namespace belay {

@@ -5,7 +5,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
-#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <memory>
 

@@ -1,4 +1,3 @@
-#include "base/failure.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
 #include "handshake/handshake.hpp"

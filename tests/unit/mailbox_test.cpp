@@ -119,7 +119,8 @@ TEST(Mailbox, RunsExactlyTheAcceptedCallsWhenTheWorkerGoesUnderItsPosters) {
             for (std::jthread& poster : posters) {
                 poster = std::jthread([&, ref = worker.ref()] {
                     started.count_down();
-                    for (int i = 0; i < 1000 && ref.post([&ran] { ++ran; }); ++i) ++accepted;
+                    const auto call = [&ran] { ++ran; };
+                    for (int i = 0; i < 1000 && ref.post(call); ++i) ++accepted;
                 });
             }
             started.wait();

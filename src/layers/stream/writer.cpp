@@ -22,6 +22,10 @@ ConstBytes part_of(ConstBytes bytes, std::size_t offset, std::size_t size) {
 Buffer to_buffer(Host& /*host*/, Buffer bytes) { return bytes; }
 Buffer to_buffer(Host& host, ConstBytes bytes) { return host.pool().copy(bytes); }
 
+Result<void> take_if_ready(Operation<void>& send) {
+    return send.ready() ? std::move(send).take() : Result<void>();
+}
+
 }  // namespace
 
 StreamWriter::StreamWriter(Connection connection)
@@ -65,7 +69,7 @@ void StreamWriter::submit(StreamWrite& write, Source bytes) try {
     for (std::size_t offset = 0; offset < bytes.size(); offset += message_size) {
         const std::size_t left = bytes.size() - offset, size = std::min(left, message_size);
         Operation<void> send = connection_.send(part_of(bytes, offset, size), stream_data_tag);
-        if (const Result<void> sent = send.ready() ? std::move(send).take() : Result<void>(); !sent) {
+        if (const Result<void> sent = take_if_ready(send); !sent) {
             if (sent.error().code() != Errc::queue_full || !write.begun()) sent.error().raise();
             return write.set_rest(to_buffer(session_->host(), part_of(bytes, offset, left)));
         }
