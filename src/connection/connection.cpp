@@ -55,17 +55,25 @@ Operation<T> submit(const Connection& connection, const RemoteRegion& region, Ca
     });
 }
 
+[[gnu::noinline]] Operation<void> transfer_whole(const Connection& connection, Verb verb, Buffer& local,
+                                                 const RemoteRegion& remote,
+                                                 std::optional<std::uint32_t> notification) {
+    const Segment whole{0, 0, local.size()};
+    return transfer(connection, verb, local, remote, {&whole, 1}, notification);
+}
+
 // Returns an empty handle if the operation has to be a transfer.
 Operation<void> try_direct(const Connection& connection, Verb verb, Buffer& local, const RemoteRegion& remote,
                            Segment segment) {
-    Session* const session = Session::of(connection);
-    if (session == nullptr) return {};
-    session->host().check_thread();
-    return session->transfers.try_direct(verb, local, remote, segment);
+    if (!connection) return {};
+    Session& session = *Session::of(connection);
+    session.host().check_thread();
+    return session.transfers.try_direct(verb, local, remote, segment);
 }
 
-Operation<void> copy(const Connection& connection, Verb verb, Buffer& local, const RemoteRegion& remote,
-                     std::span<const Segment> segments, std::optional<std::uint32_t> notification) {
+Operation<void> copy_segments(const Connection& connection, Verb verb, Buffer& local,
+                              const RemoteRegion& remote, std::span<const Segment> segments,
+                              std::optional<std::uint32_t> notification) {
     if (segments.size() == 1 && !notification) {
         Operation<void> direct = try_direct(connection, verb, local, remote, segments.front());
         if (detail::Internals::state(direct)) return direct;
@@ -107,23 +115,26 @@ std::optional<Message> Connection::try_receive() {
 }
 
 [[gnu::flatten]] Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
-    const Segment whole{0, 0, local.size()};
-    return copy(*this, Verb::write, local, remote, {&whole, 1}, options.notify);
+    if (options.notify) return transfer_whole(*this, Verb::write, local, remote, options.notify);
+    Operation<void> direct = try_direct(*this, Verb::write, local, remote, {0, 0, local.size()});
+    return detail::Internals::state(direct) ? std::move(direct)
+                                            : transfer_whole(*this, Verb::write, local, remote, {});
 }
 
 [[gnu::flatten]] Operation<void> Connection::read(Buffer local, RemoteRegion remote) {
-    const Segment whole{0, 0, local.size()};
-    return copy(*this, Verb::read, local, remote, {&whole, 1}, std::nullopt);
+    Operation<void> direct = try_direct(*this, Verb::read, local, remote, {0, 0, local.size()});
+    return detail::Internals::state(direct) ? std::move(direct)
+                                            : transfer_whole(*this, Verb::read, local, remote, {});
 }
 
 Operation<void> Connection::write_segments(Buffer local, RemoteRegion remote,
                                            std::span<const Segment> segments, WriteOptions options) {
-    return copy(*this, Verb::write, local, remote, segments, options.notify);
+    return copy_segments(*this, Verb::write, local, remote, segments, options.notify);
 }
 
 Operation<void> Connection::read_segments(Buffer local, RemoteRegion remote,
                                           std::span<const Segment> segments) {
-    return copy(*this, Verb::read, local, remote, segments, std::nullopt);
+    return copy_segments(*this, Verb::read, local, remote, segments, std::nullopt);
 }
 
 Operation<std::uint64_t> Connection::fetch_add(RemoteRegion word, std::uint64_t addend) {

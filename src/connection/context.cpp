@@ -20,6 +20,7 @@ Context::Context(Host& host, Link& link, ConnectionInfo info)
 void Context::enter(ConnectionState state, const Error& error) noexcept {
     if (open()) end_error_ = error;
     state_ = state;
+    max_queued_ = 0;
 }
 
 Error Context::error(Errc code, std::string_view cause) const {

@@ -52,7 +52,7 @@ public:
     /// Logs that `option` has held this connection back, if that is the first time.
     void on_limit(std::string_view option);
 
-    bool accepts_work() const noexcept { return open() && workload.size() < max_queued_; }
+    bool accepts_work() const noexcept { return workload.size() < max_queued_; }
     /// Returns why no operation can be submitted now, or null if one can.
     const Error* refusal() { return accepts_work() ? nullptr : &why_refused(); }
     /// Makes an operation that has failed before it began.
@@ -94,7 +94,7 @@ private:
     Ref<Host> host_;
     ConnectionInfo info_;
     Error label_;
-    std::size_t max_queued_;
+    std::size_t max_queued_;  // Zero once the connection is no longer open.
     std::optional<Error> queue_full_error_;
     std::vector<std::string_view> limits_reached_;
 

@@ -62,26 +62,28 @@ void Workload::add(Work& work) noexcept {
     work.sequence_ = next_sequence_++;
     (work.moves_data() ? data_ : others_).push_back(work);
     ++size_;
+    ++listed_;
 }
 
 void Workload::remove(Work& work) noexcept {
     work.ListNode<Work>::unlink();
     --size_;
+    --listed_;
     finish_flushes();
 }
 
-bool Workload::is_due(const Flush& flush) const noexcept {
-    return (data_.empty() || data_.front().sequence_ >= flush.sequence) && directs_ended_ >= flush.directs;
-}
-
 void Workload::finish_flushes() noexcept {
+    const auto is_due = [this](const Flush& flush) {
+        return (data_.empty() || data_.front().sequence_ >= flush.sequence) &&
+               directs_ended_ >= flush.directs;
+    };
     while (!flushes_.empty() && is_due(flushes_.front())) flushes_.pop_front().succeed();
 }
 
 Operation<void> Workload::flush(Scheduler& scheduler) {
     auto flush = make_ref<Flush>(&scheduler);
     flush->sequence = next_sequence_;
-    flush->directs = directs_begun_;
+    flush->directs = directs_ended_ + size_ - listed_;
     flushes_.push_back(*flush);
     finish_flushes();
     return submitted(std::move(flush));

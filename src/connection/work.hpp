@@ -107,14 +107,17 @@ class Workload {
 public:
     void add(Work& work) noexcept;
     /// Direct operations have no Work, as a RailSet records them. They end in the order in which they began.
-    void on_direct_begun() noexcept { ++directs_begun_; }
+    void on_direct_begun() noexcept { ++size_; }
+    /// Call finish_flushes() afterwards.
     void on_direct_ended() noexcept {
+        --size_;
         ++directs_ended_;
-        if (!flushes_.empty()) finish_flushes();
     }
-    std::size_t size() const noexcept { return size_ + directs_begun_ - directs_ended_; }
+    std::size_t size() const noexcept { return size_; }
 
     Operation<void> flush(Scheduler& scheduler);
+    bool has_flushes() const noexcept { return !flushes_.empty(); }
+    void finish_flushes() noexcept;
     /// Fails every flush, and interrupts all work. Returns whether detached data was lost by that.
     bool interrupt_all(const Error& error) noexcept;
     /// Counts all but the direct operations.
@@ -125,15 +128,13 @@ private:
     struct Flush;
 
     void remove(Work& work) noexcept;
-    bool is_due(const Flush& flush) const noexcept;
-    void finish_flushes() noexcept;
 
     List<Work> data_;
     List<Work> others_;
     List<Flush> flushes_;
     std::uint64_t next_sequence_ = 0;
     std::size_t size_ = 0;
-    std::uint64_t directs_begun_ = 0;
+    std::size_t listed_ = 0;  // The rest of the size is direct operations.
     std::uint64_t directs_ended_ = 0;
 };
 

@@ -12,17 +12,20 @@ constinit List<LazyClaims>* published_claims = nullptr;
 
 Claim& LazyClaim::build() {
     if (built_) return *built_;
+    observed_ = true;
     built_ = std::make_unique<Claim>();
     if (memory_) built_->hold(Internals::make<Buffer>(memory_.get(), range()), writes_);
     return *built_;
 }
 
 void LazyClaim::announce() noexcept {
+    observed_ = true;
     const Range whole{0, range().size};
     announce_hold(this, range().start, {&whole, 1}, writes_);
 }
 
 void LazyClaim::release_observed() noexcept {
+    observed_ = false;
     built_.reset();
     announce_release(this);
 }

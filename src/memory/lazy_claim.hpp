@@ -15,11 +15,11 @@ public:
         writes_ = writes;
         if (claim_observers != nullptr) announce();
     }
-    void keep(Buffer&& buffer) noexcept { memory_ = std::move(Internals::state(buffer)); }
+    void keep(Buffer&& buffer) noexcept { std::construct_at(&memory_, std::move(Internals::state(buffer))); }
     /// Returns the memory, for the caller to drop at a point where an owner's destructor may run.
     [[nodiscard]] Ref<BufferState> release() noexcept {
         size_.store(0, std::memory_order_release);
-        if (built_ || claim_observers != nullptr) release_observed();
+        if (observed_) release_observed();
         return std::move(memory_);
     }
 
@@ -42,6 +42,7 @@ private:
     std::atomic<std::size_t> size_{0};
     std::unique_ptr<Claim> built_;
     bool writes_ = false;
+    bool observed_ = false;  // It has been built, or announced.
 };
 
 /// Lets Worker::settled() find some lazy claims, from any thread.

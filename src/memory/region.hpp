@@ -43,12 +43,18 @@ class BELAY_API Region : Pinned {
 public:
     Region(MemoryRange range, MemoryKind kind, bool writable,
            std::shared_ptr<const SharedFile> file = {}) noexcept
-        : range_(range), kind_(kind), writable_(writable), file_(std::move(file)) {}
+        : range_(range),
+          kind_(kind),
+          writable_(writable),
+          ordinary_(kind == MemoryKind::host && writable),
+          file_(std::move(file)) {}
     ~Region();
 
     MemoryRange range() const noexcept { return range_; }
     MemoryKind kind() const noexcept { return kind_; }
     bool writable() const noexcept { return writable_; }
+    /// Whether it is writable host memory, which suits every use.
+    bool ordinary() const noexcept { return ordinary_; }
     /// Null unless the region is the whole of a memory file.
     const std::shared_ptr<const SharedFile>& file() const noexcept { return file_; }
 
@@ -70,6 +76,7 @@ private:
     MemoryRange range_;
     MemoryKind kind_;
     bool writable_;
+    bool ordinary_;
     std::shared_ptr<const SharedFile> file_;
     std::atomic<Registration*> registrations_{nullptr};
 };

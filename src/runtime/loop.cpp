@@ -18,7 +18,10 @@ constexpr std::int64_t turn_budget = 256;
 constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
-constexpr unsigned idle_turns_per_clock_read = 32;
+// Reading the clock costs as much as a short turn. So it is read once in 32 idle turns, and sooner by 2 for
+// each thing done. While a timer is near, it is read in every turn.
+constexpr std::int64_t turns_per_clock_read = 32;
+constexpr std::int64_t turns_per_work = 2;
 // A poller that was idle for this long is armed and unlinked, so that it does not slow every turn.
 constexpr Duration parking_interval = 1ms;
 constexpr std::size_t pollers_never_parked_when_busy = 8;
@@ -94,7 +97,7 @@ Operation<void> Loop::sleep(Duration duration) {
     return submitted(std::move(state));
 }
 
-std::size_t Loop::poll() {
+[[gnu::flatten]] std::size_t Loop::poll() {
     check_can_run();
     const Running running(*this);
     armed_ = watched_ = false;
@@ -118,21 +121,31 @@ void Loop::run_until_ready(OperationState& operation) {
         turn();
         run_timers();
     }
-    TimePoint idle_since = never;
-    while (!operation.ready()) {
-        std::size_t work = turn();
-        check_process();
-        const bool spinning = work == 0 && options_.polling != Polling::blocking && !descriptors_due_;
-        if (spinning && turns_ % idle_turns_per_clock_read != 0) continue;
-        work += run_timers();
-        idle_since = work != 0 ? now_ : std::min(idle_since, now_);
-        if (work == 0 && !operation.ready()) idle(now_ - idle_since);
-    }
+    turn_until_ready(operation);
+    check_process();
     // The caller may not poll again for a long time.
     release_owners();
     run_all(flushes_);
     // A foreign loop that is waiting has to arm again, and any earlier signal to it has been consumed.
     if (watched_) signal_fd();
+}
+
+[[gnu::flatten]] void Loop::turn_until_ready(const OperationState& operation) {
+    TimePoint idle_since = never;
+    const std::int64_t longest_stretch = options_.polling == Polling::blocking ? 0 : turns_per_clock_read;
+    for (std::int64_t stretch = longest_stretch; !operation.ready();) {
+        std::int64_t work = 0;
+        do {
+            work += static_cast<std::int64_t>(turn());
+            work += turn_budget - budget_;
+        } while (--stretch > turns_per_work * work && !descriptors_due_ && !operation.ready());
+        check_process();
+        const TimePoint last_read = now_;
+        const bool busy = run_timers() != 0 || work != 0;
+        stretch = timers_.earliest() > now_ + (now_ - last_read) ? longest_stretch : 0;
+        idle_since = busy ? now_ : std::min(idle_since, now_);
+        if (!busy && !operation.ready()) idle(now_ - idle_since);
+    }
 }
 
 void Loop::for_each_poller(auto visit) {
@@ -143,11 +156,11 @@ void Loop::for_each_poller(auto visit) {
     }
 }
 
-[[gnu::flatten]] std::size_t Loop::turn() {
+std::size_t Loop::turn() {
     std::size_t work = 0;
     budget_ = turn_budget;
     ++turns_;
-    if (descriptors_due_) {
+    if (descriptors_due_) [[unlikely]] {
         work += reactor_.dispatch(false);
         next_descriptor_check_ = now_ + descriptor_interval;
         descriptors_due_ = pollers_.empty() || descriptors_in_use_ || descriptors_recently_used_;
@@ -161,8 +174,11 @@ void Loop::for_each_poller(auto visit) {
         work += done;
     });
     // A waiter that wakes another, as RPC's reader of replies does, should not cost a second turn.
-    if (!ready_.empty()) work += run_all(ready_);
-    if (!ready_.empty() && has_budget()) work += run_all(ready_);
+    if (!ready_.empty()) {
+        work += run_ready();
+        if (!ready_.empty() && has_budget()) [[unlikely]]
+            work += run_all(ready_);
+    }
     if (!flushes_.empty()) run_all(flushes_);
     release_owners();
     return work;
@@ -174,18 +190,27 @@ std::size_t Loop::run_posted() noexcept {
     return run_all(calls);
 }
 
+// Most turns have a single waiter, which needs no batch.
+std::size_t Loop::run_ready() noexcept {
+    if (&ready_.front() != &ready_.back() || !discarded_.empty()) return run_all(ready_);
+    run(ready_.pop_front());
+    return 1;
+}
+
+void Loop::run(Runnable& runnable) noexcept {
+    try {
+        runnable.run();
+    } catch (...) {
+        report(std::current_exception());
+    }
+}
+
 // Runs what is in the queue now. Whatever is queued meanwhile waits for the next call.
 std::size_t Loop::run_all(List<Runnable>& queue) noexcept {
     List<Runnable> batch;
     batch.splice(queue);
     std::size_t count = 0;
-    for (release_owners(); !batch.empty() && !inherited(); release_owners(), ++count) {
-        try {
-            batch.pop_front().run();
-        } catch (...) {
-            report(std::current_exception());
-        }
-    }
+    for (release_owners(); !batch.empty() && !inherited(); release_owners(), ++count) run(batch.pop_front());
     return count;
 }
 

@@ -144,12 +144,15 @@ private:
 
     void signal_fd() noexcept override;
     std::size_t turn();
-    std::size_t run_all(List<Runnable>& queue) noexcept;
-    std::size_t run_timers();
+    void turn_until_ready(const OperationState& operation);
+    std::size_t run_ready() noexcept;
+    void run(Runnable& runnable) noexcept;
+    [[gnu::noinline]] std::size_t run_all(List<Runnable>& queue) noexcept;
+    [[gnu::noinline]] std::size_t run_timers();
     void park_idle_pollers();
     bool has_queued_work() const noexcept;
     bool prepare_to_sleep();
-    void idle(Duration idle_for);
+    [[gnu::noinline]] void idle(Duration idle_for);
     [[gnu::noinline]] std::size_t run_posted() noexcept;
     void for_each_poller(auto visit);
     [[gnu::noinline]] void discard_later(Ref<BufferState> memory);

@@ -172,7 +172,7 @@ public:
     /// Throws, with nothing moved, if the local memory cannot be registered.
     virtual Posted post(const RailRequest& request, Cookie cookie) = 0;
     /// A shorter way for the usual request. It leaves anything unusual to post(), by returning `later`.
-    virtual Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept {
+    [[gnu::noinline]] virtual Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept {
         try {
             return post({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
         } catch (const Exception&) {

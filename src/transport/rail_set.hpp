@@ -18,10 +18,14 @@ class RailSet final : LazyClaims, Pinned {
 public:
     struct Record : Completion {
         Verb verb{};
-        std::uint32_t size = 0;
-        void* context = nullptr;  ///< The operation that the request belongs to.
-        bool whole_operation = false;
-        LazyClaim memory;  ///< Used by post_copy() only. Other posters hold their memory themselves.
+        std::size_t size = 0;
+        Record* next = nullptr;
+        LazyClaim memory;  ///< Only post_copy() covers memory. Other posters hold theirs themselves.
+
+        // The rest is the poster's.
+        enum Role : std::uint8_t { piece, awaited_copy, other_operation } role{};
+        void* context = nullptr;
+        Ref<OperationState> slot;
     };
 
     /// `rail` may be null.
@@ -29,33 +33,59 @@ public:
     ~RailSet() { withdraw(); }
 
     const RailTraits& traits() const noexcept { return traits_; }
+    std::span<Record> ring() noexcept { return {ring_.get(), traits_.max_requests + 1}; }
 
-    // Posting. Both fill in next() and leave it to the caller. If the request is pending, call add().
+    // Posting. Both ways fill in next(). If the request is then pending, the caller must add() it.
 
     /// If not, posting is sure to return `later`.
-    bool has_room(Verb verb) noexcept;
+    bool has_room(Verb verb) noexcept { return in_window() && (verb == Verb::read || checked_writes_ == 0); }
     Record& next() noexcept { return *next_; }
     Posted post(const RailRequest& request);
-    /// Returns `later` for any copy that post() has to see to, such as one beyond the rail's traits.
-    Posted post_copy(const RailCopy& copy) noexcept;
-    void add(void* context, bool whole_operation) noexcept;
+    /// Returns `later` for a copy that post() has to see to, such as one that the rail could reorder.
+    Posted post_copy(const RailCopy& copy) noexcept {
+        const std::size_t most = copy.verb == Verb::read ? traits_.max_request_bytes : max_ordered_write_;
+        if (copy.extent.size - 1 >= most || !in_window()) return Posted::later;
+        Record& record = *next_;
+        record.verb = copy.verb;
+        record.size = copy.extent.size;
+        record.memory.cover({copy.extent.local, copy.extent.size}, copy.verb == Verb::read);
+        const Posted posted = rail_->post_copy(copy, &record);
+        if (posted != Posted::pending) static_cast<void>(record.memory.release());
+        return posted;
+    }
+    void add(Record& record, Record::Role role, void* context) noexcept {
+        record.context = context;
+        record.role = role;
+        bytes_in_flight_ += record.size;
+        active_.store(true, std::memory_order_relaxed);
+        next_ = record.next;
+    }
 
     // Writes and atomics that travel as frames.
 
     /// Returns false if the frames have to wait. If not, native writes wait until end_checked_write().
     bool begin_checked_write() noexcept;
-    void end_checked_write() noexcept { --checked_writes_; }
+    void end_checked_write() noexcept;
 
     // Retiring.
 
     bool idle() const noexcept { return oldest_ == next_; }
-    /// The oldest record if its request is over, and otherwise null.
-    Record* finished() noexcept { return oldest_->status != Completion::pending ? oldest_ : nullptr; }
-    /// Lets go of that record and its memory.
+    /// The oldest record. Its status is `pending` if there is none.
+    Record& oldest() noexcept { return *oldest_; }
+    /// Lets go of the oldest record, which post_copy() made, and of its memory.
+    void retire_copy(Record& record) noexcept {
+        record.status = Completion::pending;
+        oldest_ = record.next;
+        bytes_in_flight_ -= record.size;
+        loop_.discard(record.memory.release());
+    }
+    /// Lets go of the oldest record, however it was made.
     void retire() noexcept;
+    /// Call it after retiring all that is over.
+    void on_retired() noexcept { active_.store(!idle(), std::memory_order_release); }
     template <class Visit>
-    void for_each_record(Visit visit) {
-        for (Record* record = oldest_; record != next_; record = after(record)) visit(*record);
+    void for_each_pending(Visit visit) {
+        for (Record* record = oldest_; record != next_; record = record->next) visit(*record);
     }
 
     /// Stops the rail, and then fails the requests that are left. If that takes longer than this call,
@@ -70,7 +100,10 @@ private:
         MemoryRange range;
     };
 
-    Record* after(Record* record) noexcept { return ++record != ring_end_ ? record : ring_.get(); }
+    bool in_window() const noexcept {
+        return next_->next != oldest_ && bytes_in_flight_ < max_bytes_in_flight;
+    }
+    void set_checked_writes(std::size_t count) noexcept;
     bool could_overtake(const RailRequest& request) noexcept;
     Posted post_unordered(const RailRequest& request);
     bool build(const Loop& loop, MemoryRange range) override;
@@ -79,13 +112,14 @@ private:
     Rail* rail_;
     RailTraits traits_;
 
-    // One record is always free, and its status is `pending`, so finished() needs no test for an empty ring.
-    std::unique_ptr<Record[]> ring_;
-    Record* ring_end_;
+    std::unique_ptr<Record[]> ring_;  // One record is always free.
     Record* oldest_;
     Record* next_;
-    std::atomic<std::size_t> bytes_in_flight_{0};  // Other threads read it, to skip an idle ring.
+    std::size_t bytes_in_flight_ = 0;
+    std::atomic<bool> active_{false};  // If not, other threads need not look through the ring.
+
     std::size_t checked_writes_ = 0;
+    std::size_t max_ordered_write_ = 0;  // The largest write that the rail alone keeps in order now, or zero.
     Queue<Destination> destinations_;
 
     Timer quiesce_timer_;

@@ -29,14 +29,13 @@ protected:
         if (rails->post({verb, through != nullptr ? through : &key, nullptr, {&extent, 1}}) !=
             Posted::pending)
             return false;
-        rails->add(nullptr, false);
+        rails->add(rails->next(), {}, nullptr);
         return true;
     }
 
     void on_rail_progress() noexcept override {
-        for (const RailSet::Record* record = nullptr; (record = rails->finished()) != nullptr;
-             rails->retire())
-            retired.push_back(*record);
+        for (; rails->oldest().status != Completion::pending; rails->retire())
+            retired.push_back(rails->oldest());
     }
 
     Ref<Host> host{new Host({})};

@@ -2,6 +2,8 @@
 
 #include <belay/detail/export.hpp>
 
+#include <utility>
+
 namespace belay::detail {
 
 /// Links an object into one List at a time. An object joins several lists through nodes with different tags.
@@ -77,9 +79,10 @@ public:
     }
 
     T& pop_front() noexcept {
-        T& element = front();
-        head_.next_->unlink();
-        return element;
+        Node& node = *head_.next_;
+        head_.next_ = std::exchange(node.next_, nullptr);
+        head_.next_->previous_ = &head_;
+        return static_cast<T&>(node);
     }
 
     /// Moves all of `other` to the end of this list.

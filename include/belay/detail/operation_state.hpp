@@ -125,6 +125,7 @@ protected:
         if (waiter_ != nullptr) schedule(*waiter_);
     }
     void mark_taken();
+    void mark_unfinished() noexcept { status_ = Status::pending; }
     Error error_;
 
 private:
@@ -186,6 +187,13 @@ protected:
         if (has_value_) std::destroy_at(std::addressof(value_));
     }
 
+    /// Makes the state of an operation that succeeded, and has no handle left, serve for another.
+    void reuse() noexcept
+        requires std::is_void_v<T>
+    {
+        has_value_ = false;
+        mark_unfinished();
+    }
     /// The value, if the operation succeeded and nobody took it.
     Stored<T>* untaken() noexcept { return has_value_ && !taken() ? std::addressof(value_) : nullptr; }
 

@@ -67,10 +67,10 @@ public:
 
 private:
     ~RemoteLease() override;
-    void destroy() noexcept override;
+    [[gnu::noinline]] void destroy() noexcept override;
 
     void update_direct_key() noexcept;
-    void on_idle() noexcept;
+    [[gnu::noinline]] void on_idle() noexcept;
     void end() noexcept;
     void send_release() noexcept;
 

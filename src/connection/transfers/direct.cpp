@@ -7,34 +7,39 @@ namespace belay::detail {
 
 namespace {
 
-/// The slot of a direct operation. Its record holds a reference to it, and to the lease.
-template <class T>
-class Direct final : public Outcome<T> {
-public:
-    Direct(Scheduler& scheduler, RemoteLease& lease, RailSet::Record& record) noexcept
-        : Outcome<T>(&scheduler), lease(lease), record_(record) {}
+using Record = RailSet::Record;
 
-    RemoteLease& lease;
+RemoteLease& lease_of(const Record& record) noexcept { return *static_cast<RemoteLease*>(record.context); }
+
+/// Where a direct operation's result goes. A record keeps the slot of a copy, for its next lap of the ring.
+template <class T>
+class Slot final : public Outcome<T> {
+public:
+    Slot(Scheduler& scheduler, Record& record) noexcept : Outcome<T>(&scheduler), record_(record) {}
+    static Slot* of(const Record& record) noexcept { return static_cast<Slot*>(record.slot.get()); }
+
+    /// Returns false if a handle to the earlier operation still exists.
+    bool try_reuse() noexcept {
+        if (this->references() > 1) return false;
+        this->reuse();
+        return true;
+    }
 
 private:
     void on_cancel(Errc why) noexcept override {
-        Context& context = lease.context();
+        Context& context = lease_of(record_).context();
         context.count(&Counters::cancelled);
         context.count(&Counters::abandoned);
+        record_.role = Record::other_operation;
         record_.memory.abandon();
         this->fail(context.error(why).with(Effect::unknown));
     }
     void on_detach() noexcept override {
         if (!this->ready()) record_.memory.abandon();
     }
-    void destroy() noexcept override { delete this; }
 
-    RailSet::Record& record_;
+    Record& record_;
 };
-
-OperationState* direct_of(const RailSet::Record& record) noexcept {
-    return record.whole_operation ? static_cast<OperationState*>(record.context) : nullptr;
-}
 
 }  // namespace
 
@@ -47,15 +52,17 @@ Operation<void> Transfers::try_direct(Verb verb, Buffer& local, const RemoteRegi
         !fits(segment.remote_offset, segment.size, Internals::bytes(remote).size))
         return {};
     Storage& storage = storage_of(local);
-    if (storage.has_abandoned_work() || (verb == Verb::read && !storage.region().writable())) return {};
+    Region& region = storage.region();
+    if (storage.has_abandoned_work()) return {};
+    if (!region.ordinary() &&
+        !(rails_.traits().reaches(region) && (verb == Verb::write || region.writable())))
+        return {};
 
     const Extent extent{range_of(local).start + segment.local_offset,
                         Internals::bytes(remote).offset + segment.remote_offset, segment.size};
-    const Posted posted = rails_.post_copy({verb, lease->direct_key(), &storage.region(), extent});
-    if (posted == Posted::pending) {
-        rails_.next().memory.keep(std::move(local));
-        return begin_direct<void>(*lease);
-    }
+    const Posted posted = rails_.post_copy({verb, lease->direct_key(), &region, extent});
+    if (posted == Posted::pending) [[likely]]
+        return begin_copy(local, *lease);
     if (posted == Posted::done) {
         on_copied(segment.size);
         count(verb, segment.size);
@@ -66,81 +73,103 @@ Operation<void> Transfers::try_direct(Verb verb, Buffer& local, const RemoteRegi
                                          : Operation<void>();
 }
 
+Operation<void> Transfers::begin_copy(Buffer& local, RemoteLease& lease) noexcept {
+    Record& record = rails_.next();
+    record.memory.keep(std::move(local));
+    Slot<void>* const slot = Slot<void>::of(record);
+    return begin_direct(record, slot != nullptr && slot->try_reuse() ? *slot : make_slot(record), lease);
+}
+
 Operation<std::uint64_t> Transfers::try_direct_atomic(const TransferPlan& plan) {
     const RemoteKey* const key = plan.lease->direct_key();
     if (key == nullptr || !key->has_atomics || !queue_.empty()) return {};
     const Extent word{{}, plan.lease_offset, sizeof(std::uint64_t)};
     const Posted posted = rails_.post({plan.verb, key, nullptr, {&word, 1}, plan.operand, plan.desired});
-    if (posted == Posted::pending) return begin_direct<std::uint64_t>(*plan.lease);
+    if (posted == Posted::pending) {
+        Record& record = rails_.next();
+        record.slot = make_ref<Slot<std::uint64_t>>(context_.host(), record);
+        return begin_direct(record, *Slot<std::uint64_t>::of(record), *plan.lease);
+    }
     if (posted != Posted::done) return {};
     count(plan.verb, word.size);
     return succeeded<std::uint64_t>(context_.host(), rails_.next().previous);
 }
 
+// The first time, every record gets a slot, so that later operations allocate nothing.
+Outcome<void>& Transfers::make_slot(Record& record) noexcept {
+    const bool first = !std::exchange(slots_made_, true);
+    for (Record& each : first ? rails_.ring() : std::span(&record, 1)) {
+        if (!each.slot || &each == &record) each.slot = make_ref<Slot<void>>(context_.host(), each);
+    }
+    return *Slot<void>::of(record);
+}
+
 template <class T>
-Operation<T> Transfers::begin_direct(RemoteLease& lease) noexcept {
-    Ref<Outcome<T>> slot(new Direct<T>(context_.host(), lease, rails_.next()));
-    slot->retain();
+Operation<T> Transfers::begin_direct(Record& record, Outcome<T>& slot, RemoteLease& lease) noexcept {
+    rails_.add(record, std::is_void_v<T> ? Record::awaited_copy : Record::other_operation, &lease);
     lease.retain();
     lease.on_post();
-    rails_.add(static_cast<OperationState*>(slot.get()), true);
     context_.workload.on_direct_begun();
-    return Operation<T>(std::move(slot));
+    return Operation<T>(Ref<Outcome<T>>(&slot));
 }
 
-void Transfers::on_rail_progress() noexcept {
-    while (RailSet::Record* const record = rails_.finished()) {
-        if (!record->whole_operation) {
-            end_piece(*record);
-        } else if (is_atomic(record->verb)) {
-            end_direct<std::uint64_t>(*record);
+[[gnu::flatten]] void Transfers::on_rail_progress() noexcept {
+    for (Record* record = &rails_.oldest(); record->status != Completion::pending; record = record->next) {
+        if (record->status == Completion::succeeded && record->role == Record::awaited_copy) [[likely]] {
+            Slot<void>::of(*record)->succeed();
+            count(record->verb, record->size);
+            rails_.retire_copy(*record);
+            end_direct(*record);
         } else {
-            end_direct<void>(*record);
+            end_unusual(*record);
         }
     }
-    if (!idle() || !context_.open()) context_.pump();
+    rails_.on_retired();
+    if (!idle() || !context_.open() || context_.workload.has_flushes()) resume_waiting_work();
 }
 
-template <class T>
-void Transfers::end_direct(RailSet::Record& record) noexcept {
-    auto& slot = static_cast<Direct<T>&>(*direct_of(record));
-    if (slot.ready()) {
-        // It was cancelled, and nobody wants the result.
-    } else if (record.status != Completion::succeeded) {
-        ++context_.counters.failed;
-        slot.fail(error_of(record));
-    } else if constexpr (std::is_void_v<T>) {
-        count(record.verb, record.size);
-        slot.succeed();
-    } else {
-        count(record.verb, record.size);
-        slot.succeed(record.previous);
-    }
-    rails_.retire();
-    slot.lease.on_post_done();
-    slot.lease.release();
-    slot.release();
+void Transfers::resume_waiting_work() noexcept {
+    context_.workload.finish_flushes();
+    context_.pump();
+}
+
+void Transfers::end_direct(Record& record) noexcept {
+    RemoteLease& lease = lease_of(record);
     context_.workload.on_direct_ended();
+    lease.on_post_done();
+    lease.release();
 }
 
-void Transfers::end_piece(RailSet::Record& record) noexcept {
+// Ends a piece of a Transfer, an atomic, or an operation that failed or was cancelled.
+void Transfers::end_unusual(Record& record) noexcept {
     const std::optional<Error> error =
         record.status == Completion::succeeded ? std::nullopt : std::optional(error_of(record));
     rails_.retire();
-    static_cast<Transfer*>(record.context)->on_piece_done(error ? &*error : nullptr, record.previous);
+    if (record.role == Record::piece)
+        return static_cast<Transfer*>(record.context)
+            ->on_piece_done(error ? &*error : nullptr, record.previous);
+
+    const Ref<OperationState> slot = std::move(record.slot);
+    if (!slot->ready() && error) {
+        ++context_.counters.failed;
+        slot->fail(*error);
+    } else if (!slot->ready()) {
+        count(record.verb, record.size);
+        static_cast<Outcome<std::uint64_t>&>(*slot).succeed(record.previous);
+    }
+    end_direct(record);
 }
 
 void Transfers::cancel_all() noexcept {
-    rails_.for_each_record([](RailSet::Record& record) {
-        if (OperationState* slot = direct_of(record)) slot->cancel(Errc::cancelled);
+    rails_.for_each_pending([](Record& record) {
+        if (record.role != Record::piece) record.slot->cancel(Errc::cancelled);
     });
 }
 
 void Transfers::add_to(ConnectionStats& stats) noexcept {
-    rails_.for_each_record([&stats](RailSet::Record& record) {
-        const OperationState* slot = direct_of(record);
-        if (slot == nullptr) return;
-        stats.operations_in_flight += slot->ready() ? 0 : 1;
+    rails_.for_each_pending([&stats](Record& record) {
+        if (record.role == Record::piece) return;
+        stats.operations_in_flight += record.slot->ready() ? 0 : 1;
         stats.operations_abandoned += record.memory.abandoned() ? 1 : 0;
         stats.bytes_held += record.memory.bytes_held();
     });

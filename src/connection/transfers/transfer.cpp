@@ -136,7 +136,7 @@ bool Transfer::post_piece(const RemoteKey& key) {
             transfers_.on_copied(rails.next().size);
             break;
         case Posted::pending:
-            rails.add(this, false);
+            rails.add(rails.next(), RailSet::Record::piece, this);
             ++posts_pending_;
             lease_->on_post();
     }

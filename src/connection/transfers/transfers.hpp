@@ -9,8 +9,8 @@ namespace belay::detail {
 /// The one-sided operations that this end of a connection has begun. They are sent in order, which keeps an
 /// abandoned one from landing on a later one. Only a notification that lacks credit steps aside.
 ///
-/// An operation that the rail takes at once, as one request, is *direct*: all that it has is its result's
-/// slot and a record in the RailSet. Any other operation is a Transfer.
+/// An operation that the rail takes at once, as one request, is *direct*: all that it has is a record in
+/// the RailSet, which has the slot for its result too. Any other operation is a Transfer.
 class Transfers final : RailEvents, Pinned {
 public:
     /// `rail` is null on a transport that has only the checked path.
@@ -53,11 +53,13 @@ private:
 
     std::optional<Error> check(const TransferPlan& plan, const Buffer* local, std::size_t remote_size) const;
     Operation<std::uint64_t> try_direct_atomic(const TransferPlan& plan);
+    Operation<void> begin_copy(Buffer& local, RemoteLease& lease) noexcept;
     template <class T>
-    Operation<T> begin_direct(RemoteLease& lease) noexcept;
-    template <class T>
+    Operation<T> begin_direct(RailSet::Record& record, Outcome<T>& slot, RemoteLease& lease) noexcept;
+    BELAY_RARE Outcome<void>& make_slot(RailSet::Record& record) noexcept;
+    [[gnu::noinline]] void resume_waiting_work() noexcept;
     void end_direct(RailSet::Record& record) noexcept;
-    [[gnu::noinline]] void end_piece(RailSet::Record& record) noexcept;
+    [[gnu::noinline]] void end_unusual(RailSet::Record& record) noexcept;
     template <class T>
     Operation<T> enqueue(const TransferPlan& plan, Buffer local);
     BELAY_RARE Operation<void> resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
@@ -77,6 +79,7 @@ private:
     std::size_t deferred_notifications_ = 0;
     std::optional<wire::LeaseId> immediate_target_;
     std::size_t bytes_copied_ = 0;
+    bool slots_made_ = false;
     std::optional<Error> stop_error_;
 };
 

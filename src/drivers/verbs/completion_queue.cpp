@@ -4,12 +4,6 @@
 
 namespace belay::detail::verbs {
 
-namespace {
-
-constexpr int sink_shift = 32;
-
-}  // namespace
-
 CompletionQueue::CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std::size_t capacity)
     : loop_(loop),
       device_(std::move(device)),
@@ -24,15 +18,15 @@ CompletionQueue::CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std
     wake();
 }
 
-std::uint64_t CompletionQueue::join(CompletionSink& sink, std::size_t entries) {
-    drain();  // those who left may have entries in it still
+std::uint32_t CompletionQueue::join(CompletionSink& sink, std::size_t entries) {
+    drain();  // Sinks that have left may still have entries in the queue.
     sinks_.emplace(++last_sink_, &sink);
     reserved_ += entries;
-    return std::uint64_t{last_sink_} << sink_shift;
+    return last_sink_;
 }
 
-void CompletionQueue::leave(std::uint64_t id, std::size_t entries) noexcept {
-    if (sinks_.erase(static_cast<std::uint32_t>(id >> sink_shift)) != 0) reserved_ -= entries;
+void CompletionQueue::leave(std::uint32_t id, std::size_t entries) noexcept {
+    if (sinks_.erase(id) != 0) reserved_ -= entries;
     recent_ = {};
 }
 
@@ -41,33 +35,23 @@ void CompletionQueue::drain() {
 }
 
 std::size_t CompletionQueue::poll() {
-    fetch();
-    const std::size_t count = std::exchange(fetched_, 0);
-    for (const ibv_wc& completion : std::span(batch_).first(count)) {
-        const auto number = static_cast<std::uint32_t>(completion.wr_id >> sink_shift);
-        if (number != recent_.first) look_up(number);
-        if (recent_.second != nullptr) recent_.second->on_completion(completion);
-    }
-    return count;
-}
-
-void CompletionQueue::look_up(std::uint32_t number) noexcept {
-    const auto sink = sinks_.find(number);
-    recent_ = {number, sink != sinks_.end() ? sink->second : nullptr};
-}
-
-// A notification ignores what is queued already, so look once more after asking for it.
-bool CompletionQueue::arm() {
-    if (ibv_req_notify_cq(get(), 0) != 0) return false;
-    fetch();
-    return fetched_ == 0;
-}
-
-void CompletionQueue::fetch() noexcept {
-    if (fetched_ > 0) return;
     const int count = ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
-    fetched_ = static_cast<std::size_t>(std::max(0, count));
+    if (count <= 0) return 0;
+    for (const ibv_wc& completion : std::span(batch_.data(), static_cast<std::size_t>(count))) {
+        const auto id = static_cast<std::uint32_t>(completion.wr_id) & ~receive_bit;
+        if (id == recent_.first || look_up(id)) recent_.second->on_completion(completion);
+    }
+    return static_cast<std::size_t>(count);
 }
+
+bool CompletionQueue::look_up(std::uint32_t id) noexcept {
+    const auto sink = sinks_.find(id);
+    if (sink != sinks_.end()) recent_ = *sink;
+    return sink != sinks_.end();
+}
+
+// A notification ignores the completions that are queued already, so this looks once more after asking.
+bool CompletionQueue::arm() { return ibv_req_notify_cq(get(), 0) == 0 && poll() == 0; }
 
 void CompletionQueue::on_event() noexcept {
     ibv_cq* queue = nullptr;

@@ -17,7 +17,6 @@ protected:
 };
 
 /// A completion queue that many connections share, and its event channel.
-/// The upper half of a work request's id names its connection; the lower half is the connection's own.
 class CompletionQueue final : Poller, Pinned {
 public:
     CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std::size_t capacity);
@@ -27,10 +26,22 @@ public:
     std::size_t capacity() const noexcept { return capacity_; }
     bool has_room(std::size_t entries) const noexcept { return reserved_ + entries <= capacity_; }
 
-    /// Sets `entries` aside, and returns the upper half of the ids. That is never used again, so what a
-    /// destroyed queue pair left in the queue goes nowhere.
-    std::uint64_t join(CompletionSink& sink, std::size_t entries);
-    void leave(std::uint64_t id, std::size_t entries) noexcept;
+    /// Sets `entries` aside, and returns the sink's id. That is never used again, so the completions that a
+    /// destroyed queue pair left in the queue go nowhere.
+    std::uint32_t join(CompletionSink& sink, std::size_t entries);
+    void leave(std::uint32_t id, std::size_t entries) noexcept;
+
+    /// A work request's id has its sink's id below, with the top bit set for a receive, and a number above.
+    static std::uint64_t work_request_id(std::uint32_t sink, std::uint32_t sequence) noexcept {
+        return (std::uint64_t{sequence} << 32) | sink;
+    }
+    static constexpr std::uint32_t receive_bit = std::uint32_t{1} << 31;
+    static bool is_receive(const ibv_wc& completion) noexcept {
+        return (completion.wr_id & receive_bit) != 0;
+    }
+    static std::uint32_t sequence_of(const ibv_wc& completion) noexcept {
+        return static_cast<std::uint32_t>(completion.wr_id >> 32);
+    }
 
     /// Completions are about to come.
     void wake() noexcept { loop_.wake(*this); }
@@ -40,8 +51,7 @@ public:
 private:
     std::size_t poll() override;
     bool arm() override;
-    void fetch() noexcept;
-    void look_up(std::uint32_t number) noexcept;
+    [[gnu::noinline]] bool look_up(std::uint32_t id) noexcept;
     void on_event() noexcept;
 
     Loop& loop_;
@@ -52,10 +62,9 @@ private:
     Cq queue_;
     Watch watch_;
     std::unordered_map<std::uint32_t, CompletionSink*> sinks_;
-    std::pair<std::uint32_t, CompletionSink*> recent_{};
+    std::pair<std::uint32_t, CompletionSink*> recent_{};  // No sink has the id zero.
     std::uint32_t last_sink_ = 0;
     std::array<ibv_wc, 32> batch_{};
-    std::size_t fetched_ = 0;
 };
 
 }  // namespace belay::detail::verbs

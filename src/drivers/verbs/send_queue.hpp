@@ -1,5 +1,6 @@
 #pragma once
 
+#include "drivers/verbs/completion_queue.hpp"
 #include "drivers/verbs/queue_pair.hpp"
 
 #include <array>
@@ -9,7 +10,7 @@
 namespace belay::detail::verbs {
 
 /// Work requests on their way to the device. They are posted in chains, with one doorbell and at most one
-/// completion for each chain, which stands for all that came before it.
+/// completion for each chain. That completion stands for all the work requests before it.
 class SendQueue : Pinned {
 public:
     /// What the poster wants to know when a work request is over.
@@ -20,13 +21,13 @@ public:
     };
 
     /// At most `most_unsignalled` work requests go by without a completion being asked for.
-    SendQueue(const QueuePair& queue_pair, std::uint64_t id, std::size_t most_unsignalled)
+    SendQueue(const QueuePair& queue_pair, std::uint32_t id, std::size_t most_unsignalled)
         : queue_pair_(queue_pair),
           id_(id),
-          most_unsignalled_(most_unsignalled),
-          depth_(queue_pair.settings().sends),
-          receipts_(std::bit_ceil(depth_)),
-          mask_(receipts_.size() - 1),
+          most_unsignalled_(static_cast<std::uint32_t>(most_unsignalled)),
+          room_(static_cast<std::uint32_t>(queue_pair.settings().sends)),
+          mask_(std::bit_ceil(room_) - 1),
+          receipts_(mask_ + 1),
           parts_(longest_chain * queue_pair.settings().scatter_entries) {
         for (std::size_t index = 0; index < longest_chain; ++index) {
             chain_[index].sg_list = &parts_[index * queue_pair.settings().scatter_entries];
@@ -34,25 +35,30 @@ public:
         }
     }
 
-    std::uint64_t id() const noexcept { return id_; }
-    std::size_t room() const noexcept { return depth_ - (added_ - retired_); }
+    std::uint32_t id() const noexcept { return id_; }
+    std::size_t room() const noexcept { return room_; }
     bool has_unposted() const noexcept { return next_ != chain_.begin(); }
-    /// Each unfinished work request has an index of its own, below the depth.
-    std::size_t next_index() const noexcept { return added_ % depth_; }
-    std::size_t oldest_index() const noexcept { return retired_ % depth_; }
+    bool chain_is_full() const noexcept { return next_ == chain_.end(); }
+    /// Each unfinished work request has an index of its own, below index_count().
+    std::size_t next_index() const noexcept { return added_ & mask_; }
+    static std::size_t index_count(const Settings& settings) noexcept {
+        return std::bit_ceil(settings.sends);
+    }
 
     /// Call it only while there is room(). The caller fills in the rest. `part` may be empty.
-    ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge part, Receipt receipt) noexcept {
-        if (next_ == chain_.end()) [[unlikely]]
-            post();
+    ibv_send_wr& add(ibv_wr_opcode opcode, ibv_sge part, Receipt receipt, unsigned flags = 0) noexcept {
+        if (chain_is_full()) [[unlikely]]
+            post_full_chain();
         ibv_send_wr& request = *next_++;
-        if (receipt.context != nullptr) wants_completion_ = true;
-        request.wr_id = id_ | (added_ & sequence_mask);
-        receipts_[added_++ & mask_] = receipt;
+        const std::uint32_t sequence = added_++;
+        --room_;
+        if (receipt.context != nullptr) signal_after_ = sequence;
+        receipts_[sequence & mask_] = receipt;
+        request.wr_id = CompletionQueue::work_request_id(id_, sequence);
         *request.sg_list = part;
         request.num_sge = part.length > 0 ? 1 : 0;
         request.opcode = opcode;
-        request.send_flags = 0;
+        request.send_flags = flags;
         request.imm_data = 0;  // Soft-RoCE refuses a bind that has an immediate.
         return request;
     }
@@ -63,55 +69,65 @@ public:
         if (part.length > 0) request.sg_list[request.num_sge++] = part;
     }
 
-    [[gnu::noinline]] void post() noexcept {
-        if (!has_unposted()) return;
-        const std::span chain(chain_.begin(), std::exchange(next_, chain_.begin()));
-        unsignalled_ += chain.size();
-        if (std::exchange(wants_completion_, false) || unsignalled_ > most_unsignalled_) {
-            chain.back().send_flags |= IBV_SEND_SIGNALED;
-            unsignalled_ = 0;
+    /// Rings the doorbell. Call it only while has_unposted().
+    void post() noexcept {
+        ibv_send_wr& last = std::exchange(next_, chain_.begin())[-1];
+        if (static_cast<std::int32_t>(added_ - signal_after_) > 0) {
+            last.send_flags |= IBV_SEND_SIGNALED;
+            signal_after_ = added_ + most_unsignalled_;
         }
-        ibv_send_wr* const successor = std::exchange(chain.back().next, nullptr);
-        ibv_send_wr* refused = nullptr;
-        if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain.data(), &refused);
-        chain.back().next = successor;
+        last.next = nullptr;
+        if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain_.data(), &refused_);
+        last.next = &last + 1;
     }
-    /// The errno of a post that the device refused, after which none is tried.
+    /// The errno of a post that the device refused, after which no other is tried.
     int failure() const noexcept { return failure_; }
 
-    /// How many of the oldest work requests `completion` shows to have succeeded. What came before one that
-    /// failed has, unless that one was merely flushed.
-    std::size_t succeeded_by(const ibv_wc& completion) const noexcept {
-        if (completion.status == IBV_WC_WR_FLUSH_ERR) return 0;
-        return ((completion.wr_id - retired_) & sequence_mask) +
-               (completion.status == IBV_WC_SUCCESS ? 1 : 0);
+    /// How many of the oldest work requests `completion` shows to have succeeded. Those before a failed one
+    /// have, unless that one was merely flushed.
+    std::uint32_t succeeded_by(const ibv_wc& completion) const noexcept {
+        const std::uint32_t before = CompletionQueue::sequence_of(completion) - retired_;
+        if (completion.status == IBV_WC_SUCCESS) return before + 1;
+        return completion.status == IBV_WC_WR_FLUSH_ERR ? 0 : before;
     }
-    const Receipt& oldest() const noexcept { return receipts_[retired_ & mask_]; }
-    bool empty() const noexcept { return retired_ == added_; }
-    Receipt retire_oldest() noexcept { return receipts_[retired_++ & mask_]; }
-
-    /// The ids of receives have this bit, and those of sends do not.
-    static constexpr std::uint64_t receive_bit = std::uint64_t{1} << 31;
+    /// Retires the oldest work requests, and gives `visit` the receipt and index of each. It must not add
+    /// any.
+    template <class Visit>
+    void retire(std::uint32_t count, Visit visit) noexcept {
+        room_ += count;
+        const std::uint32_t end = retired_ + count;
+        for (std::uint32_t sequence = std::exchange(retired_, end); sequence != end; ++sequence)
+            visit(receipts_[sequence & mask_], sequence & mask_);
+    }
+    /// Returns the first context among the unfinished work requests, or null if none has one.
+    void* oldest_context() const noexcept {
+        for (std::uint32_t sequence = retired_; sequence != added_; ++sequence) {
+            if (void* context = receipts_[sequence & mask_].context) return context;
+        }
+        return nullptr;
+    }
 
 private:
-    static constexpr std::uint64_t sequence_mask = receive_bit - 1;
     static constexpr std::size_t longest_chain = 32;
 
+    [[gnu::noinline]] void post_full_chain() noexcept { post(); }
+
     const QueuePair& queue_pair_;
-    std::uint64_t id_;
-    std::size_t most_unsignalled_;
-    std::size_t depth_;
+    std::uint32_t id_;
+    std::uint32_t most_unsignalled_;
+    std::uint32_t room_;
+    std::uint32_t mask_;
+    // These sequence numbers wrap around.
+    std::uint32_t added_ = 0;
+    std::uint32_t retired_ = 0;
+    std::uint32_t signal_after_ = most_unsignalled_;  // A chain that goes beyond it asks for a completion.
     std::vector<Receipt> receipts_;
-    std::size_t mask_;
-    std::uint64_t added_ = 0;
-    std::uint64_t retired_ = 0;
 
     using Chain = std::array<ibv_send_wr, longest_chain>;
     Chain chain_{};
     Chain::iterator next_ = chain_.begin();
     std::vector<ibv_sge> parts_;
-    std::size_t unsignalled_ = 0;
-    bool wants_completion_ = false;
+    ibv_send_wr* refused_ = nullptr;
     int failure_ = 0;
 };
 

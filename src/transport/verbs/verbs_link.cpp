@@ -38,7 +38,7 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
       completions_(std::move(resources.completions)),
       monitor_(std::move(resources.monitor)),
       slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), resources.settings.receives,
-             resources.settings.sends),
+             SendQueue::index_count(resources.settings)),
       queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
       send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()),
                   std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
@@ -64,7 +64,7 @@ VerbsLink::~VerbsLink() {
 }
 
 std::size_t VerbsLink::connect(const Endpoint& peer) {
-    for (std::size_t slot = 0; slot < slots_.receives(); ++slot) {
+    for (std::uint32_t slot = 0; slot < slots_.receives(); ++slot) {
         if (const int status = post_receive(slot))
             device_failure(device_.name(), "post a receive", status).raise();
     }
@@ -88,7 +88,8 @@ void VerbsLink::start(LinkEvents& events) {
 
 void VerbsLink::stop() noexcept {
     if (std::exchange(stopped_, true)) return;
-    if (std::exchange(events_, nullptr) != nullptr) flush();
+    delivering_ = false;
+    if (events_ != nullptr) flush();
     alarm_.unlink();
     flush_job_.unlink();
     early_job_.unlink();
@@ -142,16 +143,20 @@ void VerbsLink::add_send(Bytes contents) noexcept {
         request.send_flags |= IBV_SEND_INLINE;
 }
 
-// The first work of a turn goes at once; the rest shares a doorbell at the turn's end.
+// The first work of a turn goes at once. The rest shares a doorbell at the turn's end.
 void VerbsLink::submit() noexcept {
-    const bool first = std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns();
-    if (first) flush();
-    if (!flush_job_.linked() && (!first || send_queue_.failure() != 0)) loop_.before_sleep(flush_job_);
+    if (std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns()) {
+        completions_->wake();
+        seal_slot();
+        send_queue_.post();
+        if (send_queue_.failure() == 0) return;
+    }
+    loop_.before_sleep(flush_job_);
 }
 
 [[gnu::flatten]] void VerbsLink::flush() noexcept {
     seal_slot();
-    if (2 * credits_owed_ >= options_.receive_queue_depth && send_queue_.room() > 0) add_send({});
+    if (owes_credits() && send_queue_.room() > 0) add_send({});
     if (!send_queue_.has_unposted()) return;
     send_queue_.post();
     completions_->wake();
@@ -180,12 +185,8 @@ void VerbsLink::bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& 
 // ---- Completions
 
 [[gnu::flatten]] void VerbsLink::on_completion(const ibv_wc& completion) {
-    if (events_ == nullptr || !early_.empty()) return keep_for_later(completion);
-    const bool had_room = has_room_;
-    (completion.wr_id & SendQueue::receive_bit) != 0 ? on_received(completion) : on_sent(completion);
-    if (stopped_) return;
-    if (2 * credits_owed_ >= options_.receive_queue_depth) submit();
-    if (!had_room) events_->on_room();
+    if (!delivering_) return keep_for_later(completion);
+    CompletionQueue::is_receive(completion) ? on_received(completion) : on_sent(completion);
 }
 
 void VerbsLink::keep_for_later(const ibv_wc& completion) {
@@ -193,42 +194,59 @@ void VerbsLink::keep_for_later(const ibv_wc& completion) {
 }
 
 void VerbsLink::deliver_early() {
-    for (const ibv_wc& completion : std::exchange(early_, {})) {
-        if (!stopped_) on_completion(completion);
-    }
+    delivering_ = !stopped_;
+    for (const ibv_wc& completion : std::exchange(early_, {})) on_completion(completion);
+}
+
+void VerbsLink::retire_through(const ibv_wc& completion) noexcept {
+    send_queue_.retire(send_queue_.succeeded_by(completion),
+                       [this](const SendQueue::Receipt& receipt, std::size_t index) {
+                           if (receipt.context != nullptr) {
+                               rail_.on_succeeded(receipt, index);
+                           } else if (receipt.frees_slot) {
+                               --slots_in_use_;
+                           }
+                       });
 }
 
 void VerbsLink::on_sent(const ibv_wc& completion) {
-    for (std::size_t left = send_queue_.succeeded_by(completion); left > 0; --left) {
-        const SendQueue::Receipt& receipt = send_queue_.oldest();
-        if (receipt.context != nullptr) {
-            rail_.on_succeeded(receipt);
-        } else if (receipt.frees_slot) {
-            --slots_in_use_;
-        }
-        send_queue_.retire_oldest();
-    }
-    if (completion.status != IBV_WC_SUCCESS) return fail(completion.status);
-    if (!has_room_) update_room();
-    rail_.announce_progress();
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion);
+    retire_through(completion);
+    has_room_ ? rail_.announce_progress() : on_sent_without_room();
 }
 
-void VerbsLink::on_received(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) return fail(completion.status);
-    const std::size_t slot = completion.wr_id & (SendQueue::receive_bit - 1);
+void VerbsLink::on_sent_without_room() {
+    update_room();
+    if (owes_credits()) loop_.before_sleep(flush_job_);
+    rail_.announce_progress();
+    if (!stopped_) events_->on_room();
+}
+
+[[gnu::flatten]] void VerbsLink::on_received(const ibv_wc& completion) {
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion);
+    const std::uint32_t slot = CompletionQueue::sequence_of(completion);
     const std::uint32_t immediate = be32toh(completion.imm_data);
     const bool is_write = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
+    const bool had_room = has_room_;
     if (is_write) {
         events_->on_immediate(immediate);
     } else {
         credits_ += immediate;
-        update_room();
+        if (!had_room) update_room();
         deliver_frames(
             slots_.receive_slot(slot).first(std::min<std::size_t>(completion.byte_len, Slots::slot_size)));
     }
     if (stopped_) return;
     if (const int status = post_receive(slot)) return fail_to("post a receive", status);
     if (is_write || completion.byte_len > 0) ++credits_owed_;
+    if (owes_credits()) return_credits();
+    if (!had_room) events_->on_room();
+}
+
+// The first return of a turn goes at once, as the peer may be waiting for it.
+void VerbsLink::return_credits() noexcept {
+    if (std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns()) flush();
+    loop_.before_sleep(flush_job_);
 }
 
 void VerbsLink::deliver_frames(ConstBytes frames) {
@@ -239,9 +257,10 @@ void VerbsLink::deliver_frames(ConstBytes frames) {
     if (!parse_whole_frames(frames, deliver)) fail(malformed_frame());
 }
 
-int VerbsLink::post_receive(std::size_t slot) noexcept {
-    return queue_pair_.post_receive(send_queue_.id() | SendQueue::receive_bit | slot,
-                                    slots_.part(slots_.receive_slot(slot)));
+int VerbsLink::post_receive(std::uint32_t slot) noexcept {
+    return queue_pair_.post_receive(
+        CompletionQueue::work_request_id(send_queue_.id() | CompletionQueue::receive_bit, slot),
+        slots_.part(slots_.receive_slot(slot)));
 }
 
 // The end must not overtake what has arrived.
@@ -255,9 +274,11 @@ void VerbsLink::lose(const Error& error) {
     fail(error);
 }
 
-void VerbsLink::fail(ibv_wc_status status) {
-    if (status == IBV_WC_REM_ACCESS_ERR) rail_.on_access_error();
-    fail(completion_error(device_.name(), status));
+void VerbsLink::fail(const ibv_wc& completion) {
+    if (!CompletionQueue::is_receive(completion)) retire_through(completion);
+    if (completion.status == IBV_WC_REM_ACCESS_ERR)
+        rail_.on_access_error(static_cast<Cookie>(send_queue_.oldest_context()));
+    fail(completion_error(device_.name(), completion.status));
 }
 
 void VerbsLink::fail_to(const char* action, int status) {

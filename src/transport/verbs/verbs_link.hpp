@@ -14,7 +14,7 @@
 
 namespace belay::detail::verbs {
 
-class VerbsLink final : public Link, CompletionSink {
+class VerbsLink final : CompletionSink, public Link {
 public:
     /// Throws if the worker's options do not suit `route`.
     static Settings settings_for(const Options& options, const Route& route);
@@ -46,20 +46,25 @@ private:
     [[gnu::noinline]] void add_open_slot() noexcept;
     void add_send(Bytes contents) noexcept;
     void spend_credit() noexcept;
+    bool owes_credits() const noexcept { return 2 * credits_owed_ >= options_.receive_queue_depth; }
+    [[gnu::noinline]] void return_credits() noexcept;
     void bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept;
     void submit() noexcept;
+    bool flush_is_due() const noexcept { return flush_job_.linked(); }
     [[gnu::noinline]] void flush() noexcept;
     void update_room() noexcept;
 
     void on_completion(const ibv_wc& completion) override;
     void deliver_early();
+    void retire_through(const ibv_wc& completion) noexcept;
     void on_sent(const ibv_wc& completion);
-    void on_received(const ibv_wc& completion);
+    [[gnu::noinline]] void on_sent_without_room();
+    [[gnu::noinline]] void on_received(const ibv_wc& completion);
     void deliver_frames(ConstBytes frames);
-    int post_receive(std::size_t slot) noexcept;
+    int post_receive(std::uint32_t slot) noexcept;
     void lose(const Error& error);
     BELAY_RARE void fail(const Error& error);
-    BELAY_RARE void fail(ibv_wc_status status);
+    BELAY_RARE void fail(const ibv_wc& completion);
     BELAY_RARE void fail_to(const char* action, int status);
     BELAY_RARE void keep_for_later(const ibv_wc& completion);
 
@@ -88,6 +93,7 @@ private:
     std::byte* open_slot_ = nullptr;
     std::size_t slots_in_use_ = 0;
     std::size_t slot_filled_ = 0;  // Zero if no slot is open.
+    bool delivering_ = false;      // From when the early completions have been delivered, until stop().
     bool stopped_ = false;
 };
 

@@ -50,15 +50,23 @@ bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
     return verb == Verb::write && size <= link_.queue_pair_.inline_size();
 }
 
+// These two make only tail calls, so they need to save no registers.
 [[gnu::flatten]] Posted VerbsRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
-    if (!has_room()) return Posted::later;
-    const ibv_mr* memory = nullptr;
-    if (!goes_inline(copy.verb, copy.extent.size)) {
-        memory = link_.device_.find_registration(*copy.region);
-        if (memory == nullptr) return Posted::later;
-    }
-    link_.seal_slot();
+    if (!has_room() || link_.slot_filled_ != 0 || atomics_pending_ != 0 || link_.send_queue_.chain_is_full())
+        return Rail::post_copy(copy, cookie);
+    if (!goes_inline(copy.verb, copy.extent.size)) return post_registered(copy, cookie);
+    add_copy(copy, nullptr, cookie);
+    return link_.flush_is_due() ? Posted::pending : submit();
+}
+
+[[gnu::flatten]] Posted VerbsRail::post_registered(const RailCopy& copy, Cookie cookie) noexcept {
+    const ibv_mr* const memory = link_.device_.find_registration(*copy.region);
+    if (memory == nullptr) return Rail::post_copy(copy, cookie);
     add_copy(copy, memory, cookie);
+    return link_.flush_is_due() ? Posted::pending : submit();
+}
+
+[[gnu::flatten]] Posted VerbsRail::submit() noexcept {
     link_.submit();
     return Posted::pending;
 }
@@ -71,8 +79,7 @@ Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
     // Frames come first: one may name the lease of this request's immediate, or be an earlier write.
     link_.seal_slot();
     is_atomic(request.verb) ? add_atomic(request, cookie) : add_copies(request, memory, cookie);
-    link_.submit();
-    return Posted::pending;
+    return submit();
 }
 
 void VerbsRail::add_atomic(const RailRequest& request, Cookie cookie) noexcept {
@@ -96,26 +103,28 @@ std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) con
 }
 
 // Without `memory`, the data goes inline.
-ibv_send_wr& VerbsRail::add_copy(const RailCopy& copy, const ibv_mr* memory, Cookie cookie) noexcept {
+ibv_send_wr& VerbsRail::add_copy(const RailCopy& copy, const ibv_mr* memory, Cookie cookie,
+                                 unsigned flags) noexcept {
     const auto [local, remote, size] = copy.extent;
     ibv_send_wr& work =
         link_.send_queue_.add(copy.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                              scatter_entry({local, size}, memory != nullptr ? memory->lkey : 0), {cookie});
+                              scatter_entry({local, size}, memory != nullptr ? memory->lkey : 0), {cookie},
+                              memory != nullptr ? flags : flags | IBV_SEND_INLINE);
+    work.num_sge = 1;  // An extent is never empty.
     work.wr.rdma = {copy.key->address + remote, rkey_of(*copy.key)};
-    if (memory == nullptr) work.send_flags |= IBV_SEND_INLINE;
-    // A write may otherwise pass an earlier atomic, which may have been abandoned.
-    if (atomics_pending_ > 0 && copy.verb == Verb::write) work.send_flags |= IBV_SEND_FENCE;
     return work;
 }
 
 void VerbsRail::add_copies(const RailRequest& request, const ibv_mr* memory, Cookie cookie) noexcept {
+    // A write may otherwise pass an earlier atomic, which may have been abandoned.
+    const unsigned flags = atomics_pending_ > 0 && request.verb == Verb::write ? unsigned{IBV_SEND_FENCE} : 0;
     for (std::size_t next = 0; next < request.extents.size();) {
         const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
         next += group.size();
         const bool last = next == request.extents.size();
         ibv_send_wr& work = add_copy({request.verb, request.key, request.region, group.front()},
                                      goes_inline(request.verb, group.front().size) ? nullptr : memory,
-                                     last ? cookie : nullptr);
+                                     last ? cookie : nullptr, flags);
         for (const Extent& extent : group.subspan(1))
             link_.send_queue_.extend(scatter_entry({extent.local, extent.size}, memory->lkey));
         if (!last || !request.immediate) continue;
@@ -127,19 +136,12 @@ void VerbsRail::add_copies(const RailRequest& request, const ibv_mr* memory, Coo
 
 // ---- Completions
 
-void VerbsRail::on_succeeded(const SendQueue::Receipt& receipt) noexcept {
+void VerbsRail::on_succeeded(const SendQueue::Receipt& receipt, std::size_t index) noexcept {
     Completion& completion = *static_cast<Cookie>(receipt.context);
     completion.status = Completion::succeeded;
     if (!receipt.is_atomic) return;
     --atomics_pending_;
-    completion.previous =
-        load_unaligned<std::uint64_t>(link_.slots_.word(link_.send_queue_.oldest_index()).data());
-}
-
-// The request's cookie is on the last of its work requests.
-void VerbsRail::on_access_error() noexcept {
-    while (refused_ == nullptr && !link_.send_queue_.empty())
-        refused_ = static_cast<Cookie>(link_.send_queue_.retire_oldest().context);
+    completion.previous = load_unaligned<std::uint64_t>(link_.slots_.word(index).data());
 }
 
 bool VerbsRail::quiesce() noexcept {

@@ -20,7 +20,7 @@ public:
           device_(*resources.route.device),
           completions_(std::move(resources.completions)),
           monitor_(std::move(resources.monitor)),
-          words_(device_, 0, 0, resources.settings.sends),
+          words_(device_, 0, 0, SendQueue::index_count(resources.settings)),
           queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
           send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()), 0) {
         const Settings& settings = queue_pair_.settings();
@@ -67,7 +67,7 @@ public:
 
     void post_receive(Segment segment) override {
         const std::uint32_t key = segment.memory.empty() ? 0 : device_.registration_of(*segment.region)->lkey;
-        const std::uint64_t id = send_queue_.id() | SendQueue::receive_bit;
+        const std::uint64_t id = send_queue_.id() | CompletionQueue::receive_bit;
         if (const int status = queue_pair_.post_receive(id, scatter_entry(segment.memory, key)))
             device_failure(device_.name(), "post a receive", status).raise();
     }
@@ -120,14 +120,14 @@ private:
     }
 
     void flush() noexcept {
-        send_queue_.post();
+        if (send_queue_.has_unposted()) send_queue_.post();
         completions_->wake();
         if (send_queue_.failure() != 0)
             fail_soon(device_failure(device_.name(), "post work", send_queue_.failure()));
     }
 
     void on_completion(const ibv_wc& completion) override {
-        const bool is_receive = (completion.wr_id & SendQueue::receive_bit) != 0;
+        const bool is_receive = CompletionQueue::is_receive(completion);
         if (is_receive && completion.status == IBV_WC_SUCCESS) {
             api::Immediate immediate;
             if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) immediate = be32toh(completion.imm_data);
@@ -136,10 +136,13 @@ private:
         }
         for (std::size_t left = is_receive ? 0 : send_queue_.succeeded_by(completion); left > 0 && !stopped_;
              --left) {
-            const Bytes word = words_.word(send_queue_.oldest_index());
-            const bool was_atomic = send_queue_.retire_oldest().is_atomic;
-            if (was_atomic) --atomics_pending_;
-            events_.on_send_completed(was_atomic ? load_unaligned<std::uint64_t>(word.data()) : 0);
+            std::uint64_t previous = 0;
+            send_queue_.retire(1, [&](const SendQueue::Receipt& receipt, std::size_t index) {
+                if (!receipt.is_atomic) return;
+                --atomics_pending_;
+                previous = load_unaligned<std::uint64_t>(words_.word(index).data());
+            });
+            events_.on_send_completed(previous);
         }
         if (completion.status == IBV_WC_WR_FLUSH_ERR) {
             if (!stopped_) loop_.schedule(failure_job_);
