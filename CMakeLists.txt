@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(belay VERSION 0.1.0 DESCRIPTION "Asynchronous RDMA that is safe to cancel" LANGUAGES CXX)
+project(belay VERSION 0.2.0 DESCRIPTION "Asynchronous RDMA that is safe to cancel" LANGUAGES CXX)
 
 # As a part of another project, Belay leaves that project's settings alone.
 if(PROJECT_IS_TOP_LEVEL)

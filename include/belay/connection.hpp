@@ -54,7 +54,7 @@ public:
     /// Errors: too_large.
     Operation<void> send(Buffer message, Tag tag = {});
     /// As send(Buffer), with the parts joined into one message.
-    /// With g++ 12, name a list to gather first: it destroys a `std::array{a, b}` in a `co_await` twice.
+    /// Put the list in a named variable first: see 'g++ 12 and coroutines' in the manual.
     Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
     /// As send(Buffer), with a copy of `message`, which is free again when the call returns.
     Operation<void> send(std::span<const std::byte> message, Tag tag = {});

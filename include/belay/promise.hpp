@@ -101,7 +101,7 @@ public:
 private:
     friend struct detail::Internals;
 
-    struct Setter : detail::Pinned {
+    struct Setter : detail::Immovable {
         Setter(detail::Scheduler& scheduler, const WorkerRef& worker)
             : cell(std::make_shared<detail::PromiseCell<T>>(scheduler)),
               mailbox(detail::Internals::state(worker)) {}

@@ -44,6 +44,13 @@ BELAY_API Error pinning_failure(std::string_view action, int number);
 /// Throws unless `count` more descriptors can be opened. Use it before a call that hides why it fails.
 BELAY_API void require_spare_descriptors(std::size_t count, std::string_view action);
 
+inline Errc code_of(const Error& error) noexcept { return static_cast<Errc>(error.code().value()); }
+
+/// The error for a call on a handle of this `type` that is empty.
+BELAY_RARE inline Error empty_handle(const char* type) {
+    return failure(Errc::invalid_argument, "the {} is empty", type);
+}
+
 /// Returns the message of `error` without the description of its code.
 BELAY_API std::string cause_of(const Error& error);
 

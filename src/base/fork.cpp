@@ -55,6 +55,8 @@ Registry& registry() {
     return *instance;
 }
 
+[[maybe_unused]] const Registry& forks_counted_from_the_start = registry();
+
 }  // namespace
 
 std::uint64_t forks_made() noexcept {

@@ -7,10 +7,9 @@
 
 #include "base/bytes.hpp"
 
-#include <pthread.h>
-
+#include <atomic>
 #include <cstdint>
-#include <mutex>
+#include <memory>
 
 namespace belay::detail {
 
@@ -25,14 +24,18 @@ private:
     std::uint32_t forks_ = fork_depth;
 };
 
-/// Returns the process's one mutex for `User`. A forked child, which lacks its holder, finds it unlocked.
-template <class User>
-std::recursive_mutex& process_mutex() {
-    static auto* const mutex = [] {
-        pthread_atfork(nullptr, nullptr, [] { new (&process_mutex<User>()) std::recursive_mutex; });
-        return new std::recursive_mutex;
-    }();
-    return *mutex;
+/// Returns the process's one T. It is never destroyed, as a worker may be a static object too. A forked child
+/// gets a new one, because the parent's may be locked by a thread that the child does not have.
+template <class T>
+T& process_wide() {
+    struct Instance : ForkGuard {
+        T value;
+    };
+    static std::atomic<Instance*> current{nullptr};
+    Instance* known = current.load();
+    if (known != nullptr && !known->inherited()) return known->value;
+    auto fresh = std::make_unique<Instance>();
+    return (current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known)->value;
 }
 
 /// Returns how many children this process has forked so far.

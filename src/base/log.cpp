@@ -14,6 +14,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 namespace belay {
@@ -56,7 +57,7 @@ LogLevel level_from_environment() {
         LogLevel::warning,
         fmt::format(
             "BELAY_LOG is \"{}\", but must be off, error, warning, info or debug; taking it as warning",
-            printable(std::as_bytes(std::span(name)))));
+            printable(name)));
     return LogLevel::warning;
 }
 
@@ -64,14 +65,16 @@ LogLevel level_from_environment() {
 constexpr LogLevel undecided_level = LogLevel::debug;
 std::atomic<LogLevel> log_level{undecided_level};
 
-// This is guarded by process_mutex<LogSink>(). It is never destroyed, as a worker may be a static object.
+struct LogMutex : std::recursive_mutex {};
+
+// This is guarded by the LogMutex. It is never destroyed, as a worker may be a static object.
 std::shared_ptr<const LogSink>& log_sink() {
     static auto* const sink = new std::shared_ptr<const LogSink>;
     return *sink;
 }
 
 void write_line(LogLevel level, fmt::string_view format, fmt::format_args arguments) {
-    const std::lock_guard lock(process_mutex<LogSink>());
+    const std::lock_guard lock(process_wide<LogMutex>());
     if (!log_sink()) {
         log_level = level_from_environment();
         log_sink() = std::make_shared<const LogSink>(log_to_standard_error);
@@ -79,7 +82,7 @@ void write_line(LogLevel level, fmt::string_view format, fmt::format_args argume
     if (level > log_level) return;
     const std::string line = fmt::vformat(format, arguments);
     const std::shared_ptr<const LogSink> sink = log_sink();  // The sink may replace itself.
-    (*sink)(level, printable(std::as_bytes(std::span(line))));
+    (*sink)(level, printable(line));
 }
 
 thread_local constinit bool writing_log = false;
@@ -107,7 +110,7 @@ std::string_view to_string(LogLevel level) noexcept {
 void set_log_sink(LogSink sink, LogLevel level) {
     // After the swap this holds the previous sink, which is thus destroyed outside the lock.
     auto other = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
-    const std::lock_guard lock(detail::process_mutex<LogSink>());
+    const std::lock_guard lock(detail::process_wide<detail::LogMutex>());
     detail::log_level = other ? level : detail::undecided_level;
     detail::log_sink().swap(other);
 }

@@ -36,12 +36,11 @@ FreeLists& lists_in_use() noexcept { return free_lists; }
 thread_local constinit bool cache_enabled = false;
 
 /// Gives this thread's free lists room, and empties them when the thread ends.
-class ThreadCache : Pinned {
+class ThreadCache : Immovable {
 public:
     ThreadCache() noexcept {
-        for (std::size_t size_class = 0; size_class < too_large_to_keep; ++size_class) {
+        for (std::size_t size_class = 0; size_class < too_large_to_keep; ++size_class)
             lists_in_use()[size_class].room = blocks_kept(size_class);
-        }
     }
     ~ThreadCache() {
         for (FreeList& list : lists_in_use()) {
@@ -56,9 +55,7 @@ public:
 void* allocate_block_slow(std::size_t size) {
     const std::size_t size_class = size_class_of(size);
     if (size_class == too_large_to_keep) return ::operator new(size);
-    if (!std::exchange(cache_enabled, true)) {
-        thread_local ThreadCache cache;
-    }
+    if (!std::exchange(cache_enabled, true)) thread_local ThreadCache cache;
     FreeList& list = lists_in_use()[size_class];
     if (list.top == nullptr) return ::operator new(block_size(size_class));
     unpoison(list.top, size);

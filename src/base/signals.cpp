@@ -5,7 +5,7 @@
 namespace belay::detail {
 
 // Without the lock, one thread could mistake the handlers that another is about to undo for the program's.
-KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_mutex<KeepSignalHandlers>()) {
+KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_wide<Mutex>()) {
     for (int number = 1; number < NSIG; ++number) sigaction(number, nullptr, &actions_[number]);
     sigaltstack(nullptr, &stack_);
 }
@@ -13,9 +13,8 @@ KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_mutex<KeepSign
 KeepSignalHandlers::~KeepSignalHandlers() {
     for (int number = 1; number < NSIG; ++number) {
         struct sigaction now{};
-        if (sigaction(number, nullptr, &now) == 0 && now.sa_handler != actions_[number].sa_handler) {
+        if (sigaction(number, nullptr, &now) == 0 && now.sa_handler != actions_[number].sa_handler)
             sigaction(number, &actions_[number], nullptr);
-        }
     }
     sigaltstack(&stack_, nullptr);
 }

@@ -10,12 +10,14 @@ namespace belay::detail {
 
 /// Undoes the signal handlers that a library installs within its scope, as UCX and libfabric do on loading.
 /// One thread at a time is in such a scope.
-class BELAY_API KeepSignalHandlers : Pinned {
+class BELAY_API KeepSignalHandlers : Immovable {
 public:
     KeepSignalHandlers() noexcept;
     ~KeepSignalHandlers();
 
 private:
+    struct Mutex : std::recursive_mutex {};
+
     std::unique_lock<std::recursive_mutex> lock_;
     std::array<struct sigaction, NSIG> actions_{};
     stack_t stack_{};
@@ -23,7 +25,7 @@ private:
 
 /// Blocks signals within its scope, so that a thread started there never gets the program's.
 /// Faults stay unblocked, for the program's crash handler.
-class OutsideSignalsBlocked : Pinned {
+class OutsideSignalsBlocked : Immovable {
 public:
     OutsideSignalsBlocked() noexcept;
     ~OutsideSignalsBlocked();

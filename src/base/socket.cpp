@@ -31,9 +31,8 @@ std::vector<SocketAddress> look_up(const std::string& host, std::uint16_t port, 
     }
     std::vector<SocketAddress> addresses;
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next)
         addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
-    }
     return addresses;
 }
 

@@ -1,6 +1,7 @@
 // The public face of a Session. It checks the handles, and turns failures into operations that have failed.
 #include <belay/connection.hpp>
 
+#include "base/failure.hpp"
 #include "connection/session.hpp"
 
 namespace belay {
@@ -12,7 +13,7 @@ namespace {
 
 template <class T>
 BELAY_RARE Operation<T> refuse_empty() {
-    return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Connection is empty"));
+    return detail::failed<T>(nullptr, detail::empty_handle("Connection"));
 }
 
 template <class T, class Call>
@@ -39,17 +40,17 @@ Operation<T> submit(const Connection& connection, Call call) {
 template <class T, class Call>
 Operation<T> submit(const Connection& connection, const RemoteRegion& region, Call call) {
     return submit<T>(connection, [&](Session& session) {
-        if (!region) detail::raise(Errc::invalid_argument, "the RemoteRegion is empty");
-        if (&detail::remote_lease_of(region)->context() != &session) {
+        if (!region) detail::empty_handle("RemoteRegion").raise();
+        if (&detail::remote_lease_of(region)->context() != &session)
             detail::raise(Errc::invalid_argument, "the RemoteRegion belongs to another connection");
-        }
         return call(session);
     });
 }
 
-[[gnu::noinline]] Operation<void> transfer(const Connection& connection, Verb verb, Buffer& local,
-                                           const RemoteRegion& remote, std::span<const Segment> segments,
-                                           std::optional<std::uint32_t> notification) {
+[[gnu::noinline, gnu::flatten]] Operation<void> transfer(const Connection& connection, Verb verb,
+                                                         Buffer& local, const RemoteRegion& remote,
+                                                         std::span<const Segment> segments,
+                                                         std::optional<std::uint32_t> notification) {
     return submit<void>(connection, remote, [&](Session& session) {
         return session.transfers.copy(verb, std::move(local), remote, segments, notification);
     });
@@ -109,7 +110,7 @@ Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
 
 std::optional<Message> Connection::try_receive() {
     Session* session = Session::of(*this);
-    if (session == nullptr) detail::raise(Errc::invalid_argument, "the Connection is empty");
+    if (session == nullptr) detail::empty_handle("Connection").raise();
     session->host().check_thread();
     return session->messages.receiver.inbox.try_take();
 }

@@ -42,8 +42,6 @@ ReceiveWindow::ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t la
     : lane_(lane),
       outbox_(outbox),
       account_(account),
-      retry_([this] { rebalance(); }),
-      reclaim_([this] { reclaim(); }),
       free_(initial_credit(loop.options())),
       window_(std::max(free_, std::min(window, account.limit() / 2))),
       largest_(largest),

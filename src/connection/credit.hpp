@@ -14,14 +14,10 @@ namespace belay::detail {
 /// The credit that every lane starts with. It is part of a connection's fixed cost, and is not charged.
 std::size_t initial_credit(const Options& options) noexcept;
 
-class SendWindow : Pinned {
+class SendWindow : Immovable {
 public:
     SendWindow(wire::Lane lane, std::size_t credit, Outbox& outbox, Counters& counters) noexcept
-        : lane_(lane),
-          outbox_(outbox),
-          counters_(counters),
-          reclaim_([this] { on_reclaim(); }),
-          limit_(credit) {}
+        : lane_(lane), outbox_(outbox), counters_(counters), limit_(credit) {}
 
     bool covers(std::size_t cost) const noexcept { return cost <= limit_ - used_; }
     bool try_take(std::size_t cost) noexcept {
@@ -49,7 +45,7 @@ private:
     wire::Lane lane_;
     Outbox& outbox_;
     Counters& counters_;
-    Job reclaim_;
+    Job reclaim_{[this] { on_reclaim(); }};
     std::uint64_t limit_;
     std::uint64_t used_ = 0;
     std::uint64_t asked_up_to_ = 0;
@@ -57,7 +53,7 @@ private:
     bool asked_closing_ = false;
 };
 
-class ReceiveWindow final : public Meter, Pinned {
+class ReceiveWindow final : public Meter, Immovable {
 public:
     /// `window` is how much may be unread before the sender waits, if more than the initial credit.
     /// `largest` is the highest single cost.
@@ -92,8 +88,8 @@ private:
     wire::Lane lane_;
     Outbox& outbox_;
     PeerAccount& account_;
-    Job retry_;
-    Job reclaim_;
+    Job retry_{[this] { rebalance(); }};
+    Job reclaim_{[this] { reclaim(); }};
     std::size_t free_;
     std::size_t window_;
     std::size_t largest_;

@@ -18,9 +18,8 @@ void Dispatcher::guarded(Handler handler) noexcept {
 [[gnu::flatten]] void Dispatcher::on_frame(ConstBytes head, ConstBytes payload) {
     if (head.size() == sizeof(wire::WholeMessage) && payload.size() <= Message::small_capacity) {
         const auto message = wire::parse<wire::WholeMessage>(head);
-        if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message)) {
+        if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message))
             return guarded([&] { session_.messages.receiver.on_small_message(payload, Tag{message.tag}); });
-        }
     }
     on_other_frame(head, payload);
 }

@@ -10,7 +10,7 @@ class Session;
 
 /// Takes each event of a link to the part of the session that it is for. A part throws if the peer breaks the
 /// protocol, and that ends this connection alone.
-class Dispatcher final : public LinkEvents, Pinned {
+class Dispatcher final : public LinkEvents, Immovable {
 public:
     explicit Dispatcher(Session& session) noexcept : session_(session) {}
 

@@ -14,7 +14,7 @@ namespace belay::detail {
 /// Items that have arrived, and the operations that wait for them. Whatever an operation was given but its
 /// caller never took comes back here, to its place in the order.
 template <class T, std::derived_from<Meter> MeterType = Meter>
-class Inbox : Pinned {
+class Inbox : Immovable {
 public:
     /// Operations keep `owner`, of which this is a part, alive. `meter` may be null.
     Inbox(Scheduler& scheduler, RefCounted& owner, MeterType* meter)
@@ -77,9 +77,8 @@ public:
     /// Once what is here has been taken, operations fail with `error`. The first such error stands.
     void finish(const Error& error) noexcept {
         if (!end_) end_ = error;
-        for (List<Request>* requests : {&filtered_, &plain_}) {
+        for (List<Request>* requests : {&filtered_, &plain_})
             while (!requests->empty()) requests->pop_front().fail(*end_);
-        }
     }
 
     /// Finishes, and drops the items that are here or come later.

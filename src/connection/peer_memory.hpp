@@ -22,7 +22,7 @@ protected:
 };
 
 /// What all peers together make a worker hold.
-class PeerMemory : Pinned {
+class PeerMemory : Immovable {
 public:
     explicit PeerMemory(Loop& loop) noexcept : loop_(loop) {}
 
@@ -55,7 +55,7 @@ private:
 };
 
 /// One peer's share of the PeerMemory.
-class PeerAccount final : public Meter, Pinned {
+class PeerAccount final : public Meter, Immovable {
 public:
     explicit PeerAccount(PeerMemory& total) noexcept : total_(total) {}
 

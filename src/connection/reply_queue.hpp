@@ -22,7 +22,7 @@ protected:
 };
 
 /// Matches the peer's replies, which come in order, to the requests that await them.
-class ReplyQueue : Pinned {
+class ReplyQueue : Immovable {
 public:
     explicit ReplyQueue(Context& context) : context_(context) {}
 

@@ -31,9 +31,8 @@ public:
     /// Returns the rest of the run at `offset`, which is below size(). `hint` speeds up a walk in order.
     Range locate(std::size_t offset, std::size_t& hint) const noexcept {
         if (hint + 1 < ends_.size() && offset >= ends_[hint]) ++hint;
-        if (offset >= ends_[hint] || offset < ends_[hint] - runs_[hint].size) {
+        if (offset >= ends_[hint] || offset < ends_[hint] - runs_[hint].size)
             hint = static_cast<std::size_t>(std::ranges::upper_bound(ends_, offset) - ends_.begin());
-        }
         const std::size_t left = ends_[hint] - offset;
         return {runs_[hint].offset + runs_[hint].size - left, left};
     }

@@ -22,7 +22,7 @@ Connection Session::start(Host& host, std::unique_ptr<Link> link, ConnectionInfo
     session->retain();  // The dispose job releases it.
     host.add(*session);
     log(LogLevel::info, "connected to peer {} over {}", session->info().peer, session->info().reason);
-    auto connection = Internals::make<Connection>(Ref<RefCounted>(new ConnectionHandle(session)));
+    auto connection = Internals::make<Connection>(make_ref<Handle<Session>>(session));
     if (host.draining()) session->begin_close();
     return connection;
 }
@@ -163,14 +163,12 @@ void Session::abort() noexcept {
 }
 
 void Session::on_link_lost(const Error& error) noexcept {
-    stop(state_ >= peer_closed ? end_error()
-                               : this->error(static_cast<Errc>(error.code().value()), cause_of(error)));
+    stop(state_ >= peer_closed ? end_error() : this->error(code_of(error), cause_of(error)));
 }
 
 void Session::on_exception() noexcept {
     const Error thrown(std::current_exception());
-    const auto code = static_cast<Errc>(thrown.code().value());
-    stop(error(code == Errc::task_failed ? Errc::out_of_memory : code, cause_of(thrown)));
+    stop(error(thrown.code() == Errc::task_failed ? Errc::out_of_memory : code_of(thrown), cause_of(thrown)));
 }
 
 void Session::stop(const Error& error) noexcept {

@@ -5,6 +5,7 @@
 #include "connection/leases/leases.hpp"
 #include "connection/messages/messages.hpp"
 #include "connection/transfers/transfers.hpp"
+#include "runtime/handle.hpp"
 
 #include <functional>
 #include <memory>
@@ -39,6 +40,7 @@ public:
     Operation<void> close();
     /// `withdrawn` tells the peer that no user ever had this connection.
     void begin_close(bool withdrawn = false) noexcept;
+    void on_handle_dropped() noexcept { begin_close(); }
     void abort() noexcept;
     /// Gives up on a rail that has not quiesced as the worker goes. Its memory is never released.
     void leak() noexcept;
@@ -76,7 +78,7 @@ public:
 
     /// Called if the peer withdraws the connection.
     std::function<void()> on_withdrawn;
-    /// For a layer above that numbers its messages, and must not start again when its own object is replaced.
+    /// RPC numbers its calls from this, so that a new Client does not repeat an id.
     std::uint64_t layer_sequence = 0;
 
 private:
@@ -87,20 +89,8 @@ private:
     Job dispose_job_;
 };
 
-/// Shared by every copy of a Connection.
-class ConnectionHandle final : public RefCounted {
-public:
-    explicit ConnectionHandle(Ref<Session> session) noexcept : session(std::move(session)) {}
-
-    Ref<Session> session;
-
-private:
-    ~ConnectionHandle() override { session->begin_close(); }
-};
-
 inline Session* Session::of(const Connection& connection) noexcept {
-    auto* handle = static_cast<ConnectionHandle*>(Internals::state(connection).get());
-    return handle != nullptr ? handle->session.get() : nullptr;
+    return Handle<Session>::get(Internals::state(connection));
 }
 
 }  // namespace belay::detail

@@ -49,12 +49,12 @@ using ByLease = std::unordered_map<LeaseId, Value, std::hash<LeaseId>, std::equa
 
 inline LeaseId id_of(const Token& token) noexcept { return load_unaligned<LeaseId>(token.bytes.data()); }
 
-/// Ranges that follow a head, and bytes of text that follow a reply.
+/// The most ranges after a head, and the most bytes of text after a reply.
 constexpr std::size_t max_ranges = 128;
 constexpr std::size_t max_text = 512;
-/// Requests that await their reply.
+/// The most requests that may await a reply.
 constexpr std::size_t max_requests = 1024;
-/// Runs of pages in a grant.
+/// The most runs of pages in a grant.
 constexpr std::size_t max_page_runs = std::size_t{1} << 20;
 
 // Messages. The payload is the start of the message, and parts bring the rest.
@@ -110,7 +110,7 @@ struct Write {
 /// `read` is followed by ranges, and answered by `read_data`. `notify_target` names the lease that the
 /// immediate values of native writes belong to. `hand_back`, `recall` and `release` end a lease.
 struct AboutLease {
-    /// Of a release: the user never got the region, so the lease goes on.
+    /// A release has `unopened` if the user never got the region. The lease then goes on.
     enum Flag : std::uint32_t { unopened = 1 };
 
     Kind kind{};
@@ -173,7 +173,7 @@ struct Grant {
 
 /// `close` and `close_ack`.
 struct Close {
-    /// Of a close: the connect was cancelled, so nobody need accept this connection.
+    /// A close has `withdrawn` if the connect was cancelled. Nobody then need accept the connection.
     enum Flag : std::uint32_t { withdrawn = 1 };
 
     Kind kind{};

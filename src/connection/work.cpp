@@ -45,13 +45,8 @@ void Work::retire() noexcept {
     operation_.release();
 }
 
-struct Workload::Flush final : Outcome<void>, ListNode<Flush> {
-    using Outcome::Outcome;
-    void on_cancel(Errc why) noexcept override {
-        ListNode<Flush>::unlink();
-        fail(Error(why, Effect::unknown));
-    }
-    bool uses_connection() const noexcept override { return true; }
+struct Workload::Flush final : ListedWait<Flush> {
+    using ListedWait::ListedWait;
 
     // What had begun before the flush.
     std::uint64_t sequence = 0, directs = 0;
@@ -81,7 +76,7 @@ void Workload::finish_flushes() noexcept {
 }
 
 Operation<void> Workload::flush(Scheduler& scheduler) {
-    auto flush = make_ref<Flush>(&scheduler);
+    auto flush = make_ref<Flush>(scheduler, true);
     flush->sequence = next_sequence_;
     flush->directs = directs_ended_ + size_ - listed_;
     flushes_.push_back(*flush);

@@ -1,3 +1,4 @@
+#include "base/failure.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
 #include "handshake/handshake.hpp"
@@ -27,7 +28,6 @@ public:
           socket_(engine.network->listen(address_.host, address_.port, options.share_port,
                                          [this] { accept_pending(); })),
           retry_timer_([this] { socket_->set_paused(false); }),
-          stop_job_([this] { stop(); }),
           inbox_(engine, *this, this) {
         const SocketAddress local = socket_->local();
         if (!address_.transport.empty()) engine.transports.get(address_.transport).check_listening(local);
@@ -81,9 +81,8 @@ private:
             const std::uint64_t id = next_id_++;
             handshakes_[id].started = engine_->now();
             Operation<void> task = engine_->spawn(serve(id, std::move(stream)));
-            if (const auto pending = handshakes_.find(id); pending != handshakes_.end()) {
+            if (const auto pending = handshakes_.find(id); pending != handshakes_.end())
                 pending->second.task = std::move(task);
-            }
         }
     }
 
@@ -119,7 +118,7 @@ private:
     std::string name_;
     std::unique_ptr<ListeningSocket> socket_;
     Timer retry_timer_;
-    Job stop_job_;
+    Job stop_job_{[this] { stop(); }};
     std::map<std::uint64_t, Pending> handshakes_;  // The oldest is first.
     std::uint64_t next_id_ = 0;
     bool limit_logged_ = false;
@@ -137,11 +136,11 @@ Listener Engine::listen(std::string_view address, ListenOptions options) {
 
 Operation<Connection> Listener::accept() {
     if (state_) return detail::Handle<detail::Acceptor>::get(state_)->accept();
-    return detail::failed<Connection>(nullptr, Error(Errc::invalid_argument, "the Listener is empty"));
+    return detail::failed<Connection>(nullptr, detail::empty_handle("Listener"));
 }
 
 std::string Listener::address() const {
-    if (!state_) detail::raise(Errc::invalid_argument, "the Listener is empty");
+    if (!state_) detail::empty_handle("Listener").raise();
     return detail::Handle<detail::Acceptor>::get(state_)->name();
 }
 

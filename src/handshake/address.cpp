@@ -34,8 +34,8 @@ std::string transport_from_environment() {
 Address Address::parse(std::string_view text) {
     const auto require = [text](bool holds, std::string_view problem) {
         if (holds) return;
-        raise(Errc::invalid_argument, "the address \"{}\" {}; write [SCHEME://]HOST:PORT",
-              printable(std::as_bytes(std::span(text))), problem);
+        raise(Errc::invalid_argument, "the address \"{}\" {}; write [SCHEME://]HOST:PORT", printable(text),
+              problem);
     };
     Address address;
     std::string_view rest = text;

@@ -22,10 +22,8 @@ Task<Connection> Handshake::run_as_client() {
             co_await send(Step::confirm, text_blob(rejections_));
             co_return finish();
         }
-        if (candidates.size() == 1) {
-            raise(static_cast<Errc>(problem->code().value()), "cannot use {} with {}: {}", name, peer_,
-                  cause_of(*problem));
-        }
+        if (candidates.size() == 1)
+            raise(code_of(*problem), "cannot use {} with {}: {}", name, peer_, cause_of(*problem));
         rejections_ += fmt::format("; not {}: {}", name, cause_of(*problem));
         const auto wanted = std::ranges::find(transport_names, required_transport_);
         if (wanted != transport_names.end() && std::ranges::count(candidates, *wanted) == 0 && trusts_peer())
@@ -43,9 +41,8 @@ Task<> Handshake::authenticate_server() {
 
     co_await send(Step::proof, make_proof(options_.secret, Role::client, ours_, theirs_));
     const Blob proof = co_await receive(Step::proof);
-    if (!same_proof(proof, make_proof(options_.secret, Role::server, ours_, theirs_))) {
+    if (!same_proof(proof, make_proof(options_.secret, Role::server, ours_, theirs_)))
         raise(Errc::unauthorized, "{} does not hold our Options::secret", peer_);
-    }
 }
 
 // Returns why the transport cannot be used, if it cannot. Only a broken handshake throws.

@@ -70,9 +70,8 @@ Task<HandshakeMessage> Handshake::receive() {
               "{} speaks wire version {}, and this end version {}; upgrade the older", peer_, header.version,
               wire_version);
     }
-    if (header.body_size < sizeof(Step) || header.body_size > max_body_size) {
+    if (header.body_size < sizeof(Step) || header.body_size > max_body_size)
         raise(Errc::protocol_error, "{} sent a handshake message of {} bytes", peer_, header.body_size);
-    }
 
     Blob body(header.body_size);
     co_await read(body, {});
@@ -89,9 +88,8 @@ Task<HandshakeMessage> Handshake::receive() {
 
 Task<Blob> Handshake::receive(Step expected) {
     HandshakeMessage message = co_await receive();
-    if (message.step != expected) {
+    if (message.step != expected)
         raise(Errc::protocol_error, "{} sent a handshake message out of turn", peer_);
-    }
     co_return std::move(message.body);
 }
 
@@ -117,9 +115,8 @@ void Handshake::reserve_slot() {
     if (has_slot_) return;
     const std::size_t taken =
         std::max(engine_.session_count(), engine_.connections_unaccepted) + engine_.slots_reserved;
-    if (taken >= options_.max_connections) {
+    if (taken >= options_.max_connections)
         raise(Errc::refused, "the worker is at its Options::max_connections of {}", options_.max_connections);
-    }
     ++engine_.slots_reserved;
     has_slot_ = true;
 }

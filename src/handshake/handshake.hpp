@@ -6,7 +6,7 @@
 namespace belay::detail {
 
 /// Agrees with a peer on version, secret and transport. client.cpp and server.cpp each have one end's steps.
-class Handshake : Pinned {
+class Handshake : Immovable {
 public:
     /// `address` says which transport, if any, this end requires.
     Handshake(Engine& engine, std::unique_ptr<Stream> stream, Address address);

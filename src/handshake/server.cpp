@@ -28,9 +28,8 @@ Task<> Handshake::authenticate_client() {
     check_secrets_agree();
     if (!options_.secret.empty()) {
         const Blob proof = co_await receive(Step::proof);
-        if (!same_proof(proof, make_proof(options_.secret, Role::client, theirs_, ours_))) {
+        if (!same_proof(proof, make_proof(options_.secret, Role::client, theirs_, ours_)))
             raise(Errc::unauthorized, "the two ends hold a different Options::secret");
-        }
         co_await send(Step::proof, make_proof(options_.secret, Role::server, theirs_, ours_));
     }
 }
@@ -54,9 +53,8 @@ HandshakeMessage Handshake::answer(ConstBytes proposal) {
     const auto padded = from_blob<TransportName>(proposal);
     transport_.assign(padded.begin(), std::ranges::find(padded, '\0'));
     setup_.reset();
-    if (!address_.transport.empty() && transport_ != address_.transport) {
+    if (!address_.transport.empty() && transport_ != address_.transport)
         return {Step::insist, text_blob(address_.transport)};
-    }
     if (address_.transport.empty() && !trusts_peer() && !engine_.transports.open_to_strangers(transport_)) {
         return {Step::decline, text_blob(fmt::format("from another host, the listener takes {0} only if its "
                                                      "address starts with {0}:// or it has a secret",

@@ -114,15 +114,14 @@ std::span<std::byte> Buffer::access(std::size_t offset, std::size_t size, std::s
     if (const Error* error = detail::refusal(*this, writes, {&part, 1})) error->raise();
     const std::span<std::byte> range = detail::host_bytes(*this).subspan(offset, size);
     if ((reinterpret_cast<std::uintptr_t>(range.data()) & (alignment - 1)) != 0) {
-        detail::failure(Errc::misaligned, "offset {} of this Buffer is not aligned to {} bytes", offset,
-                        alignment)
-            .raise();
+        detail::raise(Errc::misaligned, "offset {} of this Buffer is not aligned to {} bytes", offset,
+                      alignment);
     }
     return range;
 }
 
 Buffer Message::buffer() && {
-    if (!*this) detail::raise(Errc::invalid_argument, "the Message is empty");
+    if (!*this) detail::empty_handle("Message").raise();
     if (!small()) return std::move(buffer_);
     // No pool is at hand: a message may be on another thread, or have outlived its worker.
     using Padded = std::array<std::byte, small_capacity + detail::cache_line>;
@@ -136,7 +135,7 @@ Buffer Message::buffer() && {
 }
 
 std::span<const std::byte> Message::large_bytes() const {
-    if (!buffer_) detail::raise(Errc::invalid_argument, "the Message is empty");
+    if (!buffer_) detail::empty_handle("Message").raise();
     return detail::host_bytes(buffer_);
 }
 

@@ -6,9 +6,8 @@ void BusyMap::count(MemoryRange range, bool writes, int change) {
     if (range.size == 0) return;
     const auto first = split_at(range.start);
     const auto last = split_at(range.end());
-    for (auto step = first; step != last; ++step) {
+    for (auto step = first; step != last; ++step)
         (writes ? step->second.writers : step->second.readers) += change;
-    }
     for (const auto edge : {last, first}) {
         if (edge->second == before(edge)) steps_.erase(edge);
     }

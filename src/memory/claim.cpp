@@ -83,9 +83,8 @@ std::size_t Claim::bytes_held() const noexcept {
 
 void Claim::count_as_busy(int change) {
     Storage& storage = storage_of(buffer_);
-    for (const Range& part : parts_) {
+    for (const Range& part : parts_)
         storage.abandoned_.count(range_of(buffer_).part(part.offset, part.size), writes_, change);
-    }
     storage.has_abandoned_work_.store(!storage.abandoned_.empty(), std::memory_order_release);
 }
 

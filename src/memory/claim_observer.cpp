@@ -13,9 +13,8 @@ ClaimObserver::ClaimObserver() {
 
 ClaimObserver::~ClaimObserver() {
     unlink();
-    if (claim_observers != nullptr && claim_observers->empty()) {
+    if (claim_observers != nullptr && claim_observers->empty())
         delete std::exchange(claim_observers, nullptr);
-    }
 }
 
 }  // namespace belay::detail

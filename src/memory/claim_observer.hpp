@@ -5,7 +5,7 @@
 
 namespace belay::detail {
 
-/// Learns what memory this thread's workers hold for their transports. The simulator checks its devices so.
+/// Learns what memory this thread's workers hold for their transports. The simulator's oracle is one.
 class ClaimObserver : public ListNode<ClaimObserver> {
 public:
     /// `parts` count from `base`.

@@ -4,9 +4,9 @@ namespace belay::detail {
 
 namespace {
 
-// Both are constant-initialised and never destroyed, as a worker may be a static object too.
-constinit std::mutex published_mutex;
-constinit List<LazyClaims>* published_claims = nullptr;
+struct PublishedClaims : List<LazyClaims> {
+    std::mutex mutex;
+};
 
 }  // namespace
 
@@ -31,21 +31,21 @@ void LazyClaim::release_observed() noexcept {
 }
 
 void LazyClaims::publish() {
-    const std::lock_guard lock(published_mutex);
-    if (published_claims == nullptr) published_claims = new List<LazyClaims>;
-    published_claims->push_back(*this);
+    auto& published = process_wide<PublishedClaims>();
+    const std::lock_guard lock(published.mutex);
+    published.push_back(*this);
 }
 
 void LazyClaims::withdraw() noexcept {
-    const std::lock_guard lock(published_mutex);
+    const std::lock_guard lock(process_wide<PublishedClaims>().mutex);
     unlink();
 }
 
 bool LazyClaims::build_all(const Loop& loop, MemoryRange range) {
-    const std::lock_guard lock(published_mutex);
-    if (published_claims == nullptr) return true;
+    auto& published = process_wide<PublishedClaims>();
+    const std::lock_guard lock(published.mutex);
     bool all_built = true;
-    for (LazyClaims& claims : *published_claims) all_built = claims.build(loop, range) && all_built;
+    for (LazyClaims& claims : published) all_built = claims.build(loop, range) && all_built;
     return all_built;
 }
 

@@ -63,23 +63,19 @@ struct Pool::Arena {
     Slab slab;
     std::deque<Block> blocks;
     std::size_t blocks_in_use = 0;
-    TimePoint idle_since = never;  // as trim() first saw it
+    TimePoint idle_since = never;  // It is when trim() first saw it unused.
 };
 
-Pool::Pool(Loop& loop) : loop_(&loop), trim_timer_([this] { trim(); }) {
-    static_assert(class_of(largest_class).index < class_count);
-}
+Pool::Pool(Loop& loop) : loop_(&loop) { static_assert(class_of(largest_class).index < class_count); }
 
 Pool::~Pool() = default;
 
 Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
-    if (alignment == 0 || (alignment & (alignment - 1)) != 0) {
-        failure(Errc::invalid_argument, "an alignment of {} is not a power of two", alignment).raise();
-    }
+    if (alignment == 0 || (alignment & (alignment - 1)) != 0)
+        raise(Errc::invalid_argument, "an alignment of {} is not a power of two", alignment);
     constexpr std::size_t beyond_any_machine = std::size_t{1} << 56;
-    if (size >= beyond_any_machine || alignment >= beyond_any_machine) {
-        failure(Errc::out_of_memory, "cannot allocate {} bytes aligned to {}", size, alignment).raise();
-    }
+    if (size >= beyond_any_machine || alignment >= beyond_any_machine)
+        raise(Errc::out_of_memory, "cannot allocate {} bytes aligned to {}", size, alignment);
     const bool aligned_anyway = alignment <= cache_line || (alignment <= page_size() && size >= page_size());
     Block& block = take(aligned_anyway ? size : size + alignment);
 
@@ -137,9 +133,7 @@ Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
     const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 2, largest_shared_slab);
     Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
     bytes_mapped_ += arena.slab.size();
-    if (trim_timer_.deadline() == never) {
-        loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
-    }
+    if (trim_timer_.deadline() == never) loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     return arena;
 }
 

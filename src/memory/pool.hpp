@@ -15,7 +15,7 @@ namespace belay::detail {
 
 /// Blocks of memory in size classes, carved from slabs that a device registers once.
 /// Only the worker's thread allocates. Any thread may free, also after the worker is gone.
-class Pool : Pinned {
+class Pool : Immovable {
 public:
     struct Closer {
         void operator()(Pool* pool) const noexcept { pool->close(); }
@@ -49,8 +49,8 @@ private:
     void trim();
     void close() noexcept;
 
-    Loop* loop_;  // null once the worker is gone
-    Timer trim_timer_;
+    Loop* loop_;  // It is null once the worker is gone.
+    Timer trim_timer_{[this] { trim(); }};
     ForkGuard fork_guard_;
 
     std::mutex mutex_;

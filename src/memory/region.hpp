@@ -19,7 +19,7 @@ enum class MemoryKind : std::uint8_t {
 };
 
 /// A Region's registration with one device. It is destroyed before the memory is released.
-class BELAY_API Registration : Pinned {
+class BELAY_API Registration : Immovable {
 public:
     /// `domain` identifies the device, and must outlive the registration.
     explicit Registration(const void* domain) noexcept : domain_(domain) {}
@@ -39,7 +39,7 @@ struct SharedFile {
 };
 
 /// Memory that is registered as one piece: a slab of the pool, or what a user adopted. Thread-safe.
-class BELAY_API Region : Pinned {
+class BELAY_API Region : Immovable {
 public:
     Region(MemoryRange range, MemoryKind kind, bool writable,
            std::shared_ptr<const SharedFile> file = {}) noexcept

@@ -18,7 +18,7 @@ void check_plausible(std::size_t size) {
     if (sysinfo(&system) != 0) return;
     const std::size_t total = (system.totalram + system.totalswap) * system.mem_unit;
     if (size <= total) return;
-    failure(Errc::out_of_memory, "cannot allocate {} bytes on a machine that has {}", size, total).raise();
+    raise(Errc::out_of_memory, "cannot allocate {} bytes on a machine that has {}", size, total);
 }
 
 }  // namespace

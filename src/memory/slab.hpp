@@ -9,7 +9,7 @@ namespace belay::detail {
 
 /// A large mapping that the pool carves up. Where the system allows, it is a memory file, so that a peer
 /// on this host can map it.
-class Slab : Pinned {
+class Slab : Immovable {
 public:
     /// Throws out_of_memory.
     explicit Slab(std::size_t size);
@@ -22,7 +22,7 @@ public:
     Bytes carve(std::size_t size, std::size_t alignment) noexcept;
     /// Forgets what was carved.
     void reset() noexcept;
-    /// Whether a carving from here on has never been handed out before, and so is still zero.
+    /// Whether the memory from `start` on was never used before, and so is zero.
     bool untouched(const std::byte* start) const noexcept {
         return start >= mapping_.bytes().data() + dirty_;
     }

@@ -3,7 +3,6 @@
 #include "base/failure.hpp"
 #include "base/signals.hpp"
 
-#include <atomic>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -18,17 +17,7 @@ struct ThreadPool {
     std::mutex mutex;
     std::deque<std::function<void()>> jobs;
     std::size_t threads = 0;
-    ForkGuard fork_guard;
 };
-
-// The pool is never destroyed, as nobody waits for its threads. A forked child makes a new one.
-ThreadPool* current_pool() {
-    static std::atomic<ThreadPool*> current{nullptr};
-    ThreadPool* known = current.load();
-    if (known != nullptr && !known->fork_guard.inherited()) return known;
-    auto fresh = std::make_unique<ThreadPool>();
-    return current.compare_exchange_strong(known, fresh.get()) ? fresh.release() : known;
-}
 
 void run_jobs(ThreadPool* pool) {
     std::unique_lock lock(pool->mutex);
@@ -46,7 +35,7 @@ void run_jobs(ThreadPool* pool) {
 
 void run_in_background(Loop& loop, std::function<void()> job) {
     if (Environment* environment = loop.environment()) return environment->run_in_background(std::move(job));
-    ThreadPool* pool = current_pool();
+    ThreadPool* pool = &process_wide<ThreadPool>();
     const std::lock_guard lock(pool->mutex);
     if (pool->threads < max_threads) {
         try {
@@ -54,9 +43,8 @@ void run_in_background(Loop& loop, std::function<void()> job) {
             std::thread(run_jobs, pool).detach();
             ++pool->threads;
         } catch (const std::system_error& error) {
-            if (pool->threads == 0) {
+            if (pool->threads == 0)
                 system_failure(Errc::out_of_memory, "cannot start a thread", error.code().value()).raise();
-            }
         }
     }
     pool->jobs.push_back(std::move(job));

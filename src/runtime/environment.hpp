@@ -10,7 +10,7 @@
 namespace belay::detail {
 
 /// Replaces all that is not deterministic in a loop: the clock, randomness, waiting and other threads.
-class Environment : Pinned {
+class Environment : Immovable {
 public:
     virtual ~Environment() = default;
 

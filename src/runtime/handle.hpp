@@ -17,6 +17,10 @@ public:
     static T* get(const Ref<RefCounted>& state) noexcept {
         return state ? static_cast<Handle&>(*state).object_.get() : nullptr;
     }
+    /// Returns null in a forked child too.
+    static T* get_if_ours(const Ref<RefCounted>& state) noexcept {
+        return state && !static_cast<Handle&>(*state).fork_guard_.inherited() ? get(state) : nullptr;
+    }
 
 private:
     void destroy() noexcept override {

@@ -34,7 +34,7 @@ thread_local constinit const Mailbox* running_mailbox = nullptr;
 
 bool inside_loop(const Mailbox& mailbox) noexcept { return running_mailbox == &mailbox; }
 
-class Loop::Running : Pinned {
+class Loop::Running : Immovable {
 public:
     explicit Running(Loop& loop) noexcept
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
@@ -282,9 +282,8 @@ void Loop::check_can_run() {
 
 void Loop::check_owner_thread() {
     if (owner_ == std::thread::id()) owner_ = std::this_thread::get_id();
-    if (owner_ != std::this_thread::get_id() && !closing_) {
+    if (owner_ != std::this_thread::get_id() && !closing_)
         raise(Errc::invalid_argument, "a worker and its handles belong to one thread; use a WorkerRef");
-    }
 }
 
 void Loop::add_pending(OperationState& operation) noexcept {
@@ -357,9 +356,8 @@ void report_unhandled(Scheduler& scheduler, std::exception_ptr exception) noexce
         std::exception_ptr exception;
     };
     if (!scheduler.alive()) return;
-    if (auto* report = new (std::nothrow) Report(static_cast<Loop&>(scheduler), std::move(exception))) {
+    if (auto* report = new (std::nothrow) Report(static_cast<Loop&>(scheduler), std::move(exception)))
         scheduler.schedule(*report);
-    }
 }
 
 }  // namespace belay::detail

@@ -53,9 +53,8 @@ void Mailbox::replace_top(std::uintptr_t state, List<Runnable>& calls) noexcept 
     const std::uintptr_t top = top_.exchange(state);
     if (top <= closed) return;
     List<Runnable> newest_first;
-    for (auto* call = reinterpret_cast<PostedCall*>(top); call != nullptr; call = call->next) {
+    for (auto* call = reinterpret_cast<PostedCall*>(top); call != nullptr; call = call->next)
         newest_first.push_back(*call);
-    }
     while (!newest_first.empty()) calls.push_back(newest_first.back());
 }
 

@@ -8,7 +8,7 @@
 namespace belay::detail {
 
 /// The timeout and the stop tokens that may cancel an operation. Most operations have none.
-class CancelSources : public Recycled, Pinned {
+class CancelSources : public Recycled, Immovable {
 public:
     explicit CancelSources(OperationState& operation)
         : operation_(operation), timeout_([&operation] { operation.cancel(Errc::timed_out); }) {}

@@ -10,9 +10,8 @@ namespace belay::detail {
 void Watch::start(Reactor& reactor, int fd, std::uint32_t events) {
     stop();
     epoll_event event{.events = events, .data = {.ptr = this}};
-    if (epoll_ctl(reactor.fd(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    if (epoll_ctl(reactor.fd(), EPOLL_CTL_ADD, fd, &event) != 0)
         system_failure(Errc::out_of_memory, "cannot watch a descriptor").raise();
-    }
     reactor_ = &reactor;
     fd_ = fd;
     events_ = events;

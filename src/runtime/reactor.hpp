@@ -18,7 +18,7 @@ class Reactor;
 
 /// Calls back, with epoll's event bits, for as long as a descriptor is ready.
 /// Stop it before the descriptor is closed.
-class BELAY_API Watch : Pinned {
+class BELAY_API Watch : Immovable {
 public:
     explicit Watch(std::function<void(std::uint32_t)> on_ready) noexcept : on_ready_(std::move(on_ready)) {}
     ~Watch() { stop(); }
@@ -38,7 +38,7 @@ private:
 };
 
 /// An epoll instance, with a timerfd for the next deadline.
-class Reactor : Pinned {
+class Reactor : Immovable {
 public:
     Reactor();
 

@@ -4,6 +4,21 @@
 
 namespace belay::detail {
 
+/// An operation that waits in a List<Self>, and that a cancel only takes out of it.
+template <class Self, class T = void>
+struct ListedWait : Outcome<T>, ListNode<Self> {
+    explicit ListedWait(Scheduler& scheduler, bool on_connection) noexcept
+        : Outcome<T>(&scheduler), on_connection(on_connection) {}
+
+    void on_cancel(Errc why) noexcept override {
+        ListNode<Self>::unlink();
+        this->fail(Error(why, Effect::unknown));
+    }
+    bool uses_connection() const noexcept override { return on_connection; }
+
+    bool on_connection;
+};
+
 /// Operations that all wait for the same event. Cancelling one stops only its own wait.
 template <class T>
 class Signal {
@@ -26,15 +41,8 @@ public:
     }
 
 private:
-    struct Wait final : Outcome<T>, ListNode<Wait> {
-        Wait(Scheduler& scheduler, bool on_connection)
-            : Outcome<T>(&scheduler), on_connection(on_connection) {}
-        void on_cancel(Errc why) noexcept override {
-            ListNode<Wait>::unlink();
-            this->fail(Error(why, Effect::unknown));
-        }
-        bool uses_connection() const noexcept override { return on_connection; }
-        bool on_connection;
+    struct Wait final : ListedWait<Wait, T> {
+        using ListedWait<Wait, T>::ListedWait;
     };
 
     List<Wait> waits_;

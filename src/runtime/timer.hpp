@@ -23,7 +23,7 @@ constexpr TimePoint after(TimePoint start, Duration delay) noexcept {
 class TimerQueue;
 
 /// Calls back once per start, unless it is stopped or destroyed first. The callback may do either.
-class BELAY_API Timer : Pinned {
+class BELAY_API Timer : Immovable {
 public:
     explicit Timer(std::function<void()> on_expiry) noexcept : on_expiry_(std::move(on_expiry)) {}
     ~Timer() { stop(); }
@@ -40,7 +40,7 @@ private:
 };
 
 /// A binary heap in which every timer knows its place, so that stopping one is as cheap as starting it.
-class TimerQueue : Pinned {
+class TimerQueue : Immovable {
 public:
     TimerQueue() = default;
     ~TimerQueue();

@@ -8,7 +8,6 @@
 #include "transport/link.hpp"
 
 #include <cstdint>
-#include <cstring>
 
 namespace belay::detail {
 
@@ -48,9 +47,8 @@ bool parse_whole_frames(ConstBytes frames, Deliver deliver) {
         if (frames.size() < sizeof(FramePrefix)) return false;
         const auto prefix = load_unaligned<FramePrefix>(frames.data());
         frames = frames.subspan(sizeof prefix);
-        if (prefix.head_size > max_head_size || !fits(prefix.head_size, prefix.payload_size, frames.size())) {
+        if (prefix.head_size > max_head_size || !fits(prefix.head_size, prefix.payload_size, frames.size()))
             return false;
-        }
         if (!deliver(frames.first(prefix.head_size), frames.subspan(prefix.head_size, prefix.payload_size)))
             break;
         frames = frames.subspan(std::size_t{prefix.head_size} + prefix.payload_size);

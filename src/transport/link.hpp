@@ -48,7 +48,7 @@ struct LinkLimits {
     std::size_t max_copied_payload = 0;  ///< send() borrows only payloads that are larger than this.
 };
 
-class BELAY_API Link : Pinned {
+class BELAY_API Link : Immovable {
 public:
     virtual ~Link() = default;
 

@@ -15,7 +15,7 @@ namespace belay::detail {
 class Loop;
 
 /// One end of a byte stream. Destroying it hangs up, unless a link has taken it over.
-class BELAY_API Stream : Pinned {
+class BELAY_API Stream : Immovable {
 public:
     virtual ~Stream() = default;
 
@@ -37,7 +37,7 @@ private:
     SocketAddress peer_;
 };
 
-class ListeningSocket : Pinned {
+class ListeningSocket : Immovable {
 public:
     virtual ~ListeningSocket() = default;
 
@@ -47,7 +47,7 @@ public:
     virtual void set_paused(bool paused) noexcept = 0;
 };
 
-class Network : Pinned {
+class Network : Immovable {
 public:
     virtual ~Network() = default;
 

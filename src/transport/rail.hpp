@@ -27,7 +27,7 @@ PackedKey pack_key(const Key& key) noexcept {
 }
 
 /// A key to this end's memory, which its owner can fence. It may outlive its rail.
-class BELAY_API ExportedKey : public Recycled, Pinned {
+class BELAY_API ExportedKey : public Recycled, Immovable {
 public:
     enum class Peer {
         holds_key,  ///< It may use the key at any moment.
@@ -50,7 +50,7 @@ public:
 };
 
 /// A key to the peer's memory. It may outlive its rail.
-class BELAY_API RemoteKey : public Recycled, Pinned {
+class BELAY_API RemoteKey : public Recycled, Immovable {
 public:
     RemoteKey(std::uint64_t address, bool has_atomics) noexcept
         : address(address), has_atomics(has_atomics) {}
@@ -159,7 +159,7 @@ protected:
     ~RailEvents() = default;
 };
 
-class BELAY_API Rail : Pinned {
+class BELAY_API Rail : Immovable {
 public:
     const RailTraits& traits() const noexcept { return traits_; }
     void report_to(RailEvents& events) noexcept { rail_events_ = &events; }

@@ -14,7 +14,7 @@ namespace belay::detail {
 /// - It holds a write back while an earlier one could still land on the same bytes, whether by the rail or
 ///   as a frame. The earlier write may be abandoned at any moment, and must then not undo the later one.
 /// - It keeps a record of each pending request in a ring, and retires them in the order of their posting.
-class RailSet final : LazyClaims, Pinned {
+class RailSet final : LazyClaims, Immovable {
 public:
     struct Record : Completion {
         Verb verb{};

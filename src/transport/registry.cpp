@@ -15,9 +15,8 @@ std::unique_ptr<Transport> make_transport(std::string_view name, Loop& loop) {
     if (name == "shm") return make_shm_transport(loop);
     if (name == "tcp") return make_tcp_transport(loop);
     // The name may be the peer's, and must not choose a file.
-    if (std::ranges::find(transport_names, name) == transport_names.end()) {
+    if (std::ranges::find(transport_names, name) == transport_names.end())
         raise(Errc::unsupported, "there is no such transport here");
-    }
     return std::unique_ptr<Transport>(reinterpret_cast<ModuleEntry*>(load_module(name))(loop));
 }
 

@@ -16,14 +16,14 @@ class TransportRegistry {
 public:
     explicit TransportRegistry(Loop& loop) noexcept : loop_(loop) {}
 
-    /// Throws `unsupported`, with the reason, if it cannot be had.
+    /// Throws `unsupported`, with the reason, if it is unavailable.
     Transport& get(std::string_view name);
     std::vector<std::function<void(Region&)>> registrars() const;
-    /// Those to try, in order, for an address that names none.
+    /// Returns the transports to try, in order, for an address that names none.
     std::vector<std::string_view> automatic() const;
     /// UCX and libfabric believe what a peer tells them, so any client may ask only for the automatic ones.
     bool open_to_strangers(std::string_view name) const;
-    /// Makes this the one choice for such addresses.
+    /// Makes this the only automatic transport.
     void prefer_only(std::string_view name, std::unique_ptr<Transport> transport) {
         only_ = transports_.emplace(name, std::move(transport)).first->first;
     }

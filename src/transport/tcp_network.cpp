@@ -22,9 +22,8 @@ Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_por
         Descriptor socket = make_tcp_socket(address.family());
         set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
         if (share_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-        if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0) {
+        if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0)
             return socket;
-        }
         number = errno;
         if (number != EADDRNOTAVAIL) break;
     }

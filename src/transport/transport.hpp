@@ -15,14 +15,18 @@ using Blob = std::vector<std::byte>;
 
 /// One end of a link that is being set up. Each step throws, with the reason, if this transport cannot
 /// join the two ends. Destroying it leaves nothing behind.
-class BELAY_API LinkSetup : Pinned {
+class BELAY_API LinkSetup : Immovable {
 public:
     virtual ~LinkSetup() = default;
 
-    virtual Blob propose() = 0;
-    virtual Blob answer(ConstBytes proposal) = 0;
-    virtual void complete(ConstBytes answer) = 0;
-    /// At the client, after that: tries the way to the server. Empty if there is nothing to try.
+    virtual Blob propose() { return {}; }
+    virtual void complete(ConstBytes /*answer*/) {}
+    /// By default the server does what the client does, in reverse order.
+    virtual Blob answer(ConstBytes proposal) {
+        complete(proposal);
+        return propose();
+    }
+    /// The client calls this last, to test the path. It returns an empty handle if there is no test.
     virtual Operation<void> reach_server() { return {}; }
 
     /// The link takes over the handshake's stream. `peer_timeout` is the shorter of the two ends'.
@@ -32,7 +36,7 @@ public:
 };
 
 /// A transport, as one worker has it.
-class BELAY_API Transport : Pinned {
+class BELAY_API Transport : Immovable {
 public:
     virtual ~Transport() = default;
 
@@ -42,14 +46,27 @@ public:
     virtual void check_listening(const SocketAddress& /*local*/) {}
     /// Adds a function for each open device that registers memory with it, on any thread.
     virtual void collect_registrars(std::vector<std::function<void(Region&)>>& /*registrars*/) {}
-    /// Of the library underneath, as it is loaded, if that can tell.
+    /// Returns the version of the library underneath, if that can tell.
     virtual std::string library_version() const { return {}; }
+};
+
+/// A transport that shares nothing between its links.
+template <class Setup>
+class StatelessTransport final : public Transport {
+public:
+    explicit StatelessTransport(Loop& loop) noexcept : loop_(loop) {}
+    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
+        return std::make_unique<Setup>(loop_);
+    }
+
+private:
+    Loop& loop_;
 };
 
 /// What a module exports. Its name has the library's version, as none of these interfaces is stable.
 using ModuleEntry = Transport*(Loop& loop);
 
-/// For the plain structs that transports exchange.
+/// These two convert the plain structs that transports exchange.
 template <class T>
 Blob to_blob(const T& value) {
     const ConstBytes bytes = bytes_of(value);

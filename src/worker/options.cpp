@@ -100,7 +100,7 @@ SimulationOptions validated(const SimulationOptions& options) {
     for (const auto& [name, chance] : {std::pair("registration_failures", options.registration_failures),
                                        {"reordering", options.reordering}}) {
         if (!(chance >= 0 && chance <= 1))
-            failure(Errc::invalid_argument, "SimulationOptions::{} is not from 0 to 1", name).raise();
+            raise(Errc::invalid_argument, "SimulationOptions::{} is not from 0 to 1", name);
     }
     return options;
 }

@@ -4,6 +4,7 @@
 #include "support/fixture.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -32,6 +33,25 @@ TEST_P(L3, NoByteOfAHalfWayWriteLandsAfterTheFence) {
             get(client_worker->settled(source));
         }
     }
+}
+
+TEST_P(L3, ACrossMemoryWriteThatStopsHalfWayHasAnUnknownEffect) {
+    if (variant.name != "shm") GTEST_SKIP() << "only shm uses process_vm_writev";
+    connect();
+    const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::shared_ptr<void> pages(
+        mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        [page](void* start) { munmap(start, 2 * page); });
+    auto* const start = static_cast<std::byte*>(pages.get());
+    Loan loan = share(Buffer::adopt({start, 2 * page}, pages));
+    if (!loan.lease.native()) GTEST_SKIP() << "this system forbids process_vm_writev";
+
+    // The kernel stops at the protected page, and the rest would take the checked path.
+    ASSERT_EQ(mprotect(start + page, page, PROT_READ), 0);
+    Operation<void> write = client.write(patterned(*client_worker, 2 * page, 1), loan.region);
+    EXPECT_TRUE(has_pattern({start, page}, page, 1));
+    get(loan.lease.revoke());
+    EXPECT_TRUE(fails(std::move(write), {Errc::revoked, Effect::unknown}));
 }
 
 TEST_P(L3, AHalfWayReadNeverSucceedsWithBytesFromAfterTheFence) {

@@ -147,6 +147,26 @@ TEST_F(RawCancel, PostedMemoryStaysHeldIfTheDeviceKeepsTheQueuePair) {
     EXPECT_FALSE(sending.expired());
 }
 
+TEST_F(RawCancel, TheTransportHoldsMemoryUntilTheDeviceGivesUpTheQueuePair) {
+    connect();
+    const Loan loan = share(server_worker->allocate(kib));
+    const Buffer source = client_worker->allocate(kib);
+    Operation<void> write = client.write(source, loan.region);
+
+    stall(server_worker);
+    spy.halt_error = spy.destroy_error = EBUSY;
+    client.abort();
+    let_run();
+    EXPECT_FALSE(write.ready());
+    write.cancel();
+    EXPECT_TRUE(source.busy());
+
+    spy = {};
+    resume();
+    get(client_worker->settled(source));
+    EXPECT_FALSE(source.busy());
+}
+
 TEST_F(RawCancel, DestroyingTheQueuePairIsAFenceEvenIfHaltingItFailed) {
     join_by_hand();
     std::array<std::weak_ptr<void>, 3> owners;

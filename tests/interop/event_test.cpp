@@ -123,6 +123,30 @@ TEST_F(DeviceEvents, AFailedCompletionQueueEndsThoseThatShareIt) {
     EXPECT_EQ(near.state().stage, Stage::connected);
 }
 
+TEST_F(DeviceEvents, ACompletionQueueThatFailsDuringAHandshakeEndsItsConnection) {
+    start();
+    listener = server_worker->listen("verbs://127.0.0.1:0");
+    Operation<Connection> accepting = listener.accept();
+    spy.newest = nullptr;
+    Operation<Connection> connecting = client_worker->connect(listener.address());
+    for (const auto limit = now() + patience; spy.newest == nullptr && now() < limit;) {
+        poll_only(server_worker);
+        poll_only(client_worker);
+    }
+    // The server makes its queue pair second, and then waits for the client to confirm.
+    stall(client_worker);
+    until([clients = spy.newest] { return spy.newest != clients; });
+    forge({{.cq = spy.newest->send_cq}, IBV_EVENT_CQ_ERR});
+    until([&] {
+        return std::ranges::count(at_server, Kind::completion_queue_failed, &verbs::Event::kind) > 0;
+    });
+    ASSERT_FALSE(accepting.ready());
+
+    resume();
+    server = get(std::move(accepting));
+    EXPECT_TRUE(fails(server.receive(), {Errc::device_error, spare + " reports"}));
+}
+
 TEST_F(DeviceEvents, AConnectionThatTheCallbackMakesAvoidsTheFailedCompletionQueue) {
     verbs::Connection replacement;
     server_options.verbs.on_event = [&](const verbs::Event& event) {

@@ -1,5 +1,6 @@
 // What makes up for a library that reorders, as EFA does and no provider that the tests can run.
 
+#include "transport/carrier/carrier_rail.hpp"
 #include "transport/carrier/packet_stream.hpp"
 #include "transport/framing.hpp"
 
@@ -30,22 +31,29 @@ public:
         return sends_at_once;
     }
     void receive_again(std::size_t slot) noexcept override { free_slots.push_back(slot); }
-    void vacate_receive_slots() noexcept override {
-        for (const std::size_t slot : free_slots) Staging::vacate(staging().receive_slot(slot));
+    void free_receive_pages() noexcept override {
+        for (const std::size_t slot : free_slots) Staging::free_pages(staging().receive_slot(slot));
     }
 
     Blob address() const override { return {}; }
     void connect(ConstBytes /*address*/, CarrierEvents& /*events*/) override {}
-    bool close() noexcept override { return true; }
+    bool close() noexcept override { return endpoint_closes; }
     Started post(std::size_t /*index*/, const RailRequest& /*request*/) override { return Started::later; }
     bool progress() noexcept override { return false; }
-    Rest prepare_to_rest() noexcept override { return Rest::on_timer; }
+    Sleep prepare_to_sleep() noexcept override { return Sleep::on_timer; }
     int fd() const noexcept override { return -1; }
     std::unique_ptr<OpenWindow> open_window(MemoryRange /*memory*/, Access /*access*/) override {
-        return nullptr;
+        return std::make_unique<Window>(window_closes);
     }
     std::unique_ptr<RemoteKey> import_key(const CarrierKey& /*key*/) override { return nullptr; }
 
+    struct Window final : OpenWindow {
+        explicit Window(const bool& closes) : closes(closes) {}
+        bool close() noexcept override { return closes; }
+        const bool& closes;
+    };
+
+    bool endpoint_closes = true, window_closes = true;
     bool accepting = true;
     bool sends_at_once = false;
     std::vector<std::pair<Blob, ConstBytes>> sent_at_once;
@@ -178,12 +186,42 @@ TEST(Packets, ShrinkingSparesThoseOnTheirWayAndThenLeavesLittleResident) {
     other.read();
 
     for (PacketEnd* end : {&one, &other}) {
-        ASSERT_TRUE(end->stream.swollen());
+        ASSERT_TRUE(end->stream.can_shrink());
         ASSERT_GE(resident_slot_bytes(*end), 2 * payload.size());
         end->stream.shrink();
-        EXPECT_FALSE(end->stream.swollen());
+        EXPECT_FALSE(end->stream.can_shrink());
         EXPECT_LT(resident_slot_bytes(*end), payload.size());
     }
+}
+
+struct RefusedClose : testing::Test {
+    using Peer = ExportedKey::Peer;
+
+    IdleCarrier carrier;
+    int cuts = 0;
+    CarrierRail rail{carrier, [] {}, [this](std::uint64_t) { ++cuts; }};
+    std::array<std::byte, 64> memory{};
+    Region region{Bytes(memory), MemoryKind::host, true};
+    std::unique_ptr<ExportedKey> key = rail.export_key(region, region.range(), Access::read_write);
+};
+
+TEST_F(RefusedClose, AReleasedKeyIsNotFencedUntilItsRegistrationCloses) {
+    carrier.window_closes = false;
+    EXPECT_FALSE(key->fence(Peer::released));
+    carrier.window_closes = true;
+    EXPECT_TRUE(key->fence(Peer::released));
+    EXPECT_EQ(cuts, 0);
+}
+
+TEST_F(RefusedClose, AnOverdueKeyIsNotFencedUntilBothItsRegistrationAndTheEndpointClose) {
+    for (bool* closes : {&carrier.endpoint_closes, &carrier.window_closes}) {
+        *closes = false;
+        EXPECT_FALSE(key->fence(Peer::overdue));
+        EXPECT_FALSE(rail.quiesce());
+        *closes = true;
+    }
+    EXPECT_TRUE(key->fence(Peer::overdue));
+    EXPECT_TRUE(rail.quiesce());
 }
 
 }  // namespace

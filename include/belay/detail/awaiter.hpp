@@ -44,7 +44,7 @@ private:
 
 /// Counts the nested callbacks that run inline because their worker is gone, so that a callback which always
 /// starts another cannot overflow the stack.
-class BELAY_API InlineCall : Pinned {
+class BELAY_API InlineCall : Immovable {
 public:
     InlineCall() noexcept;
     ~InlineCall();

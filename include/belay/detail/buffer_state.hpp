@@ -11,7 +11,7 @@ namespace belay::detail {
 class Storage;
 
 /// The shared state that a Buffer keeps alive. It is a Storage, or an extra owner on top of one.
-class BELAY_API BufferState : Pinned {
+class BELAY_API BufferState : Immovable {
 public:
     void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
     void release() noexcept {

@@ -16,7 +16,7 @@
 
 namespace belay::fabric::detail {
 
-using belay::detail::Pinned;
+using belay::detail::Immovable;
 using belay::detail::raise;
 
 class ServiceBackend;
@@ -47,7 +47,7 @@ std::unique_ptr<Callback> make_callback(Function function) {
 
 /// Marks this thread as inside a Collector's callback. It must not wait for a delivery thread then, which
 /// may be waiting for that callback.
-class BELAY_API CollectorCall : Pinned {
+class BELAY_API CollectorCall : Immovable {
 public:
     CollectorCall() noexcept;
     ~CollectorCall();
@@ -67,7 +67,7 @@ struct RequestInfo {
 
 /// The context belongs to the service until resolve() or release(), and to the handle after resolve().
 /// It is always destroyed explicitly, so the last reference to a job may go on any thread.
-class BELAY_API Job : public std::enable_shared_from_this<Job>, Pinned {
+class BELAY_API Job : public std::enable_shared_from_this<Job>, Immovable {
 public:
     const RequestInfo& request() const noexcept { return request_; }
 

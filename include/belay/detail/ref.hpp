@@ -10,14 +10,14 @@
 namespace belay::detail {
 
 /// A base for objects that live at one address and are never copied.
-class BELAY_API Pinned {
+class BELAY_API Immovable {
 public:
-    Pinned() = default;
-    Pinned(const Pinned&) = delete;
-    Pinned& operator=(const Pinned&) = delete;
+    Immovable() = default;
+    Immovable(const Immovable&) = delete;
+    Immovable& operator=(const Immovable&) = delete;
 
 protected:
-    ~Pinned() = default;
+    ~Immovable() = default;
 };
 
 /// An object shared within one thread, so its count needs no atomics.

@@ -23,7 +23,7 @@ class Collector;
 
 /// Completions that were ready together, oldest first.
 template <class Context>
-class Batch : detail::Pinned {
+class Batch : detail::Immovable {
 public:
     /// How many are left.
     std::size_t size() const noexcept { return left_.size(); }

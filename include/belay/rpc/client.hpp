@@ -29,7 +29,7 @@ struct CallOptions {
     /// As Operation::timeout, but the server is told, and cancels the handler even if this end has stalled.
     Duration timeout = Duration::max();
     /// Up to 255 attachments are lent until the call ends.
-    /// With g++ 12, name the list first: it destroys one inside a `co_await` twice.
+    /// Put the list in a named variable first: see 'g++ 12 and coroutines' in the manual.
     std::span<const Attachment> lend{};
 };
 

@@ -1,5 +1,6 @@
 #include "connection/leases/atomic_claim.hpp"
 
+#include "base/fork.hpp"
 #include "memory/busy_map.hpp"
 
 #include <map>
@@ -14,23 +15,18 @@ struct Domains {
     std::map<const void*, BusyMap> claimed;
 };
 
-// It is never destroyed, as a worker may be a static object too.
-Domains& domains() {
-    static auto* const instance = new Domains;
-    return *instance;
-}
-
 }  // namespace
 
 bool AtomicClaim::acquire(const void* domain, VirtualAddress base, std::span<const Range> runs) {
-    const std::lock_guard lock(domains().mutex);
-    for (const auto& [other, claimed] : domains().claimed) {
+    auto& domains = process_wide<Domains>();
+    const std::lock_guard lock(domains.mutex);
+    for (const auto& [other, claimed] : domains.claimed) {
         if (other == domain) continue;
         for (const Range& run : runs) {
             if (claimed.conflicts({base + run.offset, run.size}, true)) return false;
         }
     }
-    for (const Range& run : runs) domains().claimed[domain].count({base + run.offset, run.size}, true, 1);
+    for (const Range& run : runs) domains.claimed[domain].count({base + run.offset, run.size}, true, 1);
     domain_ = domain;
     base_ = base;
     runs_ = runs;
@@ -39,12 +35,12 @@ bool AtomicClaim::acquire(const void* domain, VirtualAddress base, std::span<con
 
 void AtomicClaim::release() noexcept {
     if (runs_.empty()) return;
-    const std::lock_guard lock(domains().mutex);
-    const auto entry = domains().claimed.find(domain_);
-    for (const Range& run : std::exchange(runs_, {})) {
+    auto& domains = process_wide<Domains>();
+    const std::lock_guard lock(domains.mutex);
+    const auto entry = domains.claimed.find(domain_);
+    for (const Range& run : std::exchange(runs_, {}))
         entry->second.count({base_ + run.offset, run.size}, true, -1);
-    }
-    if (entry->second.empty()) domains().claimed.erase(entry);
+    if (entry->second.empty()) domains.claimed.erase(entry);
 }
 
 }  // namespace belay::detail

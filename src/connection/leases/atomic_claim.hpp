@@ -9,7 +9,7 @@ namespace belay::detail {
 
 /// Marks memory as lent for the atomics of one domain: the processor (null), or a device. Atomics of two
 /// domains are not atomic against each other, so within the process their claims may not overlap.
-class AtomicClaim : Pinned {
+class AtomicClaim : Immovable {
 public:
     AtomicClaim() = default;
     ~AtomicClaim() { release(); }

@@ -9,7 +9,7 @@
 namespace belay::detail {
 
 /// The leases that a connection holds from its peer: getting them, and giving them back.
-class Borrower : Pinned {
+class Borrower : Immovable {
 public:
     Borrower(Context& context, Rail* rail);
 

@@ -15,7 +15,7 @@ using detail::owned_lease_of;
 template <class T>
 Operation<T> with_lease(const Lease& handle, Operation<T> (detail::OwnedLease::*call)()) {
     const detail::Ref<detail::OwnedLease> lease(owned_lease_of(handle));
-    if (!lease) return detail::failed<T>(nullptr, Error(Errc::invalid_argument, "the Lease is empty"));
+    if (!lease) return detail::failed<T>(nullptr, detail::empty_handle("Lease"));
     detail::Host& host = lease->context().host();
     host.check_thread();
     if (host.inherited())
@@ -56,7 +56,7 @@ Access RemoteRegion::access() const noexcept {
 }
 
 RemoteRegion RemoteRegion::slice(std::size_t offset, std::size_t size) const {
-    if (!state_) detail::raise(Errc::invalid_argument, "the RemoteRegion is empty");
+    if (!state_) detail::empty_handle("RemoteRegion").raise();
     detail::check_bounds("RemoteRegion", offset, size, bytes_.size);
     return {state_, bytes_.offset + offset, size};
 }

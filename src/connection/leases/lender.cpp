@@ -12,10 +12,8 @@ PageTable checked_pages(std::span<const Range> pages, std::size_t limit) {
     PageTable table;
     for (const Range& page : pages) {
         if (!fits(page.offset, page.size, limit) || !fits(table.size(), page.size, SIZE_MAX)) {
-            failure(Errc::out_of_bounds,
-                    "page {}, {} bytes at offset {}, does not fit in a Buffer of {} bytes",
-                    &page - pages.data(), page.size, page.offset, limit)
-                .raise();
+            raise(Errc::out_of_bounds, "page {}, {} bytes at offset {}, does not fit in a Buffer of {} bytes",
+                  &page - pages.data(), page.size, page.offset, limit);
         }
         table.append(page);
     }
@@ -70,11 +68,10 @@ Ref<OwnedLease> Lender::allocate(std::size_t size, LeaseOptions options) {
     if (!account.has_room(cost)) {
         context_.on_limit("Options::peer_memory_limit or Options::total_peer_memory_limit");
         account.total().reclaim_credit();
-        failure(Errc::out_of_memory,
-                "{} more bytes would exceed its Options::peer_memory_limit ({} of {} in use) or "
-                "Options::total_peer_memory_limit ({})",
-                size, account.used(), account.limit(), account.total().limit())
-            .raise();
+        raise(Errc::out_of_memory,
+              "{} more bytes would exceed its Options::peer_memory_limit ({} of {} in use) or "
+              "Options::total_peer_memory_limit ({})",
+              size, account.used(), account.limit(), account.total().limit());
     }
     const Range whole{0, size};
     Ref<OwnedLease> lease = lend(context_.host().pool().allocate(size, Pool::Fill::zero), {&whole, 1},

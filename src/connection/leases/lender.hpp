@@ -7,7 +7,7 @@
 namespace belay::detail {
 
 /// The leases that a connection has given its peer.
-class Lender : Pinned {
+class Lender : Immovable {
 public:
     Lender(Context& context, Rail* rail, std::size_t credit);
 

@@ -33,17 +33,15 @@ OwnedLease::OwnedLease(Lender& lender, Token token, Buffer memory, PageTable pag
       pages_(std::move(pages)),
       outer_(outer_bounds(pages_.runs())),
       expiry_(context_->host().deadline_after(options.lifetime)),
-      timer_([this] { on_timer(); }),
       notifications_(context_->host(), *this, &lender.notification_window) {
     claim_.hold(std::move(memory), access_ != Access::read, pages_.runs());
     export_key(options.path);
     if (!key_) base();  // It throws if the checked path cannot reach the memory either.
     const void* domain = key_ && key_->has_atomics ? key_->atomic_domain : nullptr;
     if (access_ == Access::all && !atomics_.acquire(domain, range_of(claim_.buffer()).start, pages_.runs())) {
-        failure(Errc::unsupported,
-                "this memory is already lent for atomics that another device or the processor performs, "
-                "and the two would not be atomic against each other; use Path::checked for all its leases")
-            .raise();
+        raise(Errc::unsupported,
+              "this memory is already lent for atomics that another device or the processor performs, "
+              "and the two would not be atomic against each other; use Path::checked for all its leases");
     }
     context_->host().start(timer_, expiry_);
 }
@@ -59,9 +57,8 @@ void OwnedLease::export_key(Path path) {
 
     const auto refuse_if_insisting = [&](std::string_view reason) {
         if (path != Path::native) return;
-        failure(Errc::unsupported, "Path::native is impossible on {}, as {}; Path::checked works everywhere",
-                context_->info().transport, reason)
-            .raise();
+        raise(Errc::unsupported, "Path::native is impossible on {}, as {}; Path::checked works everywhere",
+              context_->info().transport, reason);
     };
     if (allowed == Path::checked) return refuse_if_insisting("Options::path forbids it");
     if (pages_.runs().size() > wire::max_page_runs)
@@ -110,9 +107,8 @@ void OwnedLease::grant(bool offered) {
         grant.key = *key;
         while ((grant.flags & wire::Grant::scattered) != 0 && !runs.empty()) {
             wire::WithRanges<wire::Pages> frame;
-            for (; !runs.empty() && !frame.full(); runs = runs.subspan(1)) {
+            for (; !runs.empty() && !frame.full(); runs = runs.subspan(1))
                 frame.add({runs.front().offset - outer_.offset, runs.front().size});
-            }
             context_->outbox.send_control(frame.finish({}));
         }
     }
@@ -150,9 +146,8 @@ void OwnedLease::end(LeaseEnd how) noexcept {
 
     // This is all the fence that the checked path needs.
     context_->outbox.reclaim(this);
-    if (granted_) {
+    if (granted_)
         context_->outbox.send_control(bytes_of(wire::AboutLease{.kind = wire::Kind::recall, .lease = id()}));
-    }
     try_fence();
 }
 

@@ -109,7 +109,7 @@ private:
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Backoff fence_backoff_;
-    Timer timer_;
+    Timer timer_{[this] { on_timer(); }};
 
     Inbox<std::uint32_t> notifications_;
     Signal<void> revokes_;

@@ -33,9 +33,8 @@ void RemoteLease::accept(const wire::Grant& grant, PageTable pages, std::size_t 
     if ((grant.flags & wire::Grant::has_key) == 0 || (scattered_ && pages.size() == 0)) return;
     if (scattered_) pages_ = std::move(pages);
     wire::require((scattered_ ? pages_.size() : grant.exposed_size) == size_, "a grant's sizes disagree");
-    for (const Range& run : pages_.runs()) {
+    for (const Range& run : pages_.runs())
         wire::require(fits(run.offset, run.size, grant.exposed_size), "a grant's pages lie outside it");
-    }
     if (rail != nullptr) key_ = rail->import_key(grant.key, grant.exposed_size);
     update_direct_key();
 }

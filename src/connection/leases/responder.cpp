@@ -33,9 +33,8 @@ wire::Reply apply(const wire::Atomic& request, const OwnedLease& lease) {
     if (lease.has_device_atomics()) return refusal_of(Errc::unsupported);
     const Range run = Scatter({&word, 1}, &lease.pages()).next(word.size);
     std::byte* address = lease.base() + run.offset;
-    if (run.size != word.size || reinterpret_cast<std::uintptr_t>(address) % word.size != 0) {
+    if (run.size != word.size || reinterpret_cast<std::uintptr_t>(address) % word.size != 0)
         return refusal_of(Errc::misaligned);
-    }
     return {.value = apply_atomic(request.verb, address, request.operand, request.desired)};
 }
 
@@ -127,7 +126,7 @@ bool Responder::send(const wire::RequestRegion& request) {
                                    static_cast<Path>(request.path)};
         lender_.allocate(request.size, options)->grant(false);
     } catch (const Exception& exception) {
-        const wire::Reply reply = refusal_of(static_cast<Errc>(exception.code().value()));
+        const wire::Reply reply = refusal_of(code_of(exception.error()));
         const std::string text = cause_of(exception.error()).substr(0, wire::max_text);
         std::vector<std::byte> frame(bytes_of(reply).begin(), bytes_of(reply).end());
         std::ranges::copy(std::as_bytes(std::span(text)), std::back_inserter(frame));

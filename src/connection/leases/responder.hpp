@@ -10,7 +10,7 @@
 namespace belay::detail {
 
 /// The owner's half of the checked path: it validates the peer's requests, and answers them in order.
-class Responder : Pinned {
+class Responder : Immovable {
 public:
     Responder(Context& context, Lender& lender) : context_(context), lender_(lender) {}
 

@@ -24,7 +24,7 @@ protected:
 };
 
 /// Puts messages together from their frames, and keeps them until they are received.
-class MessageReceiver : Pinned {
+class MessageReceiver : Immovable {
 public:
     explicit MessageReceiver(Context& context);
 

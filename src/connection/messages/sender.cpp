@@ -126,9 +126,8 @@ bool MessageSender::step() {
     Send& send = queue_.front();
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
-        if (!send.started() && !window.take_or_ask(wire::message_cost(send.size), context_.closed_here())) {
+        if (!send.started() && !window.take_or_ask(wire::message_cost(send.size), context_.closed_here()))
             return false;
-        }
         send.send_frame();
         if (send.unsent > 0) return true;
     }

@@ -8,7 +8,7 @@
 namespace belay::detail {
 
 /// Sends messages in order, each in as many frames as it takes.
-class MessageSender : Pinned {
+class MessageSender : Immovable {
 public:
     MessageSender(Context& context, std::size_t credit, std::size_t max_size) noexcept;
 

@@ -163,7 +163,8 @@ void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
     previous_ = previous;
     // What the rail says about the lease is more exact than the end of the connection that it caused.
     if (error != nullptr && (!error_ || error->code() == Errc::revoked)) error_ = *error;
-    error != nullptr&& sending_ ? finish_sending() : settle();
+    if (error != nullptr && sending_) return finish_sending();
+    settle();
 }
 
 // ---- The checked path

@@ -11,7 +11,7 @@ namespace belay::detail {
 ///
 /// An operation that the rail takes at once, as one request, is *direct*: all that it has is a record in
 /// the RailSet, which has the slot for its result too. Any other operation is a Transfer.
-class Transfers final : RailEvents, Pinned {
+class Transfers final : RailEvents, Immovable {
 public:
     /// `rail` is null on a transport that has only the checked path.
     Transfers(Context& context, Rail* rail, std::size_t credit);

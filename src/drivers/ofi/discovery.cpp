@@ -15,10 +15,8 @@ void apply(const std::map<std::string, std::string>& settings) {
     for (const auto& [name, value] : settings) {
         const std::string variable = name.starts_with("FI_") ? name : "FI_" + name;
         const char* present = std::getenv(variable.c_str());
-        if ((present == nullptr || value != present) && setenv(variable.c_str(), value.c_str(), 1) != 0) {
-            failure(Errc::invalid_argument, "Options::ofi.settings has a malformed name, \"{}\"", name)
-                .raise();
-        }
+        if ((present == nullptr || value != present) && setenv(variable.c_str(), value.c_str(), 1) != 0)
+            raise(Errc::invalid_argument, "Options::ofi.settings has a malformed name, \"{}\"", name);
     }
 }
 
@@ -58,11 +56,10 @@ Handle<fi_info> hints_for(const Query& query) {
 
 std::vector<std::string> candidates(const SocketAddress& local, const std::string& named) {
     if (!can_be_fenced(named)) {
-        failure(Errc::unsupported,
-                "libfabric's {} provider checks no keys, goes on copying after its endpoint is closed, and "
-                "leaves files behind; use shm://",
-                named)
-            .raise();
+        raise(Errc::unsupported,
+              "libfabric's {} provider checks no keys, goes on copying after its endpoint is closed, and "
+              "leaves files behind; use shm://",
+              named);
     }
     if (named == "tcp") return {"tcp", "tcp;ofi_rxm"};
     if (!named.empty()) return {named};
@@ -118,12 +115,11 @@ Provider choose_provider(const SocketAddress& local, const OfiOptions& options, 
             }
         }
     }
-    failure(Errc::unsupported,
-            "libfabric has no provider{}{} at {}{}{} with reliable messages, and writes that complete on "
-            "delivery",
-            options.provider.empty() ? "" : " named ", options.provider, local.host(),
-            options.domain.empty() ? "" : " in the domain ", options.domain)
-        .raise();
+    raise(Errc::unsupported,
+          "libfabric has no provider{}{} at {}{}{} with reliable messages, and writes that complete on "
+          "delivery",
+          options.provider.empty() ? "" : " named ", options.provider, local.host(),
+          options.domain.empty() ? "" : " in the domain ", options.domain);
 }
 
 }  // namespace belay::detail::ofi

@@ -22,7 +22,7 @@ inline std::uint64_t remote_access(Access access) noexcept {
 }
 
 /// An open fabric and domain. It is as thread-safe as the Query that found its provider asked for.
-class Domain : public std::enable_shared_from_this<Domain>, Pinned {
+class Domain : public std::enable_shared_from_this<Domain>, Immovable {
 public:
     explicit Domain(Provider provider);
 

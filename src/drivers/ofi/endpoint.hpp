@@ -17,7 +17,7 @@ struct WorkRequest {
 };
 
 /// An enabled endpoint with its own address vector and completion queue, whose entries are `fi_cq_msg_entry`.
-class Endpoint : Pinned {
+class Endpoint : Immovable {
 public:
     struct Settings {
         std::size_t completion_queue_size;

@@ -76,11 +76,9 @@ Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOpti
 
     for (const auto& [name, value] : options.settings) {
         if (name.ends_with("X_SEG_SIZE")) {
-            failure(
-                Errc::invalid_argument,
-                "Options::ucx.settings cannot have {}, as UCX aborts on a packet that exceeds its segment",
-                name)
-                .raise();
+            raise(Errc::invalid_argument,
+                  "Options::ucx.settings cannot have {}, as UCX aborts on a packet that exceeds its segment",
+                  name);
         }
         settings[name.starts_with("UCX_") ? name.substr(4) : name] = value;
     }
@@ -161,9 +159,8 @@ Context::Context(const Settings& settings, const UcxOptions& options)
     if (has_one_sided_)
         parameters.features |= UCP_FEATURE_RMA | (rdma_ports_.empty() ? 0 : UCP_FEATURE_AMO64);
     parameters.mt_workers_shared = 1;  // Memory is registered and released on any thread.
-    if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK) {
+    if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK)
         ucx_failure("use " + settings.devices, status).with(Errc::unsupported).raise();
-    }
 }
 
 Context::~Context() {

@@ -33,7 +33,7 @@ inline void check(ucs_status_t status, std::string_view action) {
 /// Counts as a user of UCX's async thread, which serves all its workers and open devices. A child that is
 /// forked while that thread runs loses it, and shares its epoll set with the parent. In such a child, the
 /// constructor throws `unsupported`.
-class AsyncThreadUser : Pinned {
+class AsyncThreadUser : Immovable {
 public:
     AsyncThreadUser();
     ~AsyncThreadUser();
@@ -43,7 +43,7 @@ private:
 };
 
 /// A thread-safe UCP context that is confined to some network devices.
-class Context : public std::enable_shared_from_this<Context>, Pinned {
+class Context : public std::enable_shared_from_this<Context>, Immovable {
 public:
     struct Unmap {
         void operator()(ucp_mem_h memory) const noexcept;

@@ -12,11 +12,8 @@ Worker::Worker(std::shared_ptr<Context> context) : context_(std::move(context)) 
     check(ucp_worker_create(context_->get(), &parameters, &worker), "make a worker");
     worker_.reset(worker);
     // Only now does UCX know which settings none of its transports has taken.
-    if (const std::string warning = take_warning(); warning.starts_with("invalid configuration")) {
-        failure(Errc::invalid_argument, "UCX does not know all of Options::ucx.settings; it says: {}",
-                warning)
-            .raise();
-    }
+    if (const std::string warning = take_warning(); warning.starts_with("invalid configuration"))
+        raise(Errc::invalid_argument, "UCX does not know all of Options::ucx.settings; it says: {}", warning);
     check(ucp_worker_get_efd(worker, &fd_), "give a descriptor to wait on");
 }
 

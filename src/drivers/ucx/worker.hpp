@@ -6,7 +6,7 @@ namespace belay::detail::ucx {
 
 /// A UCP worker, for one thread at a time. Destroying it is the only fence: a forced close of an endpoint
 /// finishes before the endpoint's operations do, and lets a peer's put land afterwards.
-class Worker : Pinned {
+class Worker : Immovable {
 public:
     explicit Worker(std::shared_ptr<Context> context);
 

@@ -8,8 +8,7 @@ CompletionQueue::CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std
     : loop_(loop),
       device_(std::move(device)),
       capacity_(capacity),
-      channel_(ibv_create_comp_channel(device_->context())),
-      watch_([this](std::uint32_t) { on_event(); }) {
+      channel_(ibv_create_comp_channel(device_->context())) {
     if (!channel_) device_failure(device_->name(), "make a completion channel").raise();
     queue_.reset(ibv_create_cq(device_->context(), static_cast<int>(capacity_), nullptr, channel_.get(), 0));
     if (!queue_) device_failure(device_->name(), "make a completion queue").raise();

@@ -17,7 +17,7 @@ protected:
 };
 
 /// A completion queue that many connections share, and its event channel.
-class CompletionQueue final : Poller, Pinned {
+class CompletionQueue final : Poller, Immovable {
 public:
     CompletionQueue(Loop& loop, std::shared_ptr<Device> device, std::size_t capacity);
 
@@ -60,7 +60,7 @@ private:
     std::size_t reserved_ = 0;
     CompletionChannel channel_;
     Cq queue_;
-    Watch watch_;
+    Watch watch_{[this](std::uint32_t) { on_event(); }};
     std::unordered_map<std::uint32_t, CompletionSink*> sinks_;
     std::pair<std::uint32_t, CompletionSink*> recent_{};  // No sink has the id zero.
     std::uint32_t last_sink_ = 0;

@@ -15,7 +15,6 @@ constexpr std::size_t descriptors_for_listing = 4;
 struct OpenDevices {
     std::mutex mutex;
     std::map<std::string, std::weak_ptr<Device>> by_name;
-    ForkGuard fork_guard;
 };
 
 Context open_context(ibv_device* entry) {
@@ -31,17 +30,16 @@ Error device_failure(std::string_view device, std::string_view action, int numbe
 }
 
 DeviceList::DeviceList() {
-    // Without them, libibverbs finds no device, and may not look for its drivers ever again.
+    // Without spare descriptors, libibverbs finds no device, and may not look for its drivers ever again.
     require_spare_descriptors(descriptors_for_listing, "cannot look for RDMA devices");
     list_.reset(ibv_get_device_list(&count_));
     if (!list_) count_ = 0;
 }
 
 std::shared_ptr<Device> Device::open(ibv_device* entry) {
-    static auto* const open = new OpenDevices;  // never destroyed: a worker may be a static object too
-    const std::lock_guard lock(open->mutex);
-    if (std::exchange(open->fork_guard, {}).inherited()) open->by_name.clear();
-    std::weak_ptr<Device>& known = open->by_name[ibv_get_device_name(entry)];
+    auto& open = process_wide<OpenDevices>();
+    const std::lock_guard lock(open.mutex);
+    std::weak_ptr<Device>& known = open.by_name[ibv_get_device_name(entry)];
     std::shared_ptr<Device> device = known.lock();
     if (!device || device->events().device_failed()) known = device = std::make_shared<Device>(entry);
     return device;
@@ -69,9 +67,8 @@ std::vector<std::shared_ptr<Device>> Device::open_all() {
 
 Device::Device(ibv_device* device)
     : name_(ibv_get_device_name(device)), context_(open_context(device)), events_(context()) {
-    if (const int status = ibv_query_device(context(), &attributes_)) {
+    if (const int status = ibv_query_device(context(), &attributes_))
         device_failure(name_, "be queried", status).raise();
-    }
     domain_.reset(ibv_alloc_pd(context()));
     if (!domain_) device_failure(name_, "make a protection domain").raise();
 }

@@ -33,7 +33,7 @@ private:
 };
 
 /// An open device and its one protection domain. Every worker shares it, so that memory is registered once.
-class Device : public std::enable_shared_from_this<Device>, Pinned {
+class Device : public std::enable_shared_from_this<Device>, Immovable {
 public:
     /// Throws `unsupported`, with the reason, if there is none that can be used.
     static std::vector<std::shared_ptr<Device>> open_all();
@@ -52,11 +52,11 @@ public:
 
     // These change while the device is open.
     ibv_port_attr query_port(unsigned port) const;
-    /// Those in use, of all ports.
+    /// Returns the GIDs in use on all ports.
     std::vector<ibv_gid_entry> gids() const;
-    /// Zero if that entry of the port's table is unused.
+    /// Returns zero for an unused entry.
     std::uint16_t partition_key(unsigned port, unsigned index) const noexcept;
-    /// The port's whole table, unused entries too.
+    /// Returns the whole table, unused entries too.
     std::vector<std::uint16_t> partition_keys(unsigned port) const;
 
     MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
@@ -70,8 +70,7 @@ public:
         return known != nullptr ? static_cast<const Local*>(known)->memory.get() : nullptr;
     }
 
-    // Keys that were withdrawn while a peer still held them. Handing one out again would let that peer's
-    // late access into the new lease.
+    // A key that a peer still holds is quarantined, or the peer's late access could reach a new lease.
     void quarantine(std::uint32_t key);
     void lift_quarantine(std::uint32_t key) noexcept;
     bool quarantined(std::uint32_t key);

@@ -38,11 +38,11 @@ void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& re
     }
 }
 
-// Connections share one until it is full, and it goes with the last of them.
+// Connections share a completion queue until it is full. It goes with the last of them.
 std::shared_ptr<CompletionQueue> DeviceSet::completion_queue(const std::shared_ptr<Device>& device,
                                                              const Settings& settings) {
     Monitor& monitor = *use(device);
-    for (const std::shared_ptr<CompletionQueue>& queue : monitor.sound_queues()) {
+    for (const std::shared_ptr<CompletionQueue>& queue : monitor.healthy_queues()) {
         if (queue->capacity() == settings.completion_queue_depth && queue->has_room(settings.completions()))
             return queue;
     }

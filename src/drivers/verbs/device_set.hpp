@@ -8,7 +8,7 @@ class Transport;
 
 namespace belay::detail::verbs {
 
-/// All that a connection is given before it makes its queue pair.
+/// What a connection needs to make its queue pair.
 struct QueuePairResources {
     Route route;
     Settings settings;
@@ -17,12 +17,12 @@ struct QueuePairResources {
 };
 
 /// What one worker's connections share, the transport's and raw ones alike.
-class DeviceSet : Pinned {
+class DeviceSet : Immovable {
 public:
     explicit DeviceSet(Loop& loop) noexcept : loop_(loop) {}
 
     Loop& loop() const noexcept { return loop_; }
-    /// As find_route(), among this machine's devices.
+    /// Calls find_route() with this machine's devices.
     Route route_from(const SocketAddress& local, const VerbsOptions& options);
     /// From now on the worker hears of the device's events, and Worker::prepare() registers with it.
     const std::shared_ptr<Monitor>& use(const std::shared_ptr<Device>& device);

@@ -69,7 +69,7 @@ bool EventFeed::collect() {
         } else if (errno == EAGAIN || errno == EINTR) {
             return true;
         } else {
-            event.event_type = IBV_EVENT_DEVICE_FATAL;  // it was removed
+            event.event_type = IBV_EVENT_DEVICE_FATAL;  // The device was removed.
             publish(event);
         }
     }
@@ -77,11 +77,11 @@ bool EventFeed::collect() {
 }
 
 void EventFeed::publish(const ibv_async_event& event) {
-    DeviceEvent news = translate(event);
-    news.device = ibv_get_device_name(context_->device);
-    news.serial = ++last_serial_;
-    if (news.kind == DeviceEvent::Kind::device_failed) failure_ = news;
-    for (const auto& [key, reader] : readers_) reader(news);
+    DeviceEvent translated = translate(event);
+    translated.device = ibv_get_device_name(context_->device);
+    translated.serial = ++last_serial_;
+    if (translated.kind == DeviceEvent::Kind::device_failed) failure_ = translated;
+    for (const auto& [key, reader] : readers_) reader(translated);
 }
 
 }  // namespace belay::detail::verbs

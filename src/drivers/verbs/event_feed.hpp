@@ -13,13 +13,13 @@
 namespace belay::detail::verbs {
 
 struct DeviceEvent : belay::verbs::Event {
-    const ibv_cq* completion_queue = nullptr;  // only to compare: it may be gone
-    std::uint64_t serial = 0;                  // counted from 1
+    const ibv_cq* completion_queue = nullptr;  // It may dangle, so only compare it.
+    std::uint64_t serial = 0;                  // The first event has 1.
 };
 
 /// A device has one queue of events for the whole process. Whichever worker reads one passes it to all.
 /// Thread-safe.
-class EventFeed : Pinned {
+class EventFeed : Immovable {
 public:
     /// It is called on any thread, and must not call back.
     using Reader = std::function<void(const DeviceEvent&)>;
@@ -31,12 +31,11 @@ public:
     void unsubscribe(const void* key) noexcept;
 
     int fd() const noexcept { return context_->async_fd; }
-    /// Passes on all that is queued. False once the device has failed, as there will be no more.
+    /// Passes on all queued events. Returns false once the device has failed.
     bool collect();
     /// Collects first, since nobody watches a device that is open but not in use.
     bool device_failed() { return !collect(); }
-    /// Events up to this one are not about a queue that is made now, though it may get the number or the
-    /// address of one that they name.
+    /// A new queue may reuse an old one's number or address, so it ignores events up to this serial.
     std::uint64_t last_serial() const noexcept { return last_serial_; }
 
 private:

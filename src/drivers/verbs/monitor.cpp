@@ -7,7 +7,7 @@ namespace belay::detail::verbs {
 
 std::shared_ptr<Monitor> Monitor::start(Loop& loop, std::shared_ptr<Device> device) {
     auto monitor = std::make_shared<Monitor>(loop, std::move(device));
-    // By letter even when this worker read the event, since the user's callback may run from there.
+    // The event is posted even to the worker that read it, as it may run the user's callback.
     monitor->device_->events().subscribe(
         monitor.get(), [worker = loop.ref(), weak = std::weak_ptr(monitor)](const DeviceEvent& event) {
             worker.post([weak, event] {
@@ -17,8 +17,7 @@ std::shared_ptr<Monitor> Monitor::start(Loop& loop, std::shared_ptr<Device> devi
     return monitor;
 }
 
-Monitor::Monitor(Loop& loop, std::shared_ptr<Device> device)
-    : loop_(loop), device_(std::move(device)), watch_([this](std::uint32_t) { collect(); }) {
+Monitor::Monitor(Loop& loop, std::shared_ptr<Device> device) : loop_(loop), device_(std::move(device)) {
     watch_.start(loop.reactor(), device_->events().fd(), EPOLLIN);
 }
 
@@ -31,12 +30,13 @@ void Monitor::add(const std::shared_ptr<CompletionQueue>& queue) {
     queues_.push_back({queue, device_->events().last_serial()});
 }
 
-std::vector<std::shared_ptr<CompletionQueue>> Monitor::sound_queues() const {
-    std::vector<std::shared_ptr<CompletionQueue>> sound;
+std::vector<std::shared_ptr<CompletionQueue>> Monitor::healthy_queues() const {
+    std::vector<std::shared_ptr<CompletionQueue>> healthy;
     for (const WatchedQueue& watched : queues_) {
-        if (std::shared_ptr<CompletionQueue> queue = watched.queue.lock()) sound.push_back(std::move(queue));
+        if (std::shared_ptr<CompletionQueue> queue = watched.queue.lock())
+            healthy.push_back(std::move(queue));
     }
-    return sound;
+    return healthy;
 }
 
 void Monitor::on_event(const DeviceEvent& event) {
@@ -47,14 +47,14 @@ void Monitor::on_event(const DeviceEvent& event) {
     switch (event.kind) {
         case Kind::device_failed:
             device_failed_ = true;
-            ring_if([](const Alarm&) { return true; }, error);
+            fail_if([](const FailureWatch&) { return true; }, error);
             break;
         case Kind::completion_queue_failed: on_completion_queue_failed(event, error); break;
         case Kind::queue_pair_failed:
-            ring_if(
-                [&](const Alarm& alarm) {
-                    return alarm.queue_pair.get()->qp_num == event.queue_pair &&
-                           alarm.made_after < event.serial;
+            fail_if(
+                [&](const FailureWatch& watch) {
+                    return watch.queue_pair.get()->qp_num == event.queue_pair &&
+                           watch.made_after < event.serial;
                 },
                 error);
             break;
@@ -72,8 +72,9 @@ void Monitor::on_completion_queue_failed(const DeviceEvent& event, const Error& 
         return queue && queue->get() == event.completion_queue && watched.made_after < event.serial;
     };
     if (std::erase_if(queues_, is_meant) == 0) return;
-    ring_if([&](const Alarm& alarm) { return alarm.queue_pair.get()->send_cq == event.completion_queue; },
-            error);
+    fail_if(
+        [&](const FailureWatch& watch) { return watch.queue_pair.get()->send_cq == event.completion_queue; },
+        error);
 }
 
 // Queue pairs survive a link that flaps, so it gets as long as any other partition.
@@ -83,17 +84,17 @@ void Monitor::on_port_down(unsigned port) {
 }
 
 void Monitor::on_port_overdue(unsigned port) {
-    ring_if([port](const Alarm& alarm) { return alarm.queue_pair.route().gid.port_num == port; },
+    fail_if([port](const FailureWatch& watch) { return watch.queue_pair.route().gid.port_num == port; },
             failure(Errc::peer_lost, "{} port {} has been down for all of Options::peer_timeout",
                     device_->name(), port));
 }
 
-void Monitor::ring_if(const std::function<bool(const Alarm&)>& affected, const Error& error) {
-    List<Alarm> ringing;
-    for (Alarm& alarm : alarms_) {
-        if (affected(alarm)) ringing.push_back(alarm);
+void Monitor::fail_if(const std::function<bool(const FailureWatch&)>& affected, const Error& error) {
+    List<FailureWatch> failing;
+    for (FailureWatch& watch : failure_watches_) {
+        if (affected(watch)) failing.push_back(watch);
     }
-    while (!ringing.empty()) ringing.pop_front().ring(error);
+    while (!failing.empty()) failing.pop_front().on_failure(error);
 }
 
 }  // namespace belay::detail::verbs

@@ -9,36 +9,36 @@
 
 namespace belay::detail::verbs {
 
-/// A connection's wish to hear of an event that ends it. It rings at most once.
-struct Alarm : ListNode<Alarm> {
-    Alarm(const QueuePair& queue_pair, std::function<void(const Error&)> ring) noexcept
+/// Calls back, at most once, when a device event ends a queue pair.
+struct FailureWatch : ListNode<FailureWatch> {
+    FailureWatch(const QueuePair& queue_pair, std::function<void(const Error&)> on_failure) noexcept
         : queue_pair(queue_pair),
-          ring(std::move(ring)),
+          on_failure(std::move(on_failure)),
           made_after(queue_pair.route().device->events().last_serial()) {}
 
     const QueuePair& queue_pair;
-    std::function<void(const Error&)> ring;
-    std::uint64_t made_after;  // an event's serial
+    std::function<void(const Error&)> on_failure;
+    std::uint64_t made_after;  // Events up to this serial are about older queue pairs.
 };
 
 /// Brings one device's events to one worker: to the connections that they end, and to the user's callback.
-class Monitor : Pinned {
+class Monitor : Immovable {
 public:
     static std::shared_ptr<Monitor> start(Loop& loop, std::shared_ptr<Device> device);
     Monitor(Loop& loop, std::shared_ptr<Device> device);
     ~Monitor() { device_->events().unsubscribe(this); }
 
     /// Unlink it before its queue pair is destroyed.
-    void add(Alarm& alarm) noexcept { alarms_.push_back(alarm); }
+    void add(FailureWatch& watch) noexcept { failure_watches_.push_back(watch); }
     /// Call before destroying a queue pair that has failed, as its unread events go with it.
     void collect();
-    /// Whether this worker has been told so. Nothing follows that.
+    /// Whether this worker has heard that the device failed.
     bool device_failed() const noexcept { return device_failed_; }
 
     /// Call with each completion queue as it is made.
     void add(const std::shared_ptr<CompletionQueue>& queue);
-    /// Those that still exist, and have not failed.
-    std::vector<std::shared_ptr<CompletionQueue>> sound_queues() const;
+    /// Returns the queues that exist and have not failed.
+    std::vector<std::shared_ptr<CompletionQueue>> healthy_queues() const;
 
 private:
     struct WatchedQueue {
@@ -50,12 +50,12 @@ private:
     void on_completion_queue_failed(const DeviceEvent& event, const Error& error);
     void on_port_down(unsigned port);
     void on_port_overdue(unsigned port);
-    void ring_if(const std::function<bool(const Alarm&)>& affected, const Error& error);
+    void fail_if(const std::function<bool(const FailureWatch&)>& affected, const Error& error);
 
     Loop& loop_;
     std::shared_ptr<Device> device_;
-    Watch watch_;
-    List<Alarm> alarms_;
+    Watch watch_{[this](std::uint32_t) { collect(); }};
+    List<FailureWatch> failure_watches_;
     std::vector<WatchedQueue> queues_;
     std::map<unsigned, Timer> port_timers_;
     bool device_failed_ = false;

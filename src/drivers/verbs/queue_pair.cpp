@@ -63,23 +63,22 @@ void QueuePair::create(ibv_cq* completions) {
 }
 
 bool QueuePair::try_create(ibv_cq* completions, std::size_t inline_size) {
-    ibv_qp_init_attr wish{};
-    wish.send_cq = wish.recv_cq = completions;
-    wish.cap = {.max_send_wr = static_cast<std::uint32_t>(settings_.sends),
-                .max_recv_wr = static_cast<std::uint32_t>(settings_.receives),
-                .max_send_sge = static_cast<std::uint32_t>(settings_.scatter_entries),
-                .max_recv_sge = 1,
-                .max_inline_data = static_cast<std::uint32_t>(inline_size)};
-    wish.qp_type = IBV_QPT_RC;
-    queue_pair_.reset(ibv_create_qp(route_.device->domain(), &wish));
+    ibv_qp_init_attr attributes{};
+    attributes.send_cq = attributes.recv_cq = completions;
+    attributes.cap = {.max_send_wr = static_cast<std::uint32_t>(settings_.sends),
+                      .max_recv_wr = static_cast<std::uint32_t>(settings_.receives),
+                      .max_send_sge = static_cast<std::uint32_t>(settings_.scatter_entries),
+                      .max_recv_sge = 1,
+                      .max_inline_data = static_cast<std::uint32_t>(inline_size)};
+    attributes.qp_type = IBV_QPT_RC;
+    queue_pair_.reset(ibv_create_qp(route_.device->domain(), &attributes));
     inline_size_ = inline_size;
     return queue_pair_ != nullptr;
 }
 
 ibv_qp_attr QueuePair::path_to(const Endpoint& peer) const {
-    if (peer.link_layer != endpoint_.link_layer || peer.gid_type != endpoint_.gid_type) {
+    if (peer.link_layer != endpoint_.link_layer || peer.gid_type != endpoint_.gid_type)
         raise(Errc::unsupported, "the two devices do not share InfiniBand or a version of RoCE");
-    }
     // Within an InfiniBand subnet the LID is enough, unless an option needs the header that has the GID.
     const bool has_gid = peer.gid != decltype(peer.gid){};
     const bool needs_gid =
@@ -161,9 +160,8 @@ bool QueuePair::halt() noexcept {
 
 void QueuePair::move_to(ibv_qp_state state, ibv_qp_attr attributes, int mask) {
     attributes.qp_state = state;
-    if (const int status = ibv_modify_qp(get(), &attributes, mask | IBV_QP_STATE)) {
+    if (const int status = ibv_modify_qp(get(), &attributes, mask | IBV_QP_STATE))
         device_failure(route_.describe(), "connect a queue pair", status).raise();
-    }
 }
 
 }  // namespace belay::detail::verbs

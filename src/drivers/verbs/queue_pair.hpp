@@ -25,11 +25,11 @@ public:
     std::size_t inline_size() const noexcept { return inline_size_; }
     ibv_qp* get() const noexcept { return queue_pair_.get(); }
 
-    /// What the two ends have to agree on: addresses, partition, MTU, sequence numbers and reads in flight.
+    /// Returns what the two ends agree on: addresses, partition, MTU, sequence numbers and reads in flight.
     ibv_qp_attr path_to(const Endpoint& peer) const;
     /// Makes it ready to send and receive along `path`. All else comes from the options.
     void connect(ibv_qp_attr path);
-    /// As the device has them now.
+    /// Returns the current attributes.
     ibv_qp_attr query() const;
     /// Returns an errno. `part` may be empty.
     int post_receive(std::uint64_t id, ibv_sge part) const noexcept {

@@ -49,9 +49,8 @@ std::vector<Route> active_routes(const std::vector<std::shared_ptr<Device>>& dev
         if (options.device.empty() || device->name() == options.device) add_routes(device, routes);
     }
     if (routes.empty()) {
-        failure(Errc::unsupported, "no RDMA device{}{} has an active port",
-                options.device.empty() ? "" : " named ", options.device)
-            .raise();
+        raise(Errc::unsupported, "no RDMA device{}{} has an active port",
+              options.device.empty() ? "" : " named ", options.device);
     }
     if (!options.port) return routes;
     const std::shared_ptr<Device> device = routes.front().device;
@@ -104,11 +103,10 @@ Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const Sock
     });
     if (matches(best) || !options.device.empty() || local.is_wildcard())
         return options.gid_index ? with_gid_index(routes, best, *options.gid_index) : best;
-    failure(Errc::unsupported,
-            "no RDMA device has the address {}; use one that does, as of {}, or set "
-            "Options::verbs.device",
-            local.host(), best.describe())
-        .raise();
+    raise(Errc::unsupported,
+          "no RDMA device has the address {}; use one that does, as of {}, or set "
+          "Options::verbs.device",
+          local.host(), best.describe());
 }
 
 }  // namespace belay::detail::verbs

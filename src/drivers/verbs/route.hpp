@@ -13,7 +13,7 @@ struct Route {
     ibv_port_attr port{};
     ibv_gid_entry gid{};
 
-    /// Such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
+    /// Returns text such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
     std::string describe() const;
 };
 

@@ -11,7 +11,7 @@ namespace belay::detail::verbs {
 
 /// Work requests on their way to the device. They are posted in chains, with one doorbell and at most one
 /// completion for each chain. That completion stands for all the work requests before it.
-class SendQueue : Pinned {
+class SendQueue : Immovable {
 public:
     /// What the poster wants to know when a work request is over.
     struct Receipt {

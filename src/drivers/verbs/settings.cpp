@@ -28,7 +28,7 @@ std::size_t within(const Device& device, std::string_view name, std::optional<st
 }
 
 std::uint8_t encode_ack_timeout(Duration least, unsigned longest) noexcept {
-    std::uint8_t code = 1;  // zero would mean never to retransmit
+    std::uint8_t code = 1;  // Zero would mean never to retransmit.
     while (code < longest && decode_ack_timeout(code) < least) ++code;
     return code;
 }
@@ -67,9 +67,8 @@ std::uint16_t partition_index_for(const VerbsOptions& options, const Route& rout
     for (const std::uint16_t key : keys) {
         if (partition_of(key) != 0) known += fmt::format(" {:#x}", key);
     }
-    failure(Errc::unsupported, "Options::verbs.partition_key is {:#x}, but {} port {} has only{}",
-            *options.partition_key, route.device->name(), route.gid.port_num, known)
-        .raise();
+    raise(Errc::unsupported, "Options::verbs.partition_key is {:#x}, but {} port {} has only{}",
+          *options.partition_key, route.device->name(), route.gid.port_num, known);
 }
 
 }  // namespace
@@ -115,7 +114,7 @@ ibv_mtu encode_mtu(std::size_t bytes) noexcept {
 }
 
 void refuse_option(std::string_view name, std::size_t value, std::string_view obstacle) {
-    failure(Errc::unsupported, "Options::verbs.{} is {}, but {}", name, value, obstacle).raise();
+    raise(Errc::unsupported, "Options::verbs.{} is {}, but {}", name, value, obstacle);
 }
 
 }  // namespace belay::detail::verbs

@@ -6,7 +6,7 @@
 
 namespace belay::detail::verbs {
 
-/// VerbsOptions as they come out on one port: checked against it, filled in, and in the device's encodings.
+/// VerbsOptions for one port: checked, with defaults filled in, and in the device's encodings.
 struct Settings {
     /// `extra_receives` are posted besides those that the options ask for.
     /// Throws `unsupported`, naming the option and the limit.

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 
 #include <fmt/format.h>
+#include <sodium/utils.h>
 
 #include <algorithm>
 #include <charconv>
@@ -20,7 +21,7 @@ constexpr std::string_view white_space = " \t\r\n";
 // The text is a client's, so it is neither trusted on a terminal nor repeated at length.
 std::string quote_field(std::string_view text) {
     constexpr std::size_t longest = 32;
-    const std::string shown = belay::detail::printable(std::as_bytes(std::span(text.substr(0, longest))));
+    const std::string shown = belay::detail::printable(text.substr(0, longest));
     return fmt::format("\"{}{}\"", shown, text.size() > longest ? "..." : "");
 }
 
@@ -32,9 +33,8 @@ Result<std::uint64_t> parse_decimal_field(std::string_view name, std::string_vie
         return failure(Errc::invalid_argument, "the {} {} is not an unsigned decimal number", name,
                        quote_field(text));
     }
-    if (problem != std::errc{}) {
+    if (problem != std::errc{})
         return failure(Errc::invalid_argument, "the {} {} does not fit in 64 bits", name, quote_field(text));
-    }
     return value;
 }
 
@@ -63,10 +63,8 @@ Result<Address> Address::parse(std::string_view text) {
     if (text.size() / 2 > max_size) return overlong_address(text.size() / 2);
 
     Address address;
-    for (; !text.empty(); text.remove_prefix(2)) {
-        const std::size_t value = hex_digits.find(text[0]) * 16 + hex_digits.find(text[1]);
-        address.bytes_[address.size_++] = static_cast<std::byte>(value);
-    }
+    sodium_hex2bin(reinterpret_cast<unsigned char*>(address.bytes_.data()), max_size, text.data(),
+                   text.size(), nullptr, &address.size_, nullptr);
     return address;
 }
 

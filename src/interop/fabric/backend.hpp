@@ -18,7 +18,7 @@ inline Error service_stopped() { return {Errc::closed, "the service has stopped"
 /// Which way bytes may go through a registration of our own memory.
 enum class Use { source, source_or_destination };
 
-class BELAY_API Backend : Pinned {
+class BELAY_API Backend : Immovable {
 public:
     virtual ~Backend() = default;
     virtual Address local_address() const noexcept = 0;

@@ -29,9 +29,8 @@ Options with_valid_limits(Options options) {
 }
 
 auto& in_this_process(const auto& backend) {
-    if (!backend->fabric_thread->exists()) {
+    if (!backend->fabric_thread->exists())
         detail::raise(Errc::invalid_argument, "a forked child must start a Service or Target of its own");
-    }
     return *backend;
 }
 

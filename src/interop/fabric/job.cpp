@@ -59,9 +59,8 @@ bool Job::wait_for(Duration limit) const {
     std::unique_lock lock(mutex_);
     if (outcome_ || limit <= Duration::zero()) return outcome_.has_value();
     lock.unlock();
-    if (const auto backend = backend_.lock(); backend && backend->fabric_thread->is_current()) {
+    if (const auto backend = backend_.lock(); backend && backend->fabric_thread->is_current())
         raise(Errc::invalid_argument, "source() and destination() cannot wait for another transfer");
-    }
     lock.lock();
     return resolved_.wait_until(lock, after(Clock::now(), limit), [this] { return outcome_.has_value(); });
 }

@@ -12,7 +12,7 @@ namespace belay::fabric::detail {
 
 /// A thread that runs callbacks in order, and takes none of the program's signals. It keeps itself alive
 /// until it is closed. A callback may stop or destroy the service, so any thread may join or destroy this.
-class BELAY_API ServiceThread : public std::enable_shared_from_this<ServiceThread>, Pinned {
+class BELAY_API ServiceThread : public std::enable_shared_from_this<ServiceThread>, Immovable {
 public:
     explicit ServiceThread(std::function<void(std::exception_ptr)> on_exception = {}) noexcept
         : on_exception_(std::move(on_exception)) {}

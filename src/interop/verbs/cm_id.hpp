@@ -31,7 +31,7 @@ struct CmEvent {
 
 /// An identifier of librdmacm's connection manager: a listener, or one end of a connection. It does not own
 /// the queue pair. No call waits for the network, and each throws if it fails.
-class BELAY_API CmId : Pinned {
+class BELAY_API CmId : Immovable {
 public:
     virtual ~CmId() = default;
     /// The loop calls `on_event`, which may stop this identifier but must not destroy it.

@@ -22,7 +22,7 @@ public:
             std::vector<SocketAddress> local;
             if (!from.empty()) local = resolve_numeric(std::string(from), 0);
             if (!from.empty() && local.empty())
-                failure(Errc::invalid_argument, "\"{}\" is not a numeric host to leave by", from).raise();
+                raise(Errc::invalid_argument, "\"{}\" is not a numeric host to leave by", from);
             operation->task_ = engine.spawn(operation->run(engine, peer, local, std::move(private_data)));
         } catch (const Exception& exception) {
             operation->fail(exception.error());

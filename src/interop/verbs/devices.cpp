@@ -2,36 +2,25 @@
 
 namespace belay::verbs {
 
+namespace {
+
+// `names` are in the order of the enumerators.
+std::string_view name_of(auto value, std::initializer_list<std::string_view> names) noexcept {
+    const auto index = static_cast<std::size_t>(value);
+    return index < names.size() ? names.begin()[index] : "unknown";
+}
+
+}  // namespace
+
 std::string_view to_string(GidType type) noexcept {
-    switch (type) {
-        case GidType::infiniband: return "InfiniBand";
-        case GidType::roce_v1: return "RoCE v1";
-        case GidType::roce_v2: return "RoCE v2";
-    }
-    return "unknown";
+    return name_of(type, {"InfiniBand", "RoCE v1", "RoCE v2"});
 }
-
-std::string_view to_string(LinkLayer layer) noexcept {
-    return layer == LinkLayer::ethernet ? "Ethernet" : "InfiniBand";
-}
-
+std::string_view to_string(LinkLayer layer) noexcept { return name_of(layer, {"InfiniBand", "Ethernet"}); }
 std::string_view to_string(PortState state) noexcept {
-    switch (state) {
-        case PortState::down: return "down";
-        case PortState::initializing: return "initializing";
-        case PortState::armed: return "armed";
-        case PortState::active: return "active";
-    }
-    return "unknown";
+    return name_of(state, {"down", "initializing", "armed", "active"});
 }
-
 std::string_view to_string(Atomics atomics) noexcept {
-    switch (atomics) {
-        case Atomics::none: return "none";
-        case Atomics::device: return "device";
-        case Atomics::global: return "global";
-    }
-    return "unknown";
+    return name_of(atomics, {"none", "device", "global"});
 }
 
 std::vector<DeviceInfo> devices() { return detail::verbs::verbs_module().list_devices(); }

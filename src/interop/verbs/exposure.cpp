@@ -30,28 +30,20 @@ void ExposedMemory::withdraw() noexcept {
 
 namespace belay::verbs {
 
-using detail::verbs::ExposedMemory;
+using ExposureHandle = detail::Handle<detail::verbs::ExposedMemory>;
 
-Exposure& Exposure::operator=(Exposure&& other) noexcept {
-    Exposure replaced(std::move(other));
-    std::swap(state_, replaced.state_);
-    return *this;
-}
+Exposure& Exposure::operator=(Exposure&& other) noexcept = default;
+Exposure::~Exposure() = default;
 
-Exposure::~Exposure() { withdraw(); }
-
-Exposure::operator bool() const noexcept { return state_ && static_cast<ExposedMemory&>(*state_).linked(); }
+Exposure::operator bool() const noexcept { return state_ && ExposureHandle::get(state_)->linked(); }
 
 RemoteAddress Exposure::remote() const noexcept {
-    return state_ ? static_cast<ExposedMemory&>(*state_).remote() : RemoteAddress{};
+    return state_ ? ExposureHandle::get(state_)->remote() : RemoteAddress{};
 }
 
 void Exposure::withdraw() noexcept {
     // This is a reference of its own, since the memory's owner may destroy this handle.
-    const detail::Ref<ExposedMemory> exposed(ExposedMemory::of<ExposedMemory>(*this));
-    if (!exposed) return;
-    exposed->withdraw();
-    exposed->loop().release_owners();
+    if (const detail::Ref exposed(ExposureHandle::get_if_ours(state_)); exposed) exposed->on_handle_dropped();
 }
 
 }  // namespace belay::verbs

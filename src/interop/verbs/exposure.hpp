@@ -7,13 +7,16 @@
 namespace belay::detail::verbs {
 
 /// The state behind a raw connection's Exposure. It is in its connection's list until it is withdrawn.
-class ExposedMemory final : public HandleState, public ListNode<ExposedMemory> {
+class ExposedMemory final : public RefCounted, public ListNode<ExposedMemory> {
 public:
     ExposedMemory(Loop& loop, RawQueuePair& queue_pair, Buffer memory, Access access);
 
-    Loop& loop() const noexcept { return *loop_; }
     api::RemoteAddress remote() const noexcept { return key_.remote; }
     void withdraw() noexcept;
+    void on_handle_dropped() noexcept {
+        withdraw();
+        loop_->release_owners();
+    }
 
 private:
     Ref<Loop> loop_;

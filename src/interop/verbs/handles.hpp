@@ -5,27 +5,9 @@
 
 #include "base/failure.hpp"
 #include "handshake/engine.hpp"
+#include "runtime/handle.hpp"
 
 namespace belay::detail::verbs {
-
-/// The state behind a handle. A forked child neither uses nor destroys a state of its parent's.
-class HandleState : public RefCounted {
-public:
-    /// Returns null for an empty handle, and for one of the parent's.
-    template <class State>
-    static State* of(const auto& handle) noexcept {
-        auto* state = static_cast<State*>(Internals::state(handle).get());
-        return state != nullptr && state->is_ours() ? state : nullptr;
-    }
-
-private:
-    bool is_ours() const noexcept { return !fork_guard_.inherited(); }
-    void destroy() noexcept final {
-        if (is_ours()) delete this;
-    }
-
-    ForkGuard fork_guard_;
-};
 
 /// Throws unless `worker` can have raw connections.
 inline Engine& engine_for_raw_use(Worker& worker) {
@@ -43,9 +25,8 @@ inline Engine& engine_for_raw_use(Worker& worker) {
 inline Address parse_raw_address(std::string_view text) {
     Address address = Address::parse(text);
     if (address.has_scheme) {
-        failure(Errc::invalid_argument,
-                "a raw connection's address has no scheme such as {}://; write HOST:PORT", address.transport)
-            .raise();
+        raise(Errc::invalid_argument,
+              "a raw connection's address has no scheme such as {}://; write HOST:PORT", address.transport);
     }
     return address;
 }

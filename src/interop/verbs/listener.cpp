@@ -7,13 +7,10 @@ namespace belay::detail::verbs {
 namespace {
 
 /// The state behind a raw Listener.
-class RawListener final : public HandleState, Meter {
+class RawListener final : public RefCounted, Meter {
 public:
     RawListener(Engine& engine, const Address& address)
-        : engine_(&engine),
-          cm_id_(make_cm_id(engine)),
-          requests_(engine, *this, this),
-          shutdown_job_([this] { stop(); }) {
+        : engine_(&engine), cm_id_(make_cm_id(engine)), requests_(engine, *this, this) {
         bind_first_of(detail::resolve(address.host, address.port));
         cm_id_->start([this](CmEvent event) { on_event(std::move(event)); });
         engine.listeners.push_back(shutdown_job_);
@@ -25,6 +22,7 @@ public:
         return requests_.take();
     }
 
+    void on_handle_dropped() noexcept { stop(); }
     void stop(const Error& error = Error(Errc::closed, "the listener has stopped")) noexcept {
         shutdown_job_.unlink();
         requests_.discard(error);
@@ -60,7 +58,7 @@ private:
     std::unique_ptr<CmId> cm_id_;
     Inbox<api::Connection> requests_;
     std::size_t waiting_ = 0;
-    Job shutdown_job_;
+    Job shutdown_job_{[this] { stop(); }};
 };
 
 }  // namespace
@@ -70,31 +68,25 @@ private:
 namespace belay::verbs {
 
 using detail::verbs::RawListener;
+using ListenerHandle = detail::Handle<RawListener>;
 
 Listener listen(Worker& worker, std::string_view address) {
     detail::Engine& engine = detail::verbs::engine_for_raw_use(worker);
-    return detail::Internals::make<Listener>(
-        detail::make_ref<RawListener>(engine, detail::verbs::parse_raw_address(address)));
+    return detail::Internals::make<Listener>(detail::make_ref<ListenerHandle>(
+        detail::make_ref<RawListener>(engine, detail::verbs::parse_raw_address(address))));
 }
 
-Listener& Listener::operator=(Listener&& other) noexcept {
-    Listener replaced(std::move(other));
-    std::swap(state_, replaced.state_);
-    return *this;
-}
-
-Listener::~Listener() {
-    if (auto* state = RawListener::of<RawListener>(*this)) state->stop();
-}
+Listener& Listener::operator=(Listener&& other) noexcept = default;
+Listener::~Listener() = default;
 
 Operation<Connection> Listener::next_request() {
-    if (auto* state = RawListener::of<RawListener>(*this)) return state->next_request();
+    if (auto* state = ListenerHandle::get_if_ours(state_)) return state->next_request();
     return detail::failed<Connection>(
         nullptr, Error(Errc::invalid_argument, "the Listener is empty, or belongs to the parent process"));
 }
 
 std::string Listener::address() const {
-    const auto* state = RawListener::of<RawListener>(*this);
+    const auto* state = ListenerHandle::get_if_ours(state_);
     return state != nullptr ? state->address() : std::string();
 }
 

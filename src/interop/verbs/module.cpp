@@ -11,10 +11,8 @@ void* load_entry(std::string_view name, std::string_view suffix, const char* lib
         return load_module(name, suffix);
     } catch (const Exception& exception) {
         if (exception.error().code() != Errc::unsupported) throw;
-        failure(Errc::unsupported,
-                "{}; it needs {}, and a Belay that was built with its headers (Debian: {})",
-                cause_of(exception.error()), library, packages)
-            .raise();
+        raise(Errc::unsupported, "{}; it needs {}, and a Belay that was built with its headers (Debian: {})",
+              cause_of(exception.error()), library, packages);
     }
 }
 

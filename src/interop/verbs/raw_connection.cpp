@@ -2,15 +2,6 @@
 
 namespace belay::detail::verbs {
 
-/// The user's handles share this. Operations keep the connection alive, but only handles keep it open.
-class RawConnection::Handle final : public HandleState {
-public:
-    explicit Handle(RawConnection& raw) noexcept : raw(&raw) {}
-    ~Handle() override { raw->close_within_linger(); }
-
-    Ref<RawConnection> raw;
-};
-
 RawConnection::RawConnection(Engine& engine)
     : engine_(&engine),
       sends_(engine,
@@ -19,16 +10,17 @@ RawConnection::RawConnection(Engine& engine)
              }),
       shutdown_job_([this] {
           engine_->add(abort_job_);
-          close_within_linger();
+          on_handle_dropped();
       }) {
     engine.listeners.push_back(shutdown_job_);  // The worker runs these as it shuts down.
 }
 
-api::Connection RawConnection::handle() { return Internals::make<api::Connection>(make_ref<Handle>(*this)); }
+api::Connection RawConnection::handle() {
+    return Internals::make<api::Connection>(make_ref<Handle<RawConnection>>(Ref(this)));
+}
 
 RawConnection* RawConnection::find(const api::Connection& connection) noexcept {
-    const Handle* handle = HandleState::of<Handle>(connection);
-    return handle != nullptr ? handle->raw.get() : nullptr;
+    return Handle<RawConnection>::get_if_ours(Internals::state(connection));
 }
 
 RawConnection& RawConnection::of(const api::Connection& connection) {
@@ -49,7 +41,7 @@ RawQueuePair& RawConnection::usable_queue_pair() const {
 api::Exposure RawConnection::expose(Buffer memory, Access access) {
     auto exposed = make_ref<ExposedMemory>(*engine_, usable_queue_pair(), std::move(memory), access);
     exposures_.push_back(*exposed);
-    return Internals::make<api::Exposure>(std::move(exposed));
+    return Internals::make<api::Exposure>(make_ref<Handle<ExposedMemory>>(std::move(exposed)));
 }
 
 api::QueuePairState RawConnection::state() const {
@@ -69,7 +61,7 @@ void RawConnection::begin_close() noexcept {
     closed_error_ = closed_locally();
 }
 
-void RawConnection::close_within_linger() noexcept {
+void RawConnection::on_handle_dropped() noexcept {
     begin_close();
     if (stage_ != Stage::ended && timer_.deadline() == never)
         engine_->start_after(timer_, engine_->options().linger);

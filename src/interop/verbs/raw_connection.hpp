@@ -42,11 +42,12 @@ public:
     api::QueuePairState state() const;
 
     Operation<void> close();
+    /// Closes within Options::linger. Operations keep the connection alive, but only handles keep it open.
+    void on_handle_dropped() noexcept;
     void end(const Error& error) noexcept;
 
 private:
     enum class Stage { opened, resolving, resolved, requested, connecting, connected, closing, ended };
-    class Handle;
     class CmWait;
 
     RawQueuePair& usable_queue_pair() const;
@@ -58,7 +59,6 @@ private:
 
     static Error closed_locally() { return {Errc::closed, "the connection was closed at this end"}; }
     void begin_close() noexcept;
-    void close_within_linger() noexcept;
     void release_self() noexcept;
 
     void on_send_completed(std::uint64_t previous) override { sends_.on_send_completed(previous); }

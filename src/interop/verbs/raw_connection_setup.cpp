@@ -12,9 +12,8 @@ constexpr std::size_t most_with_rejection = 148;
 
 void require_room(ConstBytes private_data, std::size_t most) {
     if (private_data.size() <= most) return;
-    failure(Errc::too_large, "{} bytes of private data are more than the {} that fit", private_data.size(),
-            most)
-        .raise();
+    raise(Errc::too_large, "{} bytes of private data are more than the {} that fit", private_data.size(),
+          most);
 }
 
 }  // namespace

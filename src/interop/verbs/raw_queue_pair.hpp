@@ -43,7 +43,7 @@ protected:
 };
 
 /// The device's side of a raw connection. The caller holds the memory and the operations.
-class BELAY_API RawQueuePair : Pinned {
+class BELAY_API RawQueuePair : Immovable {
 public:
     struct Limits {
         std::size_t scatter_entries, message_size, receives;

@@ -11,7 +11,7 @@ namespace belay::detail::verbs {
 
 /// A raw connection's posted buffers, and what has arrived in them. No operation owns a buffer, since a
 /// device cannot give one back: that is what lets a receive be cancelled without losing a message.
-class Receives : Pinned {
+class Receives : Immovable {
 public:
     Receives(Loop& loop, RefCounted& owner) : loop_(loop), arrived_(loop, owner, nullptr) {}
 
@@ -19,9 +19,8 @@ public:
         const RawQueuePair::Limits& limits = queue_pair.limits;
         if (const Error* error = refusal(buffer, true)) error->raise();
         if (posted_.size() >= limits.receives) {
-            failure(Errc::queue_full, "{} receives are posted: see Options::verbs.receive_queue_depth",
-                    posted_.size())
-                .raise();
+            raise(Errc::queue_full, "{} receives are posted: see Options::verbs.receive_queue_depth",
+                  posted_.size());
         }
         const Bytes memory = host_bytes(buffer).first(std::min(buffer.size(), limits.message_size));
         // Nothing may throw once the device has the buffer.

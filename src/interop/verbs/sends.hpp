@@ -6,7 +6,7 @@ namespace belay::detail::verbs {
 
 /// What a raw connection has submitted to its send queue, and the memory that this holds. Work waits here
 /// until the device has room, and from then on outlives its operation.
-class Sends : Pinned {
+class Sends : Immovable {
 public:
     /// `on_idle` is called when a cancel or a completion leaves no work.
     Sends(Loop& loop, std::function<void()> on_idle) noexcept : loop_(loop), on_idle_(std::move(on_idle)) {}

@@ -9,7 +9,7 @@ namespace {
 using belay::rpc::Request;
 
 /// A call's share of its server's limits, and its entry in the totals.
-class Admission : Pinned {
+class Admission : Immovable {
 public:
     explicit Admission(Callee& callee) noexcept : callee_(&callee) {
         ++callee.usage.calls;
@@ -48,9 +48,8 @@ Message first_part(const Message& message, std::size_t size) {
 Task<Reply> open_lent(Admission& admission, const CallFields& call, Request& request) try {
     const bool body_is_lent = call.body_is_lent;
     RecycledVector<Operation<RemoteRegion>> opens;
-    for (std::size_t index = 0; index < call.token_count(); ++index) {
+    for (std::size_t index = 0; index < call.token_count(); ++index)
         opens.push_back(request.connection.open(call.token(index)));
-    }
     for (Operation<RemoteRegion>& open : opens) request.regions.push_back(co_await open);
     if (!body_is_lent) co_return {};
 
@@ -113,9 +112,8 @@ Task<> deliver(Admission& admission, CallId id, Reply reply) {
     } catch (const Exception& exception) {
         sent = exception.error().with(Effect::unknown);
     }
-    if (admission.counter != &ServerStats::refused) {
+    if (admission.counter != &ServerStats::refused)
         admission.counter = sent ? &ServerStats::answered : &ServerStats::failed;
-    }
     if (!sent) co_await send_failure(callee.connection, id, sent.error());
 }
 

@@ -59,8 +59,7 @@ std::optional<Error> Callee::refusal(const CallFields& call, const Service::Meth
     if (service_->stopping()) return Error(Errc::refused, "the server is shutting down");
     // Even an empty request needs room, as its reply will.
     if (method != nullptr) return check_limits({1, std::max(call.body.size(), std::size_t{1})});
-    return failure(Errc::unsupported, "the server has no method \"{}\"",
-                   printable(std::as_bytes(std::span(call.method))));
+    return failure(Errc::unsupported, "the server has no method \"{}\"", printable(call.method));
 }
 
 std::optional<Error> Callee::check_limits(Usage more) const {
@@ -97,9 +96,8 @@ void Callee::on_finished(CallId id, const Result<void>& result) {
     const Ref<Callee> alive(this);
     cancel(id);
     // A caller that reads nothing is not told. The call no longer counts, so such messages could pile up.
-    if (!result && Session::of(connection)->refusal() == nullptr) {
+    if (!result && Session::of(connection)->refusal() == nullptr)
         post_control(connection, Kind::failure, id, encode_failure(result.error()));
-    }
 }
 
 // The handler's destructors run only once the table is in order again.

@@ -139,9 +139,7 @@ bool Caller::on_answer(Message&& answer) {
 
     const std::optional<Error> decoded = decode_failure(answer.bytes());
     if (!decoded || (kind != Kind::failure && kind != Kind::goodbye)) return false;
-    const Error error = session()
-                            .error(static_cast<Errc>(decoded->code().value()), cause_of(*decoded))
-                            .with(decoded->effect());
+    const Error error = session().error(code_of(*decoded), cause_of(*decoded)).with(decoded->effect());
     if (kind == Kind::goodbye) {
         end(error);
     } else if (call != nullptr) {
@@ -168,9 +166,7 @@ using detail::rpc::Caller;
 namespace {
 
 Operation<Message> make_call(detail::RefCounted* state, const auto&... arguments) {
-    if (state == nullptr) {
-        return detail::failed<Message>(nullptr, Error(Errc::invalid_argument, "the Client is empty"));
-    }
+    if (state == nullptr) return detail::failed<Message>(nullptr, detail::empty_handle("Client"));
     const detail::Ref caller(static_cast<Caller*>(state));
     detail::Host& host = caller->session().host();
     host.check_thread();
@@ -184,7 +180,7 @@ Operation<Message> make_call(detail::RefCounted* state, const auto&... arguments
 }  // namespace
 
 Client::Client(Connection connection, ClientOptions options) : options_(options) {
-    if (!connection) detail::raise(Errc::invalid_argument, "the Connection is empty");
+    if (!connection) detail::empty_handle("Connection").raise();
     state_ = Caller::of(std::move(connection));
 }
 

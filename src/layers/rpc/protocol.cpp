@@ -86,9 +86,8 @@ RecycledVector<std::byte> encode_failure(const Error& error) {
 }
 
 std::optional<Error> decode_failure(ConstBytes message) {
-    if (message.size() < sizeof(FailureHead) || message.size() > sizeof(FailureHead) + max_cause_size) {
+    if (message.size() < sizeof(FailureHead) || message.size() > sizeof(FailureHead) + max_cause_size)
         return std::nullopt;
-    }
     const auto head = load_unaligned<FailureHead>(message.data());
     // A later release may have more codes.
     const bool known = head.code != 0 && head.code <= static_cast<std::uint16_t>(Errc::task_failed);

@@ -43,9 +43,8 @@ void Service::serve(Listener listener) {
     check_serving();
     // This accept only shows whose listener it is. Cancelling it loses nothing.
     Operation<Connection> probe = listener.accept();
-    if (!Internals::state(probe)->belongs_to(*host_)) {
+    if (!Internals::state(probe)->belongs_to(*host_))
         raise(Errc::invalid_argument, "the Listener is empty, or belongs to another worker");
-    }
     probe = {};
     const Ref<Service> alive(this);
     Operation<void> acceptor = host_->spawn(accept_from(std::move(listener)));
@@ -54,9 +53,8 @@ void Service::serve(Listener listener) {
 
 void Service::serve(Connection connection) {
     check_serving();
-    if (!connection || &Session::of(connection)->host() != host_.get()) {
+    if (!connection || &Session::of(connection)->host() != host_.get())
         raise(Errc::invalid_argument, "the Connection is empty, or belongs to another worker");
-    }
     make_ref<Callee>(*this, std::move(connection))->start();
 }
 

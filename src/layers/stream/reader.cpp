@@ -65,9 +65,8 @@ Operation<T> StreamReader::start(Buffer into) {
     Host& host = session_->host();
     host.check_thread();
     if (const Error* error = refusal(into, true)) return failed<T>(&host, *error);
-    if (into.size() < least) {
+    if (into.size() < least)
         return failed<T>(&host, Error(Errc::invalid_argument, "read_some needs room for at least one byte"));
-    }
     if (request_ != nullptr) {
         // If the earlier read were dropped after this one was filled, bytes would be out of order.
         if (!request_->state.ready() || (request_->count > 0 && !request_->state.taken())) {

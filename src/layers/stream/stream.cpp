@@ -1,5 +1,6 @@
 #include <belay/stream.hpp>
 
+#include "base/failure.hpp"
 #include "layers/stream/reader.hpp"
 #include "layers/stream/writer.hpp"
 #include "runtime/handle.hpp"
@@ -26,17 +27,15 @@ struct StreamState final : detail::RefCounted {
 };
 using StreamHandle = detail::Handle<StreamState>;
 
-constexpr const char* stream_is_empty = "the Stream is empty";
-
 template <class T>
 Operation<T> refuse_empty() {
-    return detail::failed<T>(nullptr, Error(Errc::invalid_argument, stream_is_empty));
+    return detail::failed<T>(nullptr, detail::empty_handle("Stream"));
 }
 
 }  // namespace
 
 Stream::Stream(Connection connection) {
-    if (!connection) detail::raise(Errc::invalid_argument, "the Connection is empty");
+    if (!connection) detail::empty_handle("Connection").raise();
     state_ = detail::make_ref<StreamHandle>(detail::make_ref<StreamState>(connection));
 }
 
@@ -58,7 +57,7 @@ Operation<void> Stream::write(std::span<const std::byte> bytes) {
 }
 
 void Stream::close_write() {
-    if (!state_) detail::raise(Errc::invalid_argument, stream_is_empty);
+    if (!state_) detail::empty_handle("Stream").raise();
     StreamHandle::get(state_)->writer->close_write();
 }
 

@@ -32,9 +32,8 @@ void UnreadBytes::peek(Bytes into) noexcept {
 void UnreadBytes::drop(std::size_t count) noexcept {
     size_ -= count;
     dropped_ += count;
-    for (; !chunks_.empty() && dropped_ >= chunks_.front().size(); chunks_.pop_front()) {
+    for (; !chunks_.empty() && dropped_ >= chunks_.front().size(); chunks_.pop_front())
         dropped_ -= chunks_.front().size();
-    }
 }
 
 }  // namespace belay::detail

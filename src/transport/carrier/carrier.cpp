@@ -48,17 +48,12 @@ public:
         std::ranges::copy(carrier_.address(), std::back_inserter(blob));
         return blob;
     }
-    Blob answer(ConstBytes proposal) override {
-        complete(proposal);
-        return propose();
-    }
     void complete(ConstBytes answer) override {
         const auto peer = from_blob<Introduction>(answer);
         peer_library_ = unpadded(peer.library);
         if (peer.lanes != padded(traits_.lanes) || peer.packet_size != carrier_.staging().packet_size()) {
-            failure(Errc::unsupported, "one end has {} over {}, and the other {} over {}", traits_.library,
-                    traits_.lanes, peer_library_, unpadded(peer.lanes))
-                .raise();
+            raise(Errc::unsupported, "one end has {} over {}, and the other {} over {}", traits_.library,
+                  traits_.lanes, peer_library_, unpadded(peer.lanes));
         }
         if (peer.has_atomics == 0) carrier_.forgo_atomics();
         link_->connect(answer.subspan(sizeof peer), peer.cookie);
@@ -66,7 +61,7 @@ public:
     Operation<void> reach_server() override { return link_->greet(); }
 
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
-        link_->adopt_lifeline(stream.release_socket(), peer_timeout);
+        link_->adopt_socket(stream.release_socket(), peer_timeout);
         return std::move(link_);
     }
     std::string reason() const override {
@@ -93,7 +88,7 @@ Staging::Staging(std::size_t packet_size, std::size_t prefix)
     madvise(all().data(), all().size(), MADV_NOHUGEPAGE);
 }
 
-void Staging::vacate(Bytes slot) noexcept {
+void Staging::free_pages(Bytes slot) noexcept {
     void* first = slot.data();
     std::size_t size = slot.size();
     if (std::align(page_size(), page_size(), first, size) != nullptr)
@@ -105,10 +100,12 @@ std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrie
 }
 
 const void* atomic_domain_named(const std::string& name) {
-    static std::mutex mutex;
-    static auto* const names = new std::set<std::string>;  // never destroyed: a worker may be static too
-    const std::lock_guard lock(mutex);
-    return &*names->insert(name).first;
+    struct Names : std::set<std::string> {
+        std::mutex mutex;
+    };
+    auto& names = process_wide<Names>();
+    const std::lock_guard lock(names.mutex);
+    return &*names.insert(name).first;
 }
 
 }  // namespace belay::detail

@@ -1,27 +1,23 @@
-// What a communication library has to do to carry a link. UCX and libfabric promise neither order nor flow
+// A Carrier is an endpoint of UCX or libfabric. Those promise neither order nor flow
 // control, and can stop a transfer only by closing an endpoint. So each link has an endpoint of its own, and
-// CarrierLink makes up the rest.
+// CarrierLink adds order and flow control.
 #pragma once
 
 #include "base/mapping.hpp"
 #include "transport/transport.hpp"
-
-#include <optional>
 
 namespace belay::detail {
 
 /// The memory that a link's packets and atomics pass through, in one piece to be registered.
 class BELAY_API Staging {
 public:
-    /// Packets with frames that may be unread at the peer.
+    /// This many packets with frames may be unread at the peer.
     static constexpr std::size_t window = 16;
-    /// The last one is for packets without frames, of which the peer can have two on their way. (Over a
-    /// socket there may be more, and they wait in it.)
+    /// The extra slots are for packets without frames, of which two can be on their way.
     static constexpr std::size_t send_slots = window + 1;
     static constexpr std::size_t receive_slots = window + 2;
     static constexpr std::size_t max_requests = 64;
-    /// For a socket, where each packet costs system calls at both ends. It takes a round payload and any
-    /// head.
+    /// Packets on a socket are large, as each costs system calls. This fits 512 KiB and any head.
     static constexpr std::size_t socket_packet_size = (512 + 4) * kibibyte;
 
     struct Words {
@@ -41,8 +37,8 @@ public:
     }
     std::size_t packet_size() const noexcept { return packet_size_; }
 
-    /// Gives the whole pages of an unused slot back to the system. Not for memory that a device has pinned.
-    static void vacate(Bytes slot) noexcept;
+    /// Gives the pages of an unused slot back to the system. They must not be pinned.
+    static void free_pages(Bytes slot) noexcept;
 
 private:
     static constexpr std::size_t first_slot = round_up(max_requests * sizeof(Words), cache_line);
@@ -61,7 +57,7 @@ struct CarrierKey {
 };
 
 /// Memory that is registered for the peer.
-class BELAY_API OpenWindow : Pinned {
+class BELAY_API OpenWindow : Immovable {
 public:
     virtual ~OpenWindow() = default;
     /// Returns false if the library refuses, in which case the key still works.
@@ -70,11 +66,11 @@ public:
     CarrierKey key;
 };
 
-/// These only take note, so they may be called from inside the library and from any of a Carrier's functions.
+/// These only record the event, so a Carrier may call them at any time, even inside its library.
 class BELAY_API CarrierEvents {
 public:
     virtual void on_sent(std::size_t slot) noexcept = 0;
-    /// False if the slot is not needed for it, and can receive again.
+    /// Returns false if the slot can receive again at once.
     virtual bool on_received(std::size_t slot, std::size_t size) noexcept = 0;
     /// The request's bytes are in place.
     virtual void on_request_done(std::size_t index) noexcept = 0;
@@ -85,20 +81,20 @@ protected:
 };
 
 struct CarrierTraits {
-    std::string library;               ///< With its version.
+    std::string library;               ///< The name and version.
     std::string lanes;                 ///< What moves the bytes. The peer's must be the same.
     std::vector<std::string> devices;  ///< Empty unless an RDMA device moves the bytes.
     RailTraits rail{
         .max_requests = Staging::max_requests, .order = RailTraits::Order::none, .frames_overtake = true};
-    /// Whether it has packets of Staging::socket_packet_size, in slots that can be vacated.
+    /// Whether it has packets of Staging::socket_packet_size, in unpinned slots.
     bool over_socket = false;
-    /// Whether it can be polled with requests waiting from a peer that has gone.
+    /// Whether it is safe to poll while a dead peer's requests are waiting.
     bool survives_initiator = true;
     bool has_atomics = false;
     const void* atomic_domain = nullptr;
 };
 
-class BELAY_API Carrier : Pinned {
+class BELAY_API Carrier : Immovable {
 public:
     virtual ~Carrier() = default;
 
@@ -108,7 +104,7 @@ public:
     void forgo_atomics() noexcept { traits_.has_atomics = false; }
 
     virtual Blob address() const = 0;
-    /// Every receive slot is ready from here on. Throws if it cannot.
+    /// Connects, and posts the receive slots. Throws if it cannot.
     virtual void connect(ConstBytes address, CarrierEvents& events) = 0;
     /// If this returns true, nothing touches local memory any more, lent or not. If not, it is called again.
     /// Windows are closed before it, and no other function is called after it.
@@ -121,23 +117,22 @@ public:
     /// moved, if the local memory cannot be registered.
     virtual Started post(std::size_t index, const RailRequest& request) = 0;
 
-    /// Sends a packet that is in two parts, the first under 8 KiB, and is through with both on return. False
-    /// if it cannot do that now.
+    /// Sends a packet without using a slot, or returns false. `front` is under 8 KiB.
     virtual bool send_at_once(ConstBytes /*front*/, ConstBytes /*rest*/) noexcept { return false; }
 
     virtual void receive_again(std::size_t slot) noexcept = 0;
-    /// Vacates the receive slots that hold no part of a packet, now or as it is polled.
-    virtual void vacate_receive_slots() noexcept = 0;
+    /// Frees the pages of the receive slots that hold no part of a packet.
+    virtual void free_receive_pages() noexcept = 0;
     /// Returns whether anything happened.
     virtual bool progress() noexcept = 0;
 
-    enum class Rest {
+    enum class Sleep {
         not_yet,
         on_descriptor,  ///< fd() will be readable when there is more to do.
-        on_timer,       ///< It may not be.
+        on_timer,       ///< fd() may miss the next work.
     };
-    virtual Rest prepare_to_rest() noexcept = 0;
-    /// Negative if there is none.
+    virtual Sleep prepare_to_sleep() noexcept = 0;
+    /// Returns -1 if there is no descriptor.
     virtual int fd() const noexcept = 0;
 
     /// Throws if the memory cannot be registered.
@@ -158,7 +153,7 @@ private:
 /// Brings up a link over `carrier`.
 BELAY_API std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier);
 
-/// The same for one name throughout the process, for CarrierTraits::atomic_domain.
+/// Returns the process's one CarrierTraits::atomic_domain for `name`.
 BELAY_API const void* atomic_domain_named(const std::string& name);
 
 }  // namespace belay::detail

@@ -11,9 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Without a descriptor to wait on, the next look comes after half as long as the link has been idle.
-constexpr Duration shortest_rest = 50us;
-constexpr Duration longest_rest = 50ms;
+// Without a descriptor, the link sleeps for half as long as it has been idle.
+constexpr Duration shortest_sleep = 50us;
+constexpr Duration longest_sleep = 50ms;
 // A library may need a few rounds to get from its sockets to a completion.
 constexpr int quiet_rounds_when_drained = 4;
 constexpr int most_rounds_to_drain = 256;
@@ -31,12 +31,11 @@ CarrierLink::CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint
           had_event_ = true;
           loop_.wake(*this);
       }),
-      look_timer_([this] { loop_.wake(*this); }),
+      poll_timer_([this] { loop_.wake(*this); }),
       shrink_timer_([this] {
           packets_.shrink();
           loop_.wake(*this);
-      }),
-      flush_job_([this] { flush(); }) {
+      }) {
     limits_ = {.max_payload = packets_.max_payload(), .max_copied_payload = packets_.max_payload()};
 }
 
@@ -49,7 +48,7 @@ CarrierLink::~CarrierLink() {
 void CarrierLink::connect(ConstBytes address, std::uint64_t peer_cookie) {
     packets_.set_peer_cookie(peer_cookie);
     carrier_->connect(address, *this);
-    // By its edges, as some libraries' descriptors stay readable with nothing to do.
+    // The watch is edge-triggered, as some libraries' descriptors stay readable with nothing to do.
     if (carrier_->fd() >= 0) watch_.start(loop_.reactor(), carrier_->fd(), EPOLLIN | EPOLLET);
     loop_.wake(*this);
 }
@@ -60,13 +59,13 @@ Operation<void> CarrierLink::greet() {
     return greetings_.wait(loop_);
 }
 
-void CarrierLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
-    lifeline_.emplace(loop_, std::move(socket), peer_timeout);
+void CarrierLink::adopt_socket(Descriptor socket, Duration peer_timeout) {
+    control_.emplace(loop_, std::move(socket), peer_timeout);
 }
 
 void CarrierLink::start(LinkEvents& events) {
     events_ = &events;
-    lifeline_->start([this](const Error& error) {
+    control_->start([this](const Error& error) {
         drain();
         report_loss(error);
     });
@@ -77,7 +76,7 @@ void CarrierLink::stop() noexcept {
     events_ = nullptr;
     flush();  // Sends that have succeeded should not be lost to an abort, if that can be helped.
     // The hang-up comes before the rail closes the endpoint, to warn a peer that would not survive that.
-    if (lifeline_) lifeline_->stop();
+    if (control_) control_->stop();
     stop_using_carrier();
     Poller::unlink();
 }
@@ -88,7 +87,7 @@ void CarrierLink::cut_for_fence(std::uint64_t key_address) noexcept {
     on_failure({Errc::peer_lost,
                 "the peer did not answer a recall within Options::revoke_grace, and only closing the "
                 "connection fences it"});
-    lifeline_->say_last_word(key_address);
+    control_->send_fenced_key(key_address);
     stop_using_carrier();
 }
 
@@ -96,7 +95,7 @@ void CarrierLink::stop_using_carrier() noexcept {
     open_ = false;
     has_room_ = false;  // After a fence, what is sent waits for the next poll to fail it.
     watch_.stop();
-    look_timer_.stop();
+    poll_timer_.stop();
     shrink_timer_.stop();
     flush_job_.unlink();
 }
@@ -125,7 +124,7 @@ void CarrierLink::on_failure(const Error& error) noexcept {
 
 // ---- Sending
 
-// The first frame of a turn goes at once; the rest share packets.
+// The first frame of a turn goes at once; the sleep share packets.
 void CarrierLink::send(ConstBytes head, std::span<const Piece> payload) {
     if (!open_) return;
     packets_.add(head, payload);
@@ -166,7 +165,7 @@ std::size_t CarrierLink::poll() {
     }
     if (!open_) return work;
     packets_.flush();
-    if (packets_.swollen() && shrink_timer_.deadline() == never)
+    if (packets_.can_shrink() && shrink_timer_.deadline() == never)
         loop_.start_after(shrink_timer_, loop_.options().pool_idle_time);
     const bool had_room = std::exchange(has_room_, packets_.has_room());
     if (events_ != nullptr && (work > 0 || has_room_ != had_room)) events_->on_room();
@@ -201,7 +200,7 @@ void CarrierLink::drain() {
 
 void CarrierLink::report_loss(const Error& error) {
     if (events_ == nullptr) return;
-    const std::optional<std::uint64_t> fenced = lifeline_->last_word();
+    const std::optional<std::uint64_t> fenced = control_->fenced_key();
     if (!fenced) return events_->on_link_lost(error);
     rail_.on_fenced_by_peer(*fenced);
     events_->on_link_lost(
@@ -211,15 +210,15 @@ void CarrierLink::report_loss(const Error& error) {
 
 bool CarrierLink::arm() {
     if (failure_) return false;
-    const Carrier::Rest rest = carrier_->prepare_to_rest();
-    if (rest == Carrier::Rest::not_yet || had_event_ || failure_) return false;
-    // No descriptor tells when a library will take what it has turned down.
-    if (rest == Carrier::Rest::on_descriptor && !packets_.stuck() && !rail_.needs_polling() &&
+    const Carrier::Sleep sleep = carrier_->prepare_to_sleep();
+    if (sleep == Carrier::Sleep::not_yet || had_event_ || failure_) return false;
+    // No descriptor tells when to retry a post that the library refused.
+    if (sleep == Carrier::Sleep::on_descriptor && !packets_.stuck() && !rail_.needs_polling() &&
         packets_.heard_from_peer())
         return true;
     const TimePoint now = loop_.now();
     if (std::exchange(active_, false)) idle_since_ = now;
-    loop_.start_after(look_timer_, std::clamp((now - idle_since_) / 2, shortest_rest, longest_rest));
+    loop_.start_after(poll_timer_, std::clamp((now - idle_since_) / 2, shortest_sleep, longest_sleep));
     return true;
 }
 

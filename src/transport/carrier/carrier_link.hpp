@@ -3,7 +3,7 @@
 #include "runtime/signal.hpp"
 #include "transport/carrier/carrier_rail.hpp"
 #include "transport/carrier/packet_stream.hpp"
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 
 namespace belay::detail {
 
@@ -13,12 +13,11 @@ public:
     CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint64_t cookie);
     ~CarrierLink() override;
 
-    // For the handshake, during which the loop already polls it.
+    // The handshake calls these. The loop polls the link from connect() on.
     void connect(ConstBytes address, std::uint64_t peer_cookie);
-    /// Succeeds when a packet has gone each way. Libraries connect only then, and need both ends polled for
-    /// it.
+    /// Succeeds when a packet has gone each way. Libraries connect only on first use.
     Operation<void> greet();
-    void adopt_lifeline(Descriptor socket, Duration peer_timeout);
+    void adopt_socket(Descriptor socket, Duration peer_timeout);
 
     void start(LinkEvents& events) override;
     void stop() noexcept override;
@@ -47,7 +46,7 @@ private:
     std::unique_ptr<Carrier> carrier_;
     PacketStream packets_;
     CarrierRail rail_;
-    std::optional<Lifeline> lifeline_;
+    std::optional<ControlSocket> control_;
     LinkEvents* events_ = nullptr;
     Signal<void> greetings_;
     std::optional<Error> failure_;
@@ -55,9 +54,9 @@ private:
     bool had_event_ = false;  // A library may call back without saying that it made progress.
 
     Watch watch_;
-    Timer look_timer_;
+    Timer poll_timer_;
     Timer shrink_timer_;
-    Job flush_job_;
+    Job flush_job_{[this] { flush(); }};
     bool active_ = true;  // Whether it has had work since it was last armed.
     TimePoint idle_since_;
 };

@@ -26,13 +26,13 @@ std::size_t PacketStream::max_payload() const noexcept {
 }
 
 void PacketStream::note_use(std::size_t size) noexcept {
-    if (size > small_packet && carrier_.traits().over_socket) swollen_ = true;
+    if (size > small_packet && carrier_.traits().over_socket) can_shrink_ = true;
 }
 
 void PacketStream::shrink() noexcept {
-    swollen_ = false;
-    for (const std::size_t slot : free_slots_) Staging::vacate(staging_.send_slot(slot));
-    carrier_.vacate_receive_slots();
+    can_shrink_ = false;
+    for (const std::size_t slot : free_slots_) Staging::free_pages(staging_.send_slot(slot));
+    carrier_.free_receive_pages();
 }
 
 // ---- Sending
@@ -57,7 +57,7 @@ void PacketStream::add(ConstBytes head, std::span<const Piece> payload) noexcept
     if (bulk && payload.size() == 1 && send_without_copy({payload[0].data, payload[0].size})) return;
     copy_frame(frame + sizeof prefix + head.size(), {}, payload);
     open_.size += prefix.payload_size;
-    if (bulk) flush();  // while it is in the cache, and so that the peer can start on it
+    if (bulk) flush();  // It is still in the cache, and the peer can start on it.
 }
 
 bool PacketStream::send_without_copy(ConstBytes payload) noexcept {

@@ -7,16 +7,15 @@ namespace belay::detail {
 
 /// Frames, packed into numbered packets so that they can be put back in order. No more are sent than the peer
 /// has slots for, because a packet that finds none holds up a library's other traffic, or piles up inside it.
-class PacketStream : Pinned {
+class PacketStream : Immovable {
 public:
     /// Every packet starts with one. docs/wire.md tells more.
     struct Header {
         enum Kind : std::uint32_t { frames, credit, greeting };
 
-        std::uint64_t
-            cookie;  ///< The receiver's. An endpoint's address may have been another's a moment ago.
+        std::uint64_t cookie;  ///< It names the receiver, as addresses are reused.
         std::uint64_t number;
-        std::uint64_t read;  ///< How many of the receiver's packets the sender is through with.
+        std::uint64_t read;  ///< How many of the receiver's packets the sender has read.
         Kind kind;
         std::uint32_t unused;
     };
@@ -30,7 +29,7 @@ public:
     std::size_t max_payload() const noexcept;
 
     /// Whether large packets have left pages behind, which shrink() would give back.
-    bool swollen() const noexcept { return swollen_; }
+    bool can_shrink() const noexcept { return can_shrink_; }
     void shrink() noexcept;
 
     // Sending.
@@ -43,7 +42,7 @@ public:
     /// Has the peer answer with a packet of any kind.
     void greet() noexcept { due_ = Header::greeting; }
     void flush() noexcept;
-    /// Whether the library has turned a packet down, for now.
+    /// Whether a packet waits for the library to take it.
     bool stuck() const noexcept { return !sealed_.empty(); }
     void on_sent(std::size_t slot) noexcept;
 
@@ -74,7 +73,7 @@ private:
     const Staging& staging_;
     std::uint64_t cookie_;
     std::uint64_t peer_cookie_ = 0;
-    bool swollen_ = false;
+    bool can_shrink_ = false;
 
     std::vector<std::size_t> free_slots_;
     std::array<std::size_t, Staging::send_slots> sealed_sizes_{};
@@ -85,7 +84,7 @@ private:
     std::uint64_t opened_ = 0;
     std::uint64_t peer_read_ = 0;
     std::uint64_t bytes_added_ = 0;
-    std::array<std::uint64_t, Staging::window> bytes_before_{};  // each unread packet
+    std::array<std::uint64_t, Staging::window> bytes_before_{};  // It has an entry for each unread packet.
 
     std::array<Filled, Staging::window> arrived_;
     std::uint64_t read_ = 0;

@@ -126,8 +126,8 @@ public:
     }
 
     // Only a receive that no packet has begun to fill can be cancelled. Any other completes as usual.
-    void vacate_receive_slots() noexcept override {
-        for (const std::size_t slot : unposted_) Staging::vacate(staging().receive_slot(slot));
+    void free_receive_pages() noexcept override {
+        for (const std::size_t slot : unposted_) Staging::free_pages(staging().receive_slot(slot));
         for (Pending& pending : receives_) {
             pending.kind = Pending::withdrawn_receive;
             fi_cancel(&endpoint_.get()->fid, &pending);
@@ -148,18 +148,18 @@ public:
         return count > 0 || count == -FI_EAVAIL;
     }
 
-    Rest prepare_to_rest() noexcept override {
-        if (fd() < 0 || wants_receives()) return Rest::on_timer;
-        if (endpoint_.try_wait() != FI_SUCCESS) return Rest::not_yet;
+    Sleep prepare_to_sleep() noexcept override {
+        if (fd() < 0 || wants_receives()) return Sleep::on_timer;
+        if (endpoint_.try_wait() != FI_SUCCESS) return Sleep::not_yet;
         // A software provider serves the peer's requests one per call, with no completion to show for it.
         // Those that are waiting make no new edge, and one provider's descriptor is readable even when there
         // are none.
         pollfd watched{fd(), POLLIN, 0};
         for (std::size_t round = 0; has_lent_ && round <= Staging::max_requests && ::poll(&watched, 1, 0) > 0;
              ++round) {
-            if (progress()) return Rest::not_yet;
+            if (progress()) return Sleep::not_yet;
         }
-        return Rest::on_descriptor;
+        return Sleep::on_descriptor;
     }
     int fd() const noexcept override { return endpoint_.fd(); }
 
@@ -247,11 +247,11 @@ private:
             pending->kind != Pending::withdrawn_receive)
             return fail(entry.err);
         --posted_;
-        Staging::vacate(staging().receive_slot(pending->index));
+        Staging::free_pages(staging().receive_slot(pending->index));
         unposted_.push_back(pending->index);
     }
 
-    // For a dead peer, some providers say "try again" for ever. The lifeline ends that.
+    // For a dead peer, some providers say "try again" for ever. The control socket ends that.
     bool taken(ssize_t status) noexcept {
         if (status != 0 && status != -FI_EAGAIN) fail(status);
         return status != -FI_EAGAIN;

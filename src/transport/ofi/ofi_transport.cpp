@@ -8,7 +8,7 @@ namespace belay::detail::ofi {
 
 namespace {
 
-// libfabric does not say when a shortage of them was the cause, and may forget its providers over it.
+// When descriptors run out, libfabric does not say so, and may forget its providers.
 constexpr std::size_t descriptors_per_connection = 16;
 constexpr std::size_t smallest_packet = 4 * kibibyte;
 
@@ -61,7 +61,7 @@ private:
     }
 
     Loop& loop_;
-    std::map<std::string, Choice> choices_;  // by the handshake's address
+    std::map<std::string, Choice> choices_;  // The key is the handshake's address.
 };
 
 }  // namespace

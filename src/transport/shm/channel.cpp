@@ -12,10 +12,10 @@ namespace belay::detail::shm {
 
 namespace {
 
-// A Note, and room for one descriptor.
+// A Notice, and room for one descriptor.
 class Envelope {
 public:
-    explicit Envelope(Note& note) noexcept : part_{&note, sizeof note} {
+    explicit Envelope(Notice& notice) noexcept : part_{&notice, sizeof notice} {
         message.msg_iov = &part_;
         message.msg_iovlen = 1;
         message.msg_control = control_.data();
@@ -36,9 +36,8 @@ void Channel::attach(const Descriptor& segment, bool is_server) {
     if (!segment_) system_failure(Errc::unsupported, "cannot map the shared segment").raise();
     const Bytes bytes = segment_.bytes();
     const std::size_t ring_size = (bytes.size() / 2) - sizeof(End);
-    if (ring_size < smallest_ring || ring_size > largest_ring || !std::has_single_bit(ring_size)) {
+    if (ring_size < smallest_ring || ring_size > largest_ring || !std::has_single_bit(ring_size))
         raise(Errc::protocol_error, "the shared segment has an impossible size");
-    }
     auto* ends = reinterpret_cast<End*>(bytes.data());
     const std::size_t side = is_server ? 1 : 0;
     mine_ = &ends[side];
@@ -47,8 +46,8 @@ void Channel::attach(const Descriptor& segment, bool is_server) {
     incoming_ = bytes.subspan((2 * sizeof(End)) + ((1 - side) * ring_size), ring_size);
 }
 
-bool Channel::send(Note note, const Descriptor* file) const noexcept {
-    Envelope envelope(note);
+bool Channel::send(Notice notice, const Descriptor* file) const noexcept {
+    Envelope envelope(notice);
     if (file != nullptr) {
         cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
         header->cmsg_level = SOL_SOCKET;
@@ -62,17 +61,16 @@ bool Channel::send(Note note, const Descriptor* file) const noexcept {
     return sendmsg(fd(), &envelope.message, MSG_NOSIGNAL) > 0;
 }
 
-std::optional<Note> Channel::receive(Descriptor& file) const {
-    Note note{};
-    Envelope envelope(note);
+std::optional<Notice> Channel::receive(Descriptor& file) const {
+    Notice notice{};
+    Envelope envelope(notice);
     if (recvmsg(fd(), &envelope.message, MSG_CMSG_CLOEXEC) <= 0) return std::nullopt;
     int fd = -1;
     const cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
-    if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len >= CMSG_LEN(sizeof fd)) {
+    if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len >= CMSG_LEN(sizeof fd))
         std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    }
     file = Descriptor(fd);
-    return note;
+    return notice;
 }
 
 void Channel::hang_up() const noexcept { shutdown(fd(), SHUT_WR); }

@@ -24,13 +24,13 @@ struct End {
     /// Whether this end can copy to and from the other's private memory.
     std::atomic<std::uint32_t> reaches_peer;
     alignas(cache_line) std::atomic<std::uint64_t> consumed;
-    /// One for each lease that this end gives. Only those in use are ever resident.
+    /// Each lease from this end has a gate. Only those in use are resident.
     alignas(cache_line) std::array<std::atomic<std::uint64_t>, gate_count> gates;
 };
 
 /// A message on the Unix socket.
-struct Note {
-    enum Kind : std::uint64_t { bell, segment, slab, slab_gone, slab_missed };
+struct Notice {
+    enum Kind : std::uint64_t { doorbell, segment, slab, slab_gone, slab_missed };
 
     Kind kind;
     std::uint64_t slab_id = 0;
@@ -53,10 +53,10 @@ public:
     pid_t peer() const noexcept { return peer_; }
     int fd() const noexcept { return socket_.get(); }
 
-    /// False if the socket is full or closed.
-    bool send(Note note, const Descriptor* file = nullptr) const noexcept;
-    /// None if there is none now. `file` gets the descriptor that came with it, if there was room for one.
-    std::optional<Note> receive(Descriptor& file) const;
+    /// Returns false if the socket is full or closed.
+    bool send(Notice notice, const Descriptor* file = nullptr) const noexcept;
+    /// Never waits. `file` gets the notice's descriptor, unless descriptors have run out.
+    std::optional<Notice> receive(Descriptor& file) const;
 
     /// Promises the peer that this end will not touch its memory again.
     void hang_up() const noexcept;

@@ -53,7 +53,7 @@ protected:
         return std::atomic_ref(*reinterpret_cast<Word*>(record));
     }
 
-    static constexpr std::uint8_t first_stamp = 0x80;  // so that none is zero
+    static constexpr std::uint8_t first_stamp = 0x80;  // No stamp is zero.
 
     std::byte* data_;
     std::size_t size_;
@@ -68,7 +68,7 @@ class RingWriter : public Ring {
 public:
     using Ring::Ring;
 
-    /// For the largest record, even if the lap has no room for it.
+    /// Whether the largest record fits, in this lap or the next.
     bool has_room() noexcept {
         if (position() - consumed_seen_ <= most_in_use_) return true;
         consumed_seen_ = consumed_.load(std::memory_order_acquire);
@@ -91,21 +91,21 @@ public:
         if (stamp_of(word_at(next).load(std::memory_order_relaxed)) == stamp_of(word)) [[unlikely]] {
             word_at(next).store(0, std::memory_order_relaxed);
         }
-        if (in_burst) claim(data_ + ((offset_ + claimed_ahead) & (size_ - 1)));
+        if (in_burst) prefetch(data_ + ((offset_ + prefetched_ahead) & (size_ - 1)));
 
         fill(record + sizeof word);
         word_at(record).store(word, std::memory_order_release);
     }
 
     /// Starts to take the next record's cache line from the reader, ahead of a write.
-    void claim_next() const noexcept { claim(data_ + offset_); }
+    void prefetch_next() const noexcept { prefetch(data_ + offset_); }
 
 private:
-    static constexpr std::size_t claimed_ahead = 4 * cache_line;
+    static constexpr std::size_t prefetched_ahead = 4 * cache_line;
 
-    static void claim(const std::byte* line) noexcept {
+    static void prefetch(const std::byte* line) noexcept {
 #ifdef __x86_64__
-        asm("prefetchw %0" : : "m"(*line));  // which the builtin gives only with -mprfchw
+        asm("prefetchw %0" : : "m"(*line));  // The builtin would need -mprfchw.
 #else
         __builtin_prefetch(line, 1);
 #endif

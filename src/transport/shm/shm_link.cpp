@@ -1,7 +1,7 @@
 #include "transport/shm/shm_link.hpp"
 
 #include "base/rare.hpp"
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/shm_rail.hpp"
 
@@ -13,7 +13,7 @@ constexpr std::size_t frames_per_turn = 64;
 
 class ShmLink final : public Link, Poller {
 public:
-    ShmLink(Loop& loop, std::shared_ptr<Channel> channel, Descriptor lifeline)
+    ShmLink(Loop& loop, std::shared_ptr<Channel> channel, Descriptor socket)
         : loop_(loop),
           channel_(std::move(channel)),
           mine_(channel_->mine()),
@@ -21,16 +21,15 @@ public:
           writer_(channel_->outgoing_ring(), theirs_.consumed),
           reader_(channel_->incoming_ring(), mine_.consumed),
           rail_(channel_, loop.options().shm.cross_memory),
-          lifeline_(loop, std::move(lifeline), Duration::max()),
-          bell_watch_([this](std::uint32_t events) { on_bell(events); }),
+          control_(loop, std::move(socket), Duration::max()),
           flush_job_([this] { wake_peer(End::until_frames); }) {
         limits_ = {.max_payload = writer_.max_payload(), .max_copied_payload = writer_.max_payload()};
     }
 
     void start(LinkEvents& events) override {
         events_ = &events;
-        lifeline_.start([this](const Error& error) { on_peer_gone(error); });
-        bell_watch_.start(loop_.reactor(), channel_->fd(), EPOLLIN | EPOLLRDHUP);
+        control_.start([this](const Error& error) { on_peer_gone(error); });
+        doorbell_watch_.start(loop_.reactor(), channel_->fd(), EPOLLIN | EPOLLRDHUP);
         loop_.wake(*this);
     }
 
@@ -38,8 +37,8 @@ public:
         stopped_ = true;
         Poller::unlink();
         flush_job_.unlink();
-        bell_watch_.stop();
-        lifeline_.stop();
+        doorbell_watch_.stop();
+        control_.stop();
         channel_->hang_up();
     }
 
@@ -71,9 +70,8 @@ private:
     std::size_t poll() override { return reader_.has_record() || asleep_ || !has_room_ ? serve() : 0; }
 
     [[gnu::noinline, gnu::flatten]] std::size_t serve() {
-        // If we spoke last, this is likely to be answered, and fetching the line for that can overlap with
-        // our work.
-        if (std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_) writer_.claim_next();
+        // In an exchange an answer is likely, so its cache line is fetched during the work.
+        if (std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_) writer_.prefetch_next();
         if (std::exchange(asleep_, false)) mine_.sleep.store(End::awake, std::memory_order_relaxed);
         std::size_t work = deliver(frames_per_turn);
         if (!has_room_ && !stopped_ && writer_.has_room()) {
@@ -112,15 +110,15 @@ private:
 
     void wake_peer(End::Sleep reason) noexcept {
         std::atomic_thread_fence(std::memory_order_seq_cst);
-        if (theirs_.sleep.load(std::memory_order_relaxed) >= reason) ring_bell();
+        if (theirs_.sleep.load(std::memory_order_relaxed) >= reason) ring_doorbell();
     }
 
-    [[gnu::noinline]] void ring_bell() noexcept {
+    [[gnu::noinline]] void ring_doorbell() noexcept {
         // If the socket is full, what fills it wakes the peer.
-        if (theirs_.sleep.exchange(End::awake) != End::awake) channel_->send({Note::bell});
+        if (theirs_.sleep.exchange(End::awake) != End::awake) channel_->send({Notice::doorbell});
     }
 
-    void on_bell(std::uint32_t events) {
+    void on_doorbell(std::uint32_t events) {
         rail_.read_socket();
         if ((events & EPOLLRDHUP) != 0) return on_peer_gone(hang_up_error(0));
         loop_.wake(*this);
@@ -144,15 +142,15 @@ private:
     bool stopped_ = false;
 
     ShmRail rail_;
-    Lifeline lifeline_;
-    Watch bell_watch_;
+    ControlSocket control_;
+    Watch doorbell_watch_{[this](std::uint32_t events) { on_doorbell(events); }};
     Job flush_job_;
 };
 
 }  // namespace
 
-std::unique_ptr<Link> make_link(Loop& loop, std::shared_ptr<Channel> channel, Descriptor lifeline) {
-    return std::make_unique<ShmLink>(loop, std::move(channel), std::move(lifeline));
+std::unique_ptr<Link> make_link(Loop& loop, std::shared_ptr<Channel> channel, Descriptor socket) {
+    return std::make_unique<ShmLink>(loop, std::move(channel), std::move(socket));
 }
 
 }  // namespace belay::detail::shm

@@ -6,6 +6,6 @@
 
 namespace belay::detail::shm {
 
-std::unique_ptr<Link> make_link(Loop& loop, std::shared_ptr<Channel> channel, Descriptor lifeline);
+std::unique_ptr<Link> make_link(Loop& loop, std::shared_ptr<Channel> channel, Descriptor socket);
 
 }  // namespace belay::detail::shm

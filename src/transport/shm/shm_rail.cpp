@@ -88,9 +88,9 @@ struct ShmRail::Gates {
     bool share(const std::shared_ptr<const SharedFile>& slab) {
         if (shared_slabs.contains(slab->id)) return true;
         std::erase_if(shared_slabs, [this](const auto& entry) {
-            return entry.second.expired() && channel->send({Note::slab_gone, entry.first});
+            return entry.second.expired() && channel->send({Notice::slab_gone, entry.first});
         });
-        if (!channel->send({Note::slab, slab->id}, &slab->descriptor)) return false;
+        if (!channel->send({Notice::slab, slab->id}, &slab->descriptor)) return false;
         shared_slabs.emplace(slab->id, slab);
         return true;
     }
@@ -153,14 +153,14 @@ std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange mem
 }
 
 void ShmRail::read_socket() {
-    constexpr int notes_per_turn = 4096;
-    for (int count = 0; count < notes_per_turn; ++count) {
+    constexpr int notices_per_turn = 4096;
+    for (int count = 0; count < notices_per_turn; ++count) {
         Descriptor file;
-        const std::optional<Note> note = channel_.receive(file);
-        if (!note) return;
-        if (note->kind == Note::slab_gone) peer_slabs_.erase(note->slab_id);
-        if (note->kind == Note::slab_missed) gates_->shared_slabs.erase(note->slab_id);
-        if (note->kind == Note::slab) map_slab(note->slab_id, file);
+        const std::optional<Notice> notice = channel_.receive(file);
+        if (!notice) return;
+        if (notice->kind == Notice::slab_gone) peer_slabs_.erase(notice->slab_id);
+        if (notice->kind == Notice::slab_missed) gates_->shared_slabs.erase(notice->slab_id);
+        if (notice->kind == Notice::slab) map_slab(notice->slab_id, file);
     }
 }
 
@@ -171,7 +171,7 @@ void ShmRail::map_slab(std::uint64_t id, const Descriptor& file) {
     if (Mapping slab = Mapping::shared(file)) {
         peer_slabs_[id] = std::make_shared<Mapping>(std::move(slab));
     } else {
-        channel_.send({Note::slab_missed, id});
+        channel_.send({Notice::slab_missed, id});
     }
 }
 

@@ -51,9 +51,8 @@ Descriptor make_unix_socket() {
 std::shared_ptr<Channel> channel_over(Descriptor socket) {
     ucred peer{};
     socklen_t size = sizeof peer;
-    if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid()) {
+    if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid())
         raise(Errc::unsupported, "the two processes belong to different users");
-    }
     return std::make_shared<Channel>(std::move(socket), peer.pid);
 }
 
@@ -65,9 +64,8 @@ public:
         const Proposal proposal{random_value<decltype(Proposal::name)>(), probe()};
         const UnixAddress address(proposal);
         listener_ = make_unix_socket();
-        if (bind(listener_.get(), address.get(), address.size) != 0 || listen(listener_.get(), 1) != 0) {
+        if (bind(listener_.get(), address.get(), address.size) != 0 || listen(listener_.get(), 1) != 0)
             system_failure(Errc::unsupported, "cannot listen on a Unix socket").raise();
-        }
         return to_blob(proposal);
     }
 
@@ -86,9 +84,8 @@ public:
         if (!segment) system_failure(Errc::unsupported, "cannot make a shared segment").raise();
         channel_->attach(segment, true);
         try_to_reach(proposal.probe);
-        if (!channel_->send({shm::Note::segment}, &segment)) {
+        if (!channel_->send({shm::Notice::segment}, &segment))
             system_failure(Errc::unsupported, "cannot pass the shared segment").raise();
-        }
         return to_blob(probe());
     }
 
@@ -131,19 +128,10 @@ private:
     std::shared_ptr<Channel> channel_;
 };
 
-class ShmTransport final : public Transport {
-public:
-    explicit ShmTransport(Loop& loop) noexcept : loop_(loop) {}
-    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
-        return std::make_unique<ShmSetup>(loop_);
-    }
-
-private:
-    Loop& loop_;
-};
-
 }  // namespace
 
-std::unique_ptr<Transport> make_shm_transport(Loop& loop) { return std::make_unique<ShmTransport>(loop); }
+std::unique_ptr<Transport> make_shm_transport(Loop& loop) {
+    return std::make_unique<StatelessTransport<ShmSetup>>(loop);
+}
 
 }  // namespace belay::detail

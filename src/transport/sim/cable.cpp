@@ -31,9 +31,8 @@ void Cable::await_arrival(Wire& wire) {
         wire.packets.pop_front();
         world_.record((packet.head.size() << 32) + packet.bytes.size() + static_cast<unsigned>(packet.kind));
         // What a partition held back does not all arrive in one instant, with no worker getting in between.
-        if (!wire.packets.empty() && wire.packets.front().due <= world_.now()) {
+        if (!wire.packets.empty() && wire.packets.front().due <= world_.now())
             wire.packets.front().due = after(world_.now(), world_.any_delay());
-        }
         wire.destination.on_arrival(std::move(packet));
         await_arrival(wire);
     });

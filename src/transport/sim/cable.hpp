@@ -14,7 +14,7 @@ public:
     Cable(World& world, NodeId client, NodeId server);
 
     void carry(const Device& from, Packet packet);
-    /// Ahead of all that is on the wire.
+    /// The packet overtakes all that is on the wire.
     void carry_ahead(const Device& from, Packet packet);
     /// While it is cut, nothing arrives.
     void set_cut(bool cut);
@@ -41,7 +41,7 @@ private:
     World& world_;
     std::array<Wire, 2> wires_;
     bool cut_ = false;
-    std::uint64_t changes_ = 0;  // of cut_
+    std::uint64_t changes_ = 0;  // It counts the changes of cut_.
 };
 
 }  // namespace belay::detail::sim

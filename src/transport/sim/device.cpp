@@ -1,6 +1,6 @@
 #include "transport/sim/device.hpp"
 
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 #include "transport/sim/cable.hpp"
 
 #include <algorithm>
@@ -109,9 +109,8 @@ void Device::read_source(Outgoing& outgoing) {
     const ConstBytes source = std::exchange(outgoing.source, {});
     if (source.empty()) return;
     if (outgoing.packet.kind == Kind::payload) --pieces_borrowed_;
-    if (world_.oracle.permits(outgoing.ticket, source, false, "sent")) {
+    if (world_.oracle.permits(outgoing.ticket, source, false, "sent"))
         outgoing.packet.bytes.assign(source.begin(), source.end());
-    }
 }
 
 void Device::complete_one() {

@@ -11,7 +11,7 @@ class Cable;
 
 /// One end of a Cable. It works whether or not its worker is polled. It reads memory late and in pieces,
 /// lands the pieces of a request in any order, and reorders requests as far as `order` allows.
-class Device : Pinned {
+class Device : Immovable {
 public:
     Device(World& world, Cable& cable, NodeId node);
 

@@ -14,7 +14,7 @@ struct WireKey {
 
 /// The memory that a device lets its peer reach. As on the least careful of real devices, a key works until
 /// it is fenced, even after its link has stopped or its ExportedKey is gone.
-class Keys : Pinned {
+class Keys : Immovable {
 public:
     enum class Fencing { sometimes_slow, impossible, prompt };
 

@@ -22,7 +22,7 @@ protected:
 };
 
 /// Who listens where, and who can reach whom. All workers share one space of addresses.
-class Router : Pinned {
+class Router : Immovable {
 public:
     explicit Router(World& world) noexcept : world_(world) {}
 

@@ -23,8 +23,7 @@ public:
           world_(device.world()),
           random_(world_.random),
           depth_(random_.one_to(world_.options().queue_depth)),
-          rail_(device, depth_, [this](std::uint32_t value) { send_immediate(value); }),
-          job_([this] { deliver(); }) {
+          rail_(device, depth_, [this](std::uint32_t value) { send_immediate(value); }) {
         const std::size_t piece_size = world_.options().piece_size;
         limits_.max_payload = piece_size * random_.one_to(4);
         limits_.max_copied_payload = random_.one_in(4) ? limits_.max_payload : random_.below(piece_size);
@@ -121,9 +120,8 @@ private:
             std::size_t size = bytes.size();
             if (events_->payload_destination({&piece, 1}) > 0) {
                 size = std::min(size, piece.size);
-                if (world_.oracle.permits(payload_ticket_, Bytes(piece.data, size), true, "received into")) {
+                if (world_.oracle.permits(payload_ticket_, Bytes(piece.data, size), true, "received into"))
                     std::ranges::copy(bytes.first(size), piece.data);
-                }
             }
             bytes = bytes.subspan(size);
             events_->on_payload(size);
@@ -137,7 +135,7 @@ private:
     Random& random_;
     std::size_t depth_;
     SimRail rail_;
-    Job job_;
+    Job job_{[this] { deliver(); }};
     LinkEvents* events_ = nullptr;
     std::size_t frames_in_flight_ = 0;
     Oracle::Ticket payload_ticket_;
@@ -147,9 +145,6 @@ class SimSetup final : public LinkSetup {
 public:
     explicit SimSetup(Loop& loop) noexcept : loop_(loop) {}
 
-    Blob propose() override { return {}; }
-    Blob answer(ConstBytes /*proposal*/) override { return {}; }
-    void complete(ConstBytes /*answer*/) override {}
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
         auto& simulated = static_cast<SimStream&>(stream);
         Device& device = simulated.device();
@@ -165,19 +160,10 @@ private:
     Loop& loop_;
 };
 
-class SimTransport final : public Transport {
-public:
-    explicit SimTransport(Loop& loop) noexcept : loop_(loop) {}
-    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
-        return std::make_unique<SimSetup>(loop_);
-    }
-
-private:
-    Loop& loop_;
-};
-
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(Node& node) { return std::make_unique<SimTransport>(node.loop()); }
+std::unique_ptr<Transport> make_transport(Node& node) {
+    return std::make_unique<StatelessTransport<SimSetup>>(node.loop());
+}
 
 }  // namespace belay::detail::sim

@@ -48,7 +48,7 @@ private:
 };
 
 /// Virtual time, and the one order in which everything happens.
-class World : Pinned {
+class World : Immovable {
 public:
     explicit World(const SimulationOptions& options);
 
@@ -61,7 +61,7 @@ public:
     void at(TimePoint time, std::function<void()> event);
     void soon(std::function<void()> event) { at(after(now_, any_delay()), std::move(event)); }
 
-    /// False if nothing is due by `limit`.
+    /// Returns false if nothing is due by `limit`.
     bool step(TimePoint limit);
     void run_until(TimePoint end);
     void run_until_ready(const OperationState& operation);

@@ -1,7 +1,7 @@
 #include "transport/tcp/tcp_reader.hpp"
 
+#include "transport/control_socket.hpp"
 #include "transport/framing.hpp"
-#include "transport/lifeline.hpp"
 
 #include <sys/socket.h>
 
@@ -68,9 +68,8 @@ void TcpReader::deliver(LinkEvents& events) {
         }
         if (rest.size() < sizeof(FramePrefix)) break;
         const auto prefix = load_unaligned<FramePrefix>(rest.data());
-        if (prefix.head_size > max_head_size || (prefix.head_size == 0 && prefix.payload_size != 0)) {
+        if (prefix.head_size > max_head_size || (prefix.head_size == 0 && prefix.payload_size != 0))
             return events.on_link_lost(malformed_frame());
-        }
         if (rest.size() < sizeof prefix + prefix.head_size) break;
         take(sizeof prefix);
         const ConstBytes head = take(prefix.head_size);
@@ -86,7 +85,7 @@ void TcpReader::deliver(LinkEvents& events) {
     filled_ = rest.size();
 }
 
-// For the start of a payload, which was read along with its head.
+// Copies the start of a payload, which was read along with its head.
 void TcpReader::place(LinkEvents& events, ConstBytes payload) {
     while (!payload.empty() && !stopped_) {
         Piece piece{};

@@ -7,15 +7,14 @@
 
 namespace belay::detail {
 
-/// Frames on their way out of a socket: many small ones in one read, and a large payload straight into its
-/// destination.
-class TcpReader : Pinned {
+/// Reads frames from a socket: many small ones at once, or a large payload straight into place.
+class TcpReader : Immovable {
 public:
     explicit TcpReader(const Descriptor& socket);
 
     /// Delivers what has arrived, up to a fair share, or reports the end of the socket.
     void read(LinkEvents& events);
-    /// No more events, also from a read() that is under way.
+    /// Ends all events, even during a read().
     void stop() noexcept { stopped_ = true; }
 
 private:

@@ -1,6 +1,6 @@
 #include "transport/tcp/tcp_transport.hpp"
 
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 #include "transport/tcp/tcp_reader.hpp"
 #include "transport/tcp/tcp_writer.hpp"
 
@@ -17,8 +17,7 @@ constexpr Duration burst_gap = std::chrono::microseconds(100);
 // What the kernel has queued cannot be overtaken by a recall or a small message.
 constexpr std::size_t most_unsent = 256 * kibibyte;
 
-// Within one host there is no network to be fair on, and an algorithm that paces, as BBR does, only costs
-// time.
+// Within one host, an algorithm that paces, as BBR does, only costs time.
 void forgo_pacing(const Descriptor& socket) noexcept {
     constexpr std::string_view plainest = "reno";
     setsockopt(socket.get(), IPPROTO_TCP, TCP_CONGESTION, plainest.data(), plainest.size());
@@ -31,8 +30,6 @@ public:
           socket_(std::move(socket)),
           writer_(socket_),
           reader_(socket_),
-          watch_([this](std::uint32_t events) { on_ready(events); }),
-          flush_job_([this] { resume_writing(); }),
           heartbeat_(loop, socket_, peer_timeout, [this] { ping(); }) {
         limits_.max_payload = loop.options().tcp.piece_size;
         limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
@@ -49,7 +46,7 @@ public:
     }
 
     void stop() noexcept override {
-        writer_.write();  // sends that have succeeded should not be lost to an abort, if that can be helped
+        writer_.write();  // An abort should lose as few finished sends as possible.
         heartbeat_.stop();
         watch_.stop();
         flush_job_.unlink();
@@ -105,21 +102,18 @@ private:
     LinkEvents* events_ = nullptr;
     TcpWriter writer_;
     TcpReader reader_;
-    Watch watch_;
-    Job flush_job_;
+    Watch watch_{[this](std::uint32_t events) { on_ready(events); }};
+    Job flush_job_{[this] { resume_writing(); }};
     Heartbeat heartbeat_;
     TimePoint last_write_;
     bool blocked_ = false;
-    bool answering_ = false;  // the replies to one batch of input go out together
+    bool answering_ = false;  // The replies to one batch of input go out together.
 };
 
 class TcpSetup final : public LinkSetup {
 public:
     explicit TcpSetup(Loop& loop) noexcept : loop_(loop) {}
 
-    Blob propose() override { return {}; }
-    Blob answer(ConstBytes /*proposal*/) override { return {}; }
-    void complete(ConstBytes /*answer*/) override {}
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
         return std::make_unique<TcpLink>(loop_, stream.release_socket(), peer_timeout);
     }
@@ -129,19 +123,10 @@ private:
     Loop& loop_;
 };
 
-class TcpTransport final : public Transport {
-public:
-    explicit TcpTransport(Loop& loop) noexcept : loop_(loop) {}
-    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
-        return std::make_unique<TcpSetup>(loop_);
-    }
-
-private:
-    Loop& loop_;
-};
-
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Loop& loop) { return std::make_unique<TcpTransport>(loop); }
+std::unique_ptr<Transport> make_tcp_transport(Loop& loop) {
+    return std::make_unique<StatelessTransport<TcpSetup>>(loop);
+}
 
 }  // namespace belay::detail

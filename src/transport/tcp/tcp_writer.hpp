@@ -11,7 +11,7 @@ namespace belay::detail {
 
 /// Frames on their way into a socket: small ones copied together, then at most one large payload, which
 /// goes from where it is.
-class TcpWriter : Pinned {
+class TcpWriter : Immovable {
 public:
     static constexpr std::size_t largest_copy = 16 * kibibyte;
 
@@ -21,7 +21,7 @@ public:
     bool borrowing() const noexcept { return !borrowed_.empty(); }
     bool has_room() const noexcept { return !borrowing() && filled_ < batch_size; }
 
-    /// Needs has_room().
+    /// Call it only while has_room().
     void add(ConstBytes head, std::span<const Piece> payload);
     void stop_borrowing();
     /// Returns whether the socket took everything.

@@ -4,7 +4,6 @@
 #include "drivers/ucx/worker.hpp"
 #include "transport/framing.hpp"
 
-#include <algorithm>
 #include <numeric>
 
 namespace belay::detail::ucx {
@@ -20,7 +19,7 @@ CarrierTraits traits_of(const Context& context) {
     CarrierTraits traits{.library = fmt::format("UCX {}", ucp_get_version_string()),
                          .lanes = "TCP",
                          .devices = context.rdma_ports()};
-    traits.survives_initiator = !traits.devices.empty();  // over TCP, it aborts when it cannot answer
+    traits.survives_initiator = !traits.devices.empty();  // Over TCP, UCX aborts if it cannot answer.
     traits.over_socket = traits.devices.empty();
     traits.rail.max_request_extents = extents_per_flush;
     if (traits.over_socket) return traits;
@@ -79,8 +78,7 @@ public:
         handler.arg = this;
         check(ucp_worker_set_am_recv_handler(worker_->get(), &handler), "receive messages");
 
-        // Both ends make theirs now. If UCX 1.13 has to make one to answer a peer, it aborts when that peer
-        // goes.
+        // Both ends make an endpoint. If UCX 1.13 makes one itself, it aborts when the peer goes.
         const auto on_error = [](void* self, ucp_ep_h, ucs_status_t status) {
             static_cast<UcxCarrier*>(self)->fail(status);
         };
@@ -110,7 +108,7 @@ public:
         sends_[slot] = {this, &CarrierEvents::on_sent, slot};
         ucp_request_param_t parameters = calling(sends_[slot]);
         parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        parameters.flags = UCP_AM_SEND_FLAG_EAGER;  // a rendezvous does not survive its sender's death
+        parameters.flags = UCP_AM_SEND_FLAG_EAGER;  // A rendezvous does not survive its sender's death.
         track(sends_[slot], ucp_am_send_nbx(endpoint_, packet_message, nullptr, 0,
                                             staging().send_slot(slot).data(), size, &parameters));
         if (sends_[slot].unfinished == 0) events_->on_sent(slot);
@@ -135,15 +133,15 @@ public:
     }
 
     void receive_again(std::size_t slot) noexcept override { free_slots_.push_back(slot); }
-    void vacate_receive_slots() noexcept override {
-        for (const std::size_t slot : free_slots_) Staging::vacate(staging().receive_slot(slot));
+    void free_receive_pages() noexcept override {
+        for (const std::size_t slot : free_slots_) Staging::free_pages(staging().receive_slot(slot));
     }
     bool progress() noexcept override { return ucp_worker_progress(worker_->get()) != 0; }
-    Rest prepare_to_rest() noexcept override {
+    Sleep prepare_to_sleep() noexcept override {
         // On some devices, arming ignores completions that are queued already.
-        if (ucp_worker_arm(worker_->get()) != UCS_OK || progress()) return Rest::not_yet;
+        if (ucp_worker_arm(worker_->get()) != UCS_OK || progress()) return Sleep::not_yet;
         // Work that waits for UCX's own wire-up goes on from callbacks that no descriptor announces.
-        return outstanding_ > 0 ? Rest::on_timer : Rest::on_descriptor;
+        return outstanding_ > 0 ? Sleep::on_timer : Sleep::on_descriptor;
     }
     int fd() const noexcept override { return worker_ ? worker_->fd() : -1; }
 

@@ -9,7 +9,7 @@ namespace belay::detail::ucx {
 
 namespace {
 
-// UCX does not survive running out of them half-way, and does not say that this was why.
+// UCX does not survive running out of descriptors, and does not say why.
 constexpr std::size_t descriptors_per_connection = 16;
 
 class UcxTransport final : public Transport {
@@ -49,14 +49,13 @@ private:
     std::string devices_for(const SocketAddress& local) const {
         if (!loop_.options().ucx.devices.empty()) return loop_.options().ucx.devices;
         const std::string interface = interface_with(local);
-        if (interface.empty())
-            failure(Errc::unsupported, "no interface has the address {}", local.host()).raise();
+        if (interface.empty()) raise(Errc::unsupported, "no interface has the address {}", local.host());
         const std::string port = rdma_port_of(interface);
         return port.empty() ? interface : port;
     }
 
     Loop& loop_;
-    std::map<std::string, std::shared_ptr<Context>> contexts_;  // by the handshake's address
+    std::map<std::string, std::shared_ptr<Context>> contexts_;  // The key is the handshake's address.
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ struct WireKey {
 };
 
 /// The keys that one connection has given out.
-class KeyRing : Pinned {
+class KeyRing : Immovable {
 public:
     /// Posts the bind of a window under a key, ahead of every later frame.
     using Bind = std::function<void(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info)>;

@@ -43,7 +43,7 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
       send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()),
                   std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
       rail_(*this),
-      alarm_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
+      failure_watch_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
       flush_job_([this] {
           flush();
           if (send_queue_.failure() != 0) fail_to("post work", send_queue_.failure());
@@ -54,7 +54,7 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
       }) {
     const std::size_t max_payload = Slots::slot_size - sizeof(FramePrefix) - max_head_size;
     limits_ = {.max_payload = max_payload, .max_copied_payload = max_payload};
-    monitor_->add(alarm_);
+    monitor_->add(failure_watch_);
 }
 
 VerbsLink::~VerbsLink() {
@@ -76,13 +76,13 @@ std::size_t VerbsLink::connect(const Endpoint& peer) {
     return bytes_in(path.path_mtu);
 }
 
-void VerbsLink::adopt_lifeline(Descriptor socket, Duration peer_timeout) {
-    lifeline_.emplace(loop_, std::move(socket), peer_timeout);
+void VerbsLink::adopt_socket(Descriptor socket, Duration peer_timeout) {
+    control_.emplace(loop_, std::move(socket), peer_timeout);
 }
 
 void VerbsLink::start(LinkEvents& events) {
     events_ = &events;
-    lifeline_->start(std::bind_front(&VerbsLink::lose, this));
+    control_->start(std::bind_front(&VerbsLink::lose, this));
     loop_.schedule(early_job_);
 }
 
@@ -90,10 +90,10 @@ void VerbsLink::stop() noexcept {
     if (std::exchange(stopped_, true)) return;
     delivering_ = false;
     if (events_ != nullptr) flush();
-    alarm_.unlink();
+    failure_watch_.unlink();
     flush_job_.unlink();
     early_job_.unlink();
-    if (lifeline_) lifeline_->stop();
+    if (control_) control_->stop();
 }
 
 // ---- Sending frames

@@ -6,7 +6,7 @@
 #include "drivers/verbs/device_set.hpp"
 #include "drivers/verbs/send_queue.hpp"
 #include "drivers/verbs/slots.hpp"
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 #include "transport/link.hpp"
 #include "transport/verbs/verbs_rail.hpp"
 
@@ -25,7 +25,7 @@ public:
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
     /// Returns the MTU.
     std::size_t connect(const Endpoint& peer);
-    void adopt_lifeline(Descriptor socket, Duration peer_timeout);
+    void adopt_socket(Descriptor socket, Duration peer_timeout);
 
     void start(LinkEvents& events) override;
     void stop() noexcept override;
@@ -77,8 +77,8 @@ private:
     QueuePair queue_pair_;
     SendQueue send_queue_;
     VerbsRail rail_;
-    Alarm alarm_;
-    std::optional<Lifeline> lifeline_;
+    FailureWatch failure_watch_;
+    std::optional<ControlSocket> control_;
     LinkEvents* events_ = nullptr;
     Job flush_job_;
     Job early_job_;

@@ -12,14 +12,10 @@ public:
     explicit VerbsSetup(std::unique_ptr<VerbsLink> link) noexcept : link_(std::move(link)) {}
 
     Blob propose() override { return to_blob(link_->queue_pair().endpoint()); }
-    Blob answer(ConstBytes proposal) override {
-        complete(proposal);
-        return propose();
-    }
     void complete(ConstBytes answer) override { mtu_ = link_->connect(from_blob<Endpoint>(answer)); }
 
     std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
-        link_->adopt_lifeline(stream.release_socket(), peer_timeout);
+        link_->adopt_socket(stream.release_socket(), peer_timeout);
         return std::move(link_);
     }
     std::string reason() const override {
@@ -49,7 +45,7 @@ public:
 
     void check_listening(const SocketAddress& local) override {
         const Route route = device_set_.route_from(local, options_.verbs);
-        if (local.is_wildcard()) return;  // any device may serve
+        if (local.is_wildcard()) return;  // Any device may serve.
         VerbsLink::settings_for(options_, route);
         device_set_.use(route.device);
     }

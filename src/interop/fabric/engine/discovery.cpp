@@ -58,9 +58,8 @@ std::vector<Domain> list_domains() {
 
 ofi::Provider find_provider(const EndpointOptions& options, Role role) {
     if (options.provider.empty()) raise(Errc::invalid_argument, "EndpointOptions::provider is empty");
-    if (options.port != 0 && options.bind_address.empty() && !options.interface.empty()) {
+    if (options.port != 0 && options.bind_address.empty() && !options.interface.empty())
         raise(Errc::invalid_argument, "EndpointOptions::port needs a bind_address");
-    }
     if (!ofi::can_be_fenced(options.provider)) {
         raise(Errc::unsupported,
               "libfabric's shared-memory providers check no keys, and cannot be stopped mid-transfer");

@@ -124,9 +124,8 @@ std::vector<WorkCompletion> Endpoint::poll() {
     for (;;) {
         const ssize_t count = fi_cq_read(endpoint_.completion_queue(), entries.data(), entries.size());
         if (count > 0) {
-            for (const fi_cq_msg_entry& entry : std::span(entries).first(count)) {
+            for (const fi_cq_msg_entry& entry : std::span(entries).first(count))
                 completions.push_back({entry.op_context, std::nullopt});
-            }
         } else if (fi_cq_err_entry entry{};
                    count == -FI_EAVAIL && fi_cq_readerr(endpoint_.completion_queue(), &entry, 0) > 0) {
             completions.push_back({entry.op_context, describe(entry)});

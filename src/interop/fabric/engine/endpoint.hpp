@@ -4,7 +4,6 @@
 #include "drivers/ofi/endpoint.hpp"
 #include "interop/fabric/engine/module.hpp"
 
-#include <list>
 #include <map>
 
 namespace belay::fabric::detail {
@@ -27,7 +26,7 @@ struct WorkCompletion {
 
 /// An endpoint with its own domain. Any thread may call it: it makes one call into libfabric at a time, as
 /// FI_THREAD_DOMAIN asks.
-class Endpoint : Pinned {
+class Endpoint : Immovable {
 public:
     Endpoint(const EndpointOptions& options, Role role);
 

@@ -8,7 +8,7 @@ namespace belay::fabric::detail {
 /// the least recently used goes first. Any thread may call it.
 ///
 /// Memory is registered whether or not the provider asks for FI_MR_LOCAL, so that all providers behave alike.
-class RegistrationCache : Pinned {
+class RegistrationCache : Immovable {
     enum class Kind { storage, cached, retired };
     using Holders = std::list<ConstBytes>;  // Each element is the bytes that one transfer uses.
 

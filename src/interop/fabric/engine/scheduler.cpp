@@ -181,10 +181,8 @@ bool TransferScheduler::start(Position transfer) {
         if (!transfer->memory.empty()) {
             const std::uint64_t remote = request.advertisement.remote_address;
             if (transfer->memory.size() > std::numeric_limits<std::uint64_t>::max() - remote) {
-                failure(Errc::out_of_bounds,
-                        "{} bytes at remote address {} pass the end of the address space",
-                        transfer->memory.size(), remote)
-                    .raise();
+                raise(Errc::out_of_bounds, "{} bytes at remote address {} pass the end of the address space",
+                      transfer->memory.size(), remote);
             }
             const Use use =
                 request.direction == Direction::to_client ? Use::source : Use::source_or_destination;

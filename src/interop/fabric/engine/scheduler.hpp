@@ -54,7 +54,7 @@ struct Client {
 ///
 /// libfabric cannot cancel an RDMA operation, and only closing the whole endpoint stops one. So a posted
 /// transfer leaves only by its completion, or by cancel_all().
-class TransferScheduler : Pinned {
+class TransferScheduler : Immovable {
 public:
     TransferScheduler(Endpoint& endpoint, RegistrationCache& cache, ServiceThread& checksum_thread,
                       const Options& options) noexcept

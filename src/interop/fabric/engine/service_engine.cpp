@@ -42,9 +42,8 @@ public:
 
         endpoint_.remove_peer(peer);
         if (first == address) return;
-        failure(Errc::invalid_argument, "client {} has the address {} already; call remove_peer first", id,
-                first.to_string())
-            .raise();
+        raise(Errc::invalid_argument, "client {} has the address {} already; call remove_peer first", id,
+              first.to_string());
     }
 
     std::future<void> remove_peer(ClientId id) override {

@@ -29,7 +29,7 @@ public:
         parameters = {queue_pair_.get()->qp_num, settings.outstanding_reads, settings.outstanding_reads,
                       static_cast<std::uint8_t>(options_.retry_count),
                       static_cast<std::uint8_t>(options_.rnr_retry_count)};
-        monitor_->add(alarm_);
+        monitor_->add(failure_watch_);
     }
     ~DeviceQueuePair() override { static_cast<void>(stop()); }
 
@@ -46,7 +46,7 @@ public:
 
     bool stop() noexcept override {
         stopped_ = true;
-        alarm_.unlink();
+        failure_watch_.unlink();
         flush_job_.unlink();
         failure_job_.unlink();
         const bool destroyed = keys_.shut_down(queue_pair_);
@@ -179,7 +179,7 @@ private:
     SendQueue send_queue_;
     // It uses no windows: those need a connected queue pair, and keys often go in the private data.
     KeyRing keys_{device_.shared_from_this(), false, nullptr};
-    Alarm alarm_{queue_pair_, std::bind_front(&DeviceQueuePair::fail_soon, this)};
+    FailureWatch failure_watch_{queue_pair_, std::bind_front(&DeviceQueuePair::fail_soon, this)};
     Job flush_job_{[this] { flush(); }};
     Job failure_job_{[this] { fail(); }};
     std::optional<Error> failure_;

@@ -8,9 +8,8 @@ namespace {
 Route route_of(DeviceSet& devices, const CmId& cm_id, const VerbsOptions& options) {
     const VerbsOptions found = cm_id.device();
     if (!options.device.empty() && options.device != found.device) {
-        failure(Errc::unsupported, "Options::verbs.device is {}, but the local address {} is on {}",
-                options.device, cm_id.local.host(), found.device)
-            .raise();
+        raise(Errc::unsupported, "Options::verbs.device is {}, but the local address {} is on {}",
+              options.device, cm_id.local.host(), found.device);
     }
     if (options.port && options.port != found.port)
         refuse_option("port", *options.port, fmt::format("the local address is on port {}", *found.port));

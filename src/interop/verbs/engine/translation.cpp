@@ -16,8 +16,7 @@ api::Endpoint to_public(const Endpoint& endpoint) noexcept {
 
 Endpoint from_public(const api::Endpoint& peer, const Endpoint& ours) {
     const auto require = [](bool holds, const char* field, std::uint32_t value, const char* rule) {
-        if (!holds)
-            failure(Errc::invalid_argument, "Endpoint::{} is {}, but must be {}", field, value, rule).raise();
+        if (!holds) raise(Errc::invalid_argument, "Endpoint::{} is {}, but must be {}", field, value, rule);
     };
     constexpr std::uint32_t limit = 1 << 24;
     require(peer.queue_pair > 1 && peer.queue_pair < limit, "queue_pair", peer.queue_pair,

@@ -17,7 +17,7 @@ struct DestroyId {
 };
 using IdHandle = std::unique_ptr<rdma_cm_id, DestroyId>;
 
-class EventChannel : Pinned {
+class EventChannel : Immovable {
 public:
     EventChannel() : channel_(rdma_create_event_channel()) {
         if (const int number = errno; channel_ == nullptr) {
@@ -90,8 +90,7 @@ public:
         if (rdma_bind_addr(id_.get(), raw(&address)) != 0 ||
             rdma_listen(id_.get(), static_cast<int>(std::min<std::size_t>(backlog, INT_MAX))) != 0) {
             const int number = errno;
-            if (number == ENODEV)
-                failure(Errc::refused, "no RDMA device has the address {}", address.host()).raise();
+            if (number == ENODEV) raise(Errc::refused, "no RDMA device has the address {}", address.host());
             system_failure(Errc::refused, fmt::format("cannot listen at {}", address.to_string()), number)
                 .raise();
         }

@@ -1,4 +1,4 @@
-#include "transport/lifeline.hpp"
+#include "transport/control_socket.hpp"
 
 #include "base/failure.hpp"
 #include "base/socket.hpp"
@@ -34,14 +34,13 @@ Heartbeat::Heartbeat(Loop& loop, const Descriptor& socket, Duration timeout, std
       socket_(socket),
       timeout_(timeout),
       interval_(std::max(timeout / checks_per_timeout, shortest_interval)),
-      ping_(std::move(ping)),
-      timer_([this] { check(); }) {}
+      ping_(std::move(ping)) {}
 
 void Heartbeat::start(OnLost on_lost) {
     if (timeout_ == Duration::max()) return;
     on_lost_ = std::move(on_lost);
     const auto seconds = static_cast<int>(std::clamp<std::int64_t>(interval_ / 1s, 1, 3600));
-    constexpr int most_probes = 127;  // the kernel is not to give up before we do
+    constexpr int most_probes = 127;  // The kernel must not give up first.
     set_socket_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
@@ -66,46 +65,46 @@ void Heartbeat::check() {
     loop_.start_after(timer_, interval_);
 }
 
-Lifeline::Lifeline(Loop& loop, Descriptor socket, Duration timeout)
+ControlSocket::ControlSocket(Loop& loop, Descriptor socket, Duration timeout)
     : loop_(loop),
       socket_(std::move(socket)),
-      watch_([this](std::uint32_t) { on_readable(); }),
       heartbeat_(loop, socket_, timeout, [this] { send(socket_.get(), "", 1, MSG_NOSIGNAL); }) {}
 
-void Lifeline::start(const OnLost& on_lost) {
+void ControlSocket::start(const OnLost& on_lost) {
     on_lost_ = on_lost;
     watch_.start(loop_.reactor(), socket_.get(), EPOLLIN);
     heartbeat_.start(on_lost);
 }
 
-void Lifeline::stop() noexcept {
+void ControlSocket::stop() noexcept {
     heartbeat_.stop();
     watch_.stop();
     socket_ = {};
 }
 
-void Lifeline::say_last_word(std::uint64_t word) noexcept {
-    decltype(word_) message{std::byte{1}};
-    std::ranges::copy(bytes_of(word), message.begin() + 1);
+void ControlSocket::send_fenced_key(std::uint64_t address) noexcept {
+    decltype(notice_) message{std::byte{1}};
+    std::ranges::copy(bytes_of(address), message.begin() + 1);
     send(socket_.get(), message.data(), message.size(), MSG_NOSIGNAL);
 }
 
-std::optional<std::uint64_t> Lifeline::last_word() noexcept {
+std::optional<std::uint64_t> ControlSocket::fenced_key() noexcept {
     read();
-    if (word_size_ < word_.size()) return std::nullopt;
-    return load_unaligned<std::uint64_t>(&word_[1]);
+    if (notice_size_ < notice_.size()) return std::nullopt;
+    return load_unaligned<std::uint64_t>(&notice_[1]);
 }
 
-ssize_t Lifeline::read() noexcept {
+ssize_t ControlSocket::read() noexcept {
     std::array<std::byte, 4096> input;
     const ssize_t size = recv(socket_.get(), input.data(), input.size(), 0);
     for (const std::byte byte : std::span(input).first(std::max<ssize_t>(size, 0))) {
-        if (word_size_ < word_.size() && (word_size_ > 0 || byte != std::byte{0})) word_[word_size_++] = byte;
+        if (notice_size_ < notice_.size() && (notice_size_ > 0 || byte != std::byte{0}))
+            notice_[notice_size_++] = byte;
     }
     return size;
 }
 
-void Lifeline::on_readable() {
+void ControlSocket::on_readable() {
     const ssize_t size = read();
     if (size == 0 || (size < 0 && errno != EAGAIN)) on_lost_(hang_up_error(size == 0 ? 0 : errno));
 }
