@@ -10,6 +10,7 @@ from harness.machine import ProgramFailed
 from harness.model import Entrant, Result, Row, Unit
 from harness.probes import CountingProbe, Figures, Probe, Setup
 from harness.rounds import HEATS, play_round
+from harness.rows import against_baseline
 
 
 class Scripted(Probe):
@@ -26,6 +27,12 @@ class Scripted(Probe):
 class Steady(CountingProbe):
     def iterate(self, count: int, cpus: Sequence[int]) -> tuple[Figures, float]:
         return {"count": count}, 0.001
+
+
+@dataclass(frozen=True)
+class ByBuild(Probe):
+    def run(self, setup: Setup) -> Figures:
+        return {"figure": 4 if setup.programs == Path("old/bin") else 1}
 
 
 def setup() -> Setup:
@@ -69,6 +76,12 @@ class Harness(unittest.TestCase):
         result = play(Unit.TIME, 1, [1, 1], rival=[2])
         self.assertIsNone(result.met())
         self.assertEqual(list(result.failures.values()), ["it has crashed"])
+
+    def test_a_baseline_runs_belays_own_probe_from_its_build(self) -> None:
+        row = Row("row", "work", Unit.TIME, "shm", Entrant("Belay", ByBuild(), "figure"))
+        result = Result(against_baseline(row, Path("old")))
+        play_round(1, [result], setup())
+        self.assertEqual(result.ratio(result.row.rivals[0]).median, 0.25)
 
     def test_a_run_too_short_to_count_is_repeated(self) -> None:
         self.assertEqual(Steady().run(setup()), {"count": 1000})

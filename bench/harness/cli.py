@@ -15,7 +15,7 @@ from .machine import ProgramFailed
 from .model import Result, Row
 from .probes import Setup, Ucx
 from .rounds import play_round
-from .rows import Peers, all_rows
+from .rows import Peers, against_baseline, all_rows
 
 EXAMPLES = """examples:
   ./dev bench                             everything
@@ -79,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--build", type=Path, default=Path("build"), metavar="DIRECTORY", help="where Belay was built [build]"
     )
+    add("--baseline", type=Path, metavar="DIRECTORY", help="another build of Belay, as each row's only rival")
     add(
         "--output",
         type=Path,
@@ -152,6 +153,10 @@ def main() -> int:
         if not any(_matches(row, pattern) for row in rows):
             parser.error(f"no row matches '{pattern}'; --list names them")
     rows = [row for row in rows if any(_matches(row, pattern) for pattern in options.rows or ["*"])]
+    if options.baseline:
+        if not (options.baseline / "bin/belay").is_file():
+            parser.error(f"{options.baseline} is not a build of Belay: it has no bin/belay")
+        rows = [against_baseline(row, options.baseline) for row in rows]
     if options.list:
         print("\n".join(f"{row.name:<28}{row.title}" for row in rows))
         return 0

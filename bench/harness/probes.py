@@ -4,7 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import machine
@@ -67,6 +67,17 @@ class OwnProbe(Probe):
         command = [str(setup.programs / self.program), *map(str, self.arguments), f"{setup.seconds:f}"]
         lines = machine.run(command, setup.cpus).splitlines()
         return {name: float(value) for name, value in map(str.split, lines)}
+
+
+@dataclass(frozen=True)
+class InOtherBuild(Probe):
+    """One of Belay's own probes, run with the programs of another build."""
+
+    probe: Probe
+    programs: Path
+
+    def run(self, setup: Setup) -> Figures:
+        return self.probe.run(replace(setup, programs=self.programs))
 
 
 class CountingProbe(Probe):

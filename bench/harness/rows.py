@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .model import Entrant, Row, Unit
-from .probes import BelayPerf, FiPingpong, OwnProbe, Ucx, UcxPerftest
+from .probes import BelayPerf, FiPingpong, InOtherBuild, OwnProbe, Ucx, UcxPerftest
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -151,3 +151,9 @@ def all_rows(peers: Peers, scale: float) -> list[Row]:
     rows = list(_against_peers(peers))
     rows += [row for transport in ("shm", "tcp") for row in _against_itself(transport, scale)]
     return rows + [row for transport in ("shm", "tcp") for row in _by_size(peers, transport)]
+
+
+def against_baseline(row: Row, build: Path) -> Row:
+    """The same work, with another build of Belay as the only rival."""
+    baseline = Entrant("baseline", InOtherBuild(row.belay.probe, build / "bin"), row.belay.figure)
+    return Row(row.name, row.title, row.unit, row.transport, row.belay, [baseline])
