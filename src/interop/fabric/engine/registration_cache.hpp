@@ -2,6 +2,8 @@
 
 #include "interop/fabric/engine/endpoint.hpp"
 
+#include <list>
+
 namespace belay::fabric::detail {
 
 /// The service's own registrations: storage that was registered ahead, and a cache of the rest, from which
