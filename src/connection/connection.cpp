@@ -11,15 +11,10 @@ using detail::Verb;
 
 namespace {
 
-template <class T>
-BELAY_RARE Operation<T> refuse_empty() {
-    return detail::failed<T>(nullptr, detail::empty_handle("Connection"));
-}
-
 template <class T, class Call>
 Operation<T> with_session(const Connection& connection, Call call) {
     Session* session = Session::of(connection);
-    if (session == nullptr) return refuse_empty<T>();
+    if (session == nullptr) return detail::failed<T>(nullptr, detail::empty_handle("Connection"));
     session->host().check_thread();
     try {
         return call(*session);
@@ -84,12 +79,12 @@ Operation<void> copy_segments(const Connection& connection, Verb verb, Buffer& l
 
 }  // namespace
 
-Operation<void> Connection::send(Buffer message, Tag tag) {
-    return submit<void>(*this,
-                        [&](Session& session) { return session.messages.sender.send({&message, 1}, tag); });
+[[gnu::flatten]] Operation<void> Connection::send(Buffer message, Tag tag) {
+    return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(message, tag); });
 }
 
 Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
+    if (gather.size() == 1) return send(gather.front(), tag);
     detail::RecycledVector<Buffer> parts(gather.begin(), gather.end());
     return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(parts, tag); });
 }

@@ -72,8 +72,6 @@ void Claim::release_observed(std::unique_lock<SpinLock> lock) noexcept {
     for (Promise<void>& promise : waiting) promise.set();
 }
 
-void Claim::drop() noexcept { static_cast<void>(release()); }
-
 std::size_t Claim::bytes_held() const noexcept {
     std::size_t total = 0;
     if (!abandoned_) return total;

@@ -36,7 +36,7 @@ public:
 private:
     friend class ClaimWatch;
 
-    BELAY_RARE void drop() noexcept;
+    BELAY_RARE void drop() noexcept { static_cast<void>(release()); }
     BELAY_RARE void release_observed(std::unique_lock<SpinLock> lock) noexcept;
     void count_as_busy(int change);
     bool overlaps(MemoryRange range) const noexcept;

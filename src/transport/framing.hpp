@@ -22,6 +22,13 @@ inline std::size_t size_of(std::span<const Piece> payload) noexcept {
     return total;
 }
 
+/// Writes the prefix of a frame, and returns where its head goes.
+inline std::byte* put_prefix(std::byte* frame, std::size_t head_size, std::size_t payload_size) noexcept {
+    const FramePrefix prefix{static_cast<std::uint32_t>(head_size), static_cast<std::uint32_t>(payload_size)};
+    std::memcpy(frame, &prefix, sizeof prefix);
+    return frame + sizeof prefix;
+}
+
 /// Copies a head and then its payload, and returns where they end.
 inline std::byte* copy_frame(std::byte* destination, ConstBytes head,
                              std::span<const Piece> payload) noexcept {

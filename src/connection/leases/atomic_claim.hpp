@@ -14,8 +14,7 @@ public:
     AtomicClaim() = default;
     ~AtomicClaim() { release(); }
 
-    /// Returns false if another domain has any of it. `runs` count from `base`, and must last until the
-    /// release.
+    /// Returns false if another domain has any of it. `runs` count from `base`, and must outlive the claim.
     bool acquire(const void* domain, VirtualAddress base, std::span<const Range> runs);
     void release() noexcept;
 

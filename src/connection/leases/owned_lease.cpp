@@ -137,9 +137,9 @@ void OwnedLease::end(LeaseEnd how) noexcept {
     state_ = State::ended;
     how_ = how;
     switch (how) {
-        case LeaseEnd::released: notifications_.finish(revoked_error()); break;
+        case LeaseEnd::released: notifications_.finish(context_->error(Errc::revoked)); break;
         case LeaseEnd::disconnected: notifications_.finish(context_->end_error()); break;
-        default: notifications_.discard(revoked_error());
+        default: notifications_.discard(context_->error(Errc::revoked));
     }
 
     lender_.on_ended(*this);
@@ -219,7 +219,7 @@ void OwnedLease::leak() noexcept {
 
 Operation<void> OwnedLease::revoke() {
     end(LeaseEnd::revoked);
-    notifications_.discard(revoked_error());
+    notifications_.discard(context_->error(Errc::revoked));
     if (state_ == State::fenced) return succeeded<void>(context_->host());
     return revokes_.wait(context_->host(), true);
 }
@@ -231,11 +231,9 @@ Operation<LeaseEnd> OwnedLease::ended() {
 
 void OwnedLease::on_handle_dropped() noexcept {
     end(LeaseEnd::revoked);
-    notifications_.discard(revoked_error());
+    notifications_.discard(context_->error(Errc::revoked));
     if (std::exchange(handed_back_, false)) static_cast<void>(lender_.returned.withdraw(id()));
     context_->host().release_owners();
 }
-
-Error OwnedLease::revoked_error() const noexcept { return context_->error(Errc::revoked); }
 
 }  // namespace belay::detail

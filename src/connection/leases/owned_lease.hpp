@@ -86,7 +86,6 @@ private:
     void try_fence() noexcept;
     void on_grace_over() noexcept;
     void finish() noexcept;
-    Error revoked_error() const noexcept;
 
     Ref<Context> context_;
     Lender& lender_;

@@ -75,6 +75,11 @@ Operation<void> MessageSender::send(ConstBytes contents, Tag tag) {
     return send_at_once(contents, tag) ? succeeded<void>(context_.host()) : send_copy(contents, tag);
 }
 
+Operation<void> MessageSender::send(Buffer& message, Tag tag) {
+    const bool sent = refusal(message, false) == nullptr && send_at_once(host_bytes(message), tag);
+    return sent ? succeeded<void>(context_.host()) : send({&message, 1}, tag);
+}
+
 Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag) {
     if (contents.size() > max_size_) return too_large(contents.size());
     const std::size_t limit = context_.host().options().max_queued_bytes;
@@ -98,8 +103,6 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
         size += host_bytes(part).size();
         if (size > max_size_) return too_large(size);
     }
-    if (gather.size() == 1 && send_at_once(host_bytes(gather[0]), tag))
-        return succeeded<void>(context_.host());
     return enqueue(gather, size, tag, false);
 }
 

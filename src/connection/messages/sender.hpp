@@ -14,8 +14,9 @@ public:
 
     /// Copies `contents`.
     Operation<void> send(ConstBytes contents, Tag tag);
-    /// Moves from `gather` if it has to keep the buffers.
-    Operation<void> send(std::span<Buffer> gather, Tag tag);
+    /// These two move from the buffers that they have to keep.
+    Operation<void> send(Buffer& message, Tag tag);
+    [[gnu::noinline]] Operation<void> send(std::span<Buffer> gather, Tag tag);
 
     /// Copies `contents` to the link. Returns false if the message would have to wait.
     bool send_at_once(ConstBytes contents, Tag tag);

@@ -36,8 +36,7 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
     remote_ = Scatter(ranges.subspan(most, count));
     if (local) {
         rail_reaches_ = transfers.rails_.traits().reaches(region_of(local));
-        if (key() == nullptr)
-            host_bytes(local);  // It throws if the checked path cannot reach the memory either.
+        if (key() == nullptr) host_bytes(local);  // It throws if the checked path cannot reach it either.
         claim_.hold(std::move(local), verb_ == Verb::read, ranges.first(count));
     }
     if (plan.partly_moved) on_moved();

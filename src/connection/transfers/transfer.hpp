@@ -31,13 +31,11 @@ public:
     Transfer(Context& context, OperationState& operation, Transfers& transfers, const TransferPlan& plan,
              Buffer local);
 
-    /// Sends the next piece, if it can. After the last piece the transfer leaves its queue, and may be
-    /// destroyed.
+    /// Sends the next piece, if it can. After the last, the transfer leaves its queue and may be gone.
     bool step();
     /// `error` is null if the rail's request succeeded.
     void on_piece_done(const Error* error, std::uint64_t previous);
-    /// Sends a notification that could not go with the data. Take its credit and check ReplyQueue::ready()
-    /// first.
+    /// Sends the notification by itself. Take its credit and check ReplyQueue::ready() first.
     void send_notification();
     /// Sends no more pieces, and fails with `error` once those in flight have been answered.
     void halt(const Error& error);

@@ -37,8 +37,7 @@ Domain::Domain(Provider provider) : provider_(std::move(provider)) {
     });
     if (core_of(provider_.name()) != "verbs") return;
     // The registration cache of verbs opens all that it registers to remote reads and writes, even after the
-    // registration is closed. Only the environment turns it off. It shows by giving two registrations one
-    // key.
+    // registration is closed. Only the environment turns it off. It gives two registrations one key.
     std::vector<std::byte> probe(1);
     const Handle<fid_mr> local = register_memory(std::span(probe), FI_WRITE, nullptr),
                          remote = register_memory(std::span(probe), FI_REMOTE_READ, nullptr);

@@ -90,8 +90,7 @@ public:
         if (completion.status == IBV_WC_SUCCESS) return before + 1;
         return completion.status == IBV_WC_WR_FLUSH_ERR ? 0 : before;
     }
-    /// Retires the oldest work requests, and gives `visit` the receipt and index of each. It must not add
-    /// any.
+    /// Retires the oldest work requests, and calls `visit(receipt, index)`, which must not add any.
     template <class Visit>
     void retire(std::uint32_t count, Visit visit) noexcept {
         room_ += count;

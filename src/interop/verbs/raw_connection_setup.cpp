@@ -111,8 +111,7 @@ void RawConnection::watch(std::unique_ptr<CmId> cm_id) {
                     return reach(Stage::connected);
                 case CmEvent::established: return reach(Stage::connected);
                 case CmEvent::ended:
-                    // The end must overtake neither what has arrived, nor the failure that made the peer
-                    // disconnect.
+                    // The end must overtake neither what has arrived, nor the failure that caused it.
                     if (queue_pair_) queue_pair_->drain();
                     return end(event.error);
                 case CmEvent::requested: return;

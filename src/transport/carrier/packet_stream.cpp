@@ -38,10 +38,9 @@ void PacketStream::shrink() noexcept {
 // ---- Sending
 
 void PacketStream::add(ConstBytes head, std::span<const Piece> payload) noexcept {
-    const FramePrefix prefix{static_cast<std::uint32_t>(head.size()),
-                             static_cast<std::uint32_t>(size_of(payload))};
-    const std::size_t size = sizeof prefix + head.size() + prefix.payload_size;
-    const bool bulk = prefix.payload_size >= least_bulk_payload;
+    const std::size_t payload_size = size_of(payload),
+                      size = sizeof(FramePrefix) + head.size() + payload_size;
+    const bool bulk = payload_size >= least_bulk_payload;
     if (size > staging_.packet_size() - open_.size || (bulk && open_.size > small_packet)) flush();
     if (open_.size == 0) {
         open_ = {free_slots_.back(), sizeof(Header)};
@@ -49,14 +48,12 @@ void PacketStream::add(ConstBytes head, std::span<const Piece> payload) noexcept
         bytes_before_[opened_++ % Staging::window] = bytes_added_;
     }
     bytes_added_ += size;
-    std::byte* frame = &staging_.send_slot(open_.slot)[open_.size];
-    std::memcpy(frame, &prefix, sizeof prefix);
-    copy_bytes(frame + sizeof prefix, head.data(), head.size());
-    open_.size += sizeof prefix + head.size();
-
+    std::byte* frame = put_prefix(&staging_.send_slot(open_.slot)[open_.size], head.size(), payload_size);
+    copy_bytes(frame, head.data(), head.size());
+    open_.size += size - payload_size;
     if (bulk && payload.size() == 1 && send_without_copy({payload[0].data, payload[0].size})) return;
-    copy_frame(frame + sizeof prefix + head.size(), {}, payload);
-    open_.size += prefix.payload_size;
+    copy_frame(frame + head.size(), {}, payload);
+    open_.size += payload_size;
     if (bulk) flush();  // It is still in the cache, and the peer can start on it.
 }
 

@@ -152,8 +152,7 @@ public:
         if (fd() < 0 || wants_receives()) return Sleep::on_timer;
         if (endpoint_.try_wait() != FI_SUCCESS) return Sleep::not_yet;
         // A software provider serves the peer's requests one per call, with no completion to show for it.
-        // Those that are waiting make no new edge, and one provider's descriptor is readable even when there
-        // are none.
+        // Those that are waiting make no new edge, and one provider's descriptor is always readable.
         pollfd watched{fd(), POLLIN, 0};
         for (std::size_t round = 0; has_lent_ && round <= Staging::max_requests && ::poll(&watched, 1, 0) > 0;
              ++round) {

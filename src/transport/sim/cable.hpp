@@ -7,8 +7,7 @@
 
 namespace belay::detail::sim {
 
-/// Two devices, and a wire each way that delays packets but keeps their order. It lasts until they have
-/// arrived.
+/// Two devices, and a wire each way that delays packets but keeps their order. Packets keep it alive.
 class Cable final : public RefCounted, public ListNode<Cable> {
 public:
     Cable(World& world, NodeId client, NodeId server);

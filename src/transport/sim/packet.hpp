@@ -21,8 +21,7 @@ struct Packet {
         immediate,  ///< It has a write's immediate `value`.
         room,       ///< The worker has taken a frame or an immediate.
         // For the device.
-        access,   ///< One piece of a native request. A write brings `bytes`, and an atomic `value` and
-                  ///< `desired`.
+        access,   ///< One piece of a native request, with a write's `bytes` or an atomic's operands.
         answer,   ///< An access that comes back. A read brings `bytes`, and an atomic `value`.
         refusal,  ///< An access that comes back because its key was withdrawn.
         hang_up,

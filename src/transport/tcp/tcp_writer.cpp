@@ -9,12 +9,10 @@
 namespace belay::detail {
 
 void TcpWriter::add(ConstBytes head, std::span<const Piece> payload) {
-    const FramePrefix prefix{static_cast<std::uint32_t>(head.size()),
-                             static_cast<std::uint32_t>(size_of(payload))};
-    const bool copy = prefix.payload_size <= largest_copy;
-    std::byte* frame = extend(sizeof prefix + head.size() + (copy ? prefix.payload_size : 0));
-    std::memcpy(frame, &prefix, sizeof prefix);
-    copy_frame(frame + sizeof prefix, head, copy ? payload : std::span<const Piece>());
+    const std::size_t size = size_of(payload);
+    const bool copy = size <= largest_copy;
+    std::byte* frame = extend(sizeof(FramePrefix) + head.size() + (copy ? size : 0));
+    copy_frame(put_prefix(frame, head.size(), size), head, copy ? payload : std::span<const Piece>());
     if (!copy) borrowed_.assign(payload.begin(), payload.end());
 }
 

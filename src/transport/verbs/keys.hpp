@@ -1,8 +1,7 @@
 // Remote keys for leases. Each is a memory window bound to the one queue pair, or, where the device has no
 // windows, a registration of its own.
 //
-// A stale key breaks the queue pair, so a key is withdrawn only once the peer has let go of it, or is
-// overdue.
+// A stale key breaks the queue pair, so a key is withdrawn only if released, or the peer is overdue.
 #pragma once
 
 #include <belay/access.hpp>

@@ -112,8 +112,7 @@ void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
 
 // Returns where the frame's head and payload go.
 std::byte* VerbsLink::add_frame(std::size_t head_size, std::size_t payload_size) noexcept {
-    const FramePrefix prefix{static_cast<std::uint32_t>(head_size), static_cast<std::uint32_t>(payload_size)};
-    const std::size_t size = sizeof prefix + head_size + payload_size;
+    const std::size_t size = sizeof(FramePrefix) + head_size + payload_size;
     if (size > Slots::slot_size - slot_filled_) seal_slot();
     if (slot_filled_ == 0) {
         open_slot_ = slots_.send_slot(next_slot_).data();
@@ -121,10 +120,7 @@ std::byte* VerbsLink::add_frame(std::size_t head_size, std::size_t payload_size)
         --credits_;
         ++slots_in_use_;
     }
-    std::byte* const frame = open_slot_ + slot_filled_;
-    slot_filled_ += size;
-    std::memcpy(frame, &prefix, sizeof prefix);
-    return frame + sizeof prefix;
+    return put_prefix(open_slot_ + std::exchange(slot_filled_, slot_filled_ + size), head_size, payload_size);
 }
 
 void VerbsLink::seal_slot() noexcept {

@@ -33,7 +33,7 @@ public:
     const Address& address() const noexcept { return address_; }
     const ofi::Provider& provider() const noexcept { return domain_.provider(); }
 
-    /// Counts insertions, since providers differ on what a second one means. Errors: invalid_argument,
+    /// Counts insertions, as providers differ on a second one. Errors: invalid_argument,
     /// closed.
     Peer& insert_peer(const Address& address);
     /// Nothing may be posted to `peer` if this is its last use.
