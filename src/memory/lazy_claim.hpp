@@ -10,8 +10,8 @@ class LazyClaim {
 public:
     /// Comes before the device gets the address. Then either keep() the memory, or release() the claim.
     void cover(MemoryRange range, bool writes) noexcept {
-        start_.store(range.start, std::memory_order_relaxed);
-        size_.store(range.size, std::memory_order_relaxed);
+        start_.store(range.start, std::memory_order_release);
+        size_.store(range.size, std::memory_order_release);
         writes_ = writes;
         if (claim_observers != nullptr) announce();
     }
@@ -29,7 +29,7 @@ public:
 
     /// Any thread may ask. While the claim changes, the answer may be wrong about the newer hold.
     MemoryRange range() const noexcept {
-        return {start_.load(std::memory_order_relaxed), size_.load(std::memory_order_acquire)};
+        return {start_.load(std::memory_order_acquire), size_.load(std::memory_order_acquire)};
     }
     Claim& build();
 

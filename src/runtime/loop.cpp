@@ -18,10 +18,12 @@ constexpr std::int64_t turn_budget = 256;
 constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
-// Reading the clock costs as much as a short turn. So it is read once in 32 idle turns, and sooner by 2 for
-// each thing done. While a timer is near, it is read in every turn.
+// Reading the clock costs as much as a short turn. So a stretch of up to 32 turns goes without, less 2 for
+// each thing done. There is no stretch if the last one suggests that it could pass a deadline, or last too
+// long.
 constexpr std::int64_t turns_per_clock_read = 32;
 constexpr std::int64_t turns_per_work = 2;
+constexpr Duration longest_stretch = 500ms;
 // A poller that was idle for this long is armed and unlinked, so that it does not slow every turn.
 constexpr Duration parking_interval = 1ms;
 constexpr std::size_t pollers_never_parked_when_busy = 8;
@@ -68,6 +70,7 @@ void Loop::fill_random(Bytes bytes) {
 
 void Loop::start(Timer& timer, TimePoint deadline) {
     timers_.start(timer, deadline);
+    if (deadline < stretch_end_) stretch_ = 0;
     if (armed_) reactor_.wake_by(deadline);
 }
 
@@ -132,17 +135,18 @@ void Loop::run_until_ready(OperationState& operation) {
 
 [[gnu::flatten]] void Loop::turn_until_ready(const OperationState& operation) {
     TimePoint idle_since = never;
-    const std::int64_t longest_stretch = options_.polling == Polling::blocking ? 0 : turns_per_clock_read;
-    for (std::int64_t stretch = longest_stretch; !operation.ready();) {
+    for (stretch_ = 0; !operation.ready();) {
         std::int64_t work = 0;
         do {
             work += static_cast<std::int64_t>(turn());
             work += turn_budget - budget_;
-        } while (--stretch > turns_per_work * work && !descriptors_due_ && !operation.ready());
+        } while (--stretch_ > turns_per_work * work && !descriptors_due_ && !operation.ready());
         check_process();
         const TimePoint last_read = now_;
         const bool busy = run_timers() != 0 || work != 0;
-        stretch = timers_.earliest() > now_ + (now_ - last_read) ? longest_stretch : 0;
+        stretch_end_ = now_ + (turns_per_clock_read * std::min(now_ - last_read, longest_stretch));
+        const bool may_stretch = stretch_end_ < std::min(timers_.earliest(), now_ + longest_stretch);
+        stretch_ = may_stretch && options_.polling != Polling::blocking ? turns_per_clock_read : 0;
         idle_since = busy ? now_ : std::min(idle_since, now_);
         if (!busy && !operation.ready()) idle(now_ - idle_since);
     }

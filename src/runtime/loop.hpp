@@ -176,6 +176,8 @@ private:
     TimePoint now_;
     TimePoint next_descriptor_check_;
     TimePoint next_parking_;
+    TimePoint stretch_end_;
+    std::int64_t stretch_ = 0;  // At most this many more turns go without a reading of the clock.
     std::uint64_t turns_ = 0;
     bool descriptors_due_ = true;
     bool descriptors_recently_used_ = false;

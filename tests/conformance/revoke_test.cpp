@@ -282,6 +282,26 @@ TEST_P(L5, OnTheCheckedPathAReaderStalledHalfWayIsFenced) {
     EXPECT_TRUE(still_connected());
 }
 
+TEST_P(L5, AFlushSucceedsThoughALaterWriteBreaksTheConnection) {
+    if (variant.transport != "verbs" || !variant.native()) GTEST_SKIP() << "only a stale verbs key does that";
+    server_options.revoke_grace = 10ms;
+    connect();
+    const Buffer source = client_worker->allocate(8);
+    const Loan good = share(server_worker->allocate(8));
+    Loan fenced = share(server_worker->allocate(8));
+    stall(client_worker);
+    get(fenced.lease.revoke());
+
+    // The first write goes at once, and the other two share one completion.
+    stall(server_worker);
+    client.write(source, good.region).detach();
+    client.write(source, good.region).detach();
+    Operation<void> flush = client.flush();
+    EXPECT_TRUE(fails(client.write(source, fenced.region), Errc::revoked));
+    get(std::move(flush));
+    resume();
+}
+
 // Stops the process in the middle of a direct copy, by having the copy run into a protected page.
 constexpr std::size_t half = 64 * kib;
 std::byte* second_half = nullptr;

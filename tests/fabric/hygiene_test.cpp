@@ -88,5 +88,24 @@ TEST_P(Hygiene, AForkedChildMayDestroyWhatItInherited) {
     EXPECT_TRUE(round_trip(client));
 }
 
+TEST_P(Hygiene, AForkedChildWithThreadsMayDestroyAServiceThatACallbackStopped) {
+    std::optional<Target> target(std::in_place, options.endpoint);
+    const Remote client = connect(target->expose(adopted(4 * kib)));
+    std::atomic<pid_t> delivery_thread = 0;
+    write(client, Blob(1)).then([&](auto) {
+        service().stop();
+        delivery_thread = gettid();
+    });
+    await_that([&] { return delivery_thread != 0 && tgkill(getpid(), delivery_thread, 0) != 0; });
+
+    // The child's threads get the stacks, and so the ids, that its parent's had.
+    const belay::test::Process child([&] {
+        for (int count = 0; count < 8; ++count) std::thread(pause).detach();
+        destroy_service();
+    });
+    await_that([&] { return child.status().has_value(); });
+    EXPECT_EQ(child.status(), 0);
+}
+
 }  // namespace
 }  // namespace belay::fabric::test

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <thread>
+
 namespace belay::detail {
 namespace {
 
@@ -76,6 +78,33 @@ TEST_F(Pollers, TheLoopStaysAwakeForWorkThatArmingQueued) {
     Job job([] {});
     third.on_arm = [&] { loop->schedule(job); };
     EXPECT_FALSE(loop->arm());
+}
+
+// Each turn of this loop has one thing to do, which takes two milliseconds.
+struct SlowTurns : testing::Test, Poller {
+    ~SlowTurns() override { loop->close(); }
+    std::size_t poll() override {
+        if (++turns == turn_to_start) loop->start_after(timer, std::chrono::milliseconds(5));
+        if (loop->now() >= timer.deadline()) ++late_turns;
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        return 1;
+    }
+    bool arm() override { return false; }
+
+    Ref<Loop> loop = make_ref<Loop>(Options{.polling = Polling::busy});
+    Ref<Outcome<void>> expired;
+    Timer timer{[this] { expired->succeed(); }};
+    int turns = 0, turn_to_start = 0, late_turns = 0;
+};
+
+TEST_F(SlowTurns, ATimerIsAtMostOneTurnLateWheneverItWasStarted) {
+    loop->wake(*this);
+    for (turn_to_start = 1; turn_to_start <= 12; ++turn_to_start) {
+        turns = late_turns = 0;
+        expired = make_ref<Outcome<void>>(loop.get());
+        loop->run_until_ready(*expired);
+        EXPECT_LE(late_turns, 1) << "started in turn " << turn_to_start;
+    }
 }
 
 }  // namespace

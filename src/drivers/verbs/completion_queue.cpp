@@ -35,7 +35,7 @@ void CompletionQueue::drain() {
 
 std::size_t CompletionQueue::poll() {
     const int count = ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
-    if (count <= 0) return 0;
+    if (count <= 0) return std::exchange(delivered_by_arm_, 0);
     for (const ibv_wc& completion : std::span(batch_.data(), static_cast<std::size_t>(count))) {
         const auto id = static_cast<std::uint32_t>(completion.wr_id) & ~receive_bit;
         if (id == recent_.first || look_up(id)) recent_.second->on_completion(completion);
@@ -50,7 +50,11 @@ bool CompletionQueue::look_up(std::uint32_t id) noexcept {
 }
 
 // A notification ignores the completions that are queued already, so this looks once more after asking.
-bool CompletionQueue::arm() { return ibv_req_notify_cq(get(), 0) == 0 && poll() == 0; }
+bool CompletionQueue::arm() {
+    if (ibv_req_notify_cq(get(), 0) != 0) return false;
+    delivered_by_arm_ = poll();
+    return delivered_by_arm_ == 0;
+}
 
 void CompletionQueue::on_event() noexcept {
     ibv_cq* queue = nullptr;

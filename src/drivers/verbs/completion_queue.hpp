@@ -65,6 +65,7 @@ private:
     std::pair<std::uint32_t, CompletionSink*> recent_{};  // No sink has the id zero.
     std::uint32_t last_sink_ = 0;
     std::array<ibv_wc, 32> batch_{};
+    std::size_t delivered_by_arm_ = 0;  // A later poll() reports this work.
 };
 
 }  // namespace belay::detail::verbs

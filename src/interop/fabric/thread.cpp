@@ -19,6 +19,7 @@ CollectorCall::~CollectorCall() { --collector_calls; }
 bool CollectorCall::active() noexcept { return collector_calls > 0; }
 
 ServiceThread::~ServiceThread() {
+    if (!exists()) std::construct_at(&thread_);  // In a forked child, its id may name another thread.
     join();
     if (thread_.joinable()) thread_.detach();
 }

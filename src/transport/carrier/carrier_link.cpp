@@ -173,8 +173,7 @@ std::size_t CarrierLink::poll() {
 }
 
 std::size_t CarrierLink::deliver() {
-    if (events_ != nullptr) rail_.announce_progress();
-    std::size_t count = 0;
+    std::size_t count = events_ != nullptr && rail_.announce_progress() ? 1 : 0;
     for (; events_ != nullptr; ++count) {
         const std::optional<ConstBytes> frames = open_ ? packets_.front() : std::nullopt;
         if (!frames) break;

@@ -70,10 +70,10 @@ void CarrierRail::on_request_done(std::size_t index) noexcept {
     completed_ = true;
 }
 
-void CarrierRail::announce_progress() noexcept {
-    if (!needs_polling()) return;
-    completed_ = stuck_ = false;
-    rail_events_->on_rail_progress();
+bool CarrierRail::announce_progress() noexcept {
+    const bool completed = std::exchange(completed_, false);
+    if (std::exchange(stuck_, false) || completed) rail_events_->on_rail_progress();
+    return completed;
 }
 
 bool CarrierRail::quiesce() noexcept {

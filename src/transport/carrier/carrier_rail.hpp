@@ -17,8 +17,8 @@ public:
     void on_fenced_by_peer(std::uint64_t address) noexcept { fenced_by_peer_ = address; }
     /// Makes posts wait for the connection's end, because the carrier has failed.
     void stop() noexcept { stopped_ = true; }
-    /// Tells the RailSet if a request has completed, or if one that was put off is due another try.
-    void announce_progress() noexcept;
+    /// Tells the RailSet of completed requests, or to retry. Returns whether any had completed.
+    bool announce_progress() noexcept;
 
     /// Whether announce_progress() has something to do. No descriptor tells of that.
     bool needs_polling() const noexcept { return completed_ || stuck_; }

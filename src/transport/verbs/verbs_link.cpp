@@ -274,6 +274,7 @@ void VerbsLink::fail(const ibv_wc& completion) {
     if (!CompletionQueue::is_receive(completion)) retire_through(completion);
     if (completion.status == IBV_WC_REM_ACCESS_ERR)
         rail_.on_access_error(static_cast<Cookie>(send_queue_.oldest_context()));
+    rail_.announce_progress();  // What succeeded before the failure must be seen first.
     fail(completion_error(device_.name(), completion.status));
 }
 
