@@ -5,7 +5,7 @@
 namespace belay::detail {
 
 /// Keeps an object that must never be freed within reach, so that leak checkers know that it is meant.
-inline void leak_on_purpose(const void* object) noexcept {
+inline void leak_on_purpose(const void* object) {
     struct Leak {
         const void* object;
         const Leak* earlier;

@@ -114,7 +114,6 @@ public:
     }
 
     void on_immediate(std::uint32_t /*value*/) override {}
-    void on_native_done(std::uint64_t /*previous*/) override {}
     void on_room() override {}
 
 private:
