@@ -9,19 +9,19 @@
 
 namespace belay::detail {
 
-/// A FIFO queue. Unlike std::deque, it allocates nothing while its length stays about the same.
-/// Any change may move its items.
+/// A FIFO queue. Unlike std::deque, it allocates nothing until its first use, or while its length stays
+/// about the same. Any change may move its items.
 template <class T>
 class Queue {
 public:
     using Iterator = T*;
 
-    Queue() { move_to(usual_capacity); }
+    Queue() = default;
     Queue(const Queue&) = delete;
     Queue& operator=(const Queue&) = delete;
     ~Queue() {
         std::destroy(first_, last_);
-        Allocator().deallocate(start_, capacity());
+        if (start_ != nullptr) Allocator().deallocate(start_, capacity());
     }
 
     bool empty() const noexcept { return first_ == last_; }
@@ -34,7 +34,7 @@ public:
     /// After this, the next push cannot fail for want of memory.
     void make_room() {
         if (last_ == limit_) [[unlikely]]
-            move_to(2 * size() <= capacity() ? capacity() : 2 * capacity());
+            move_to(std::max(usual_capacity, 2 * size() <= capacity() ? capacity() : 2 * capacity()));
     }
     void push_back(T&& item) {
         push_result([&item] { return std::move(item); });
