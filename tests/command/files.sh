@@ -99,6 +99,19 @@ test_without_tmpfile_the_hidden_file_is_renamed_or_removed() {
   expect_no_leftovers
 }
 
+test_messages_stay_out_of_the_file_when_standard_descriptors_are_closed() {
+  prepare_files
+  local closed
+  for closed in '>&-' '2>&-' '<&- >&-' '<&- >&- 2>&-'; do
+    # The padded secret draws a warning, so there is something to say on both outputs.
+    local closing=('BELAY_SECRET= padded' bash -c "exec \"\$@\" $closed" bash)
+    start receiver "${closing[@]}" "$belay" receive "$endpoint:0" out/file
+    wait_until receiver find_listening_address "${pid[receiver]}"
+    start_sender "${closing[@]}"
+    expect_success
+  done
+}
+
 test_progress_shows_only_on_a_terminal() {
   command -v script >/dev/null || skip "script, which provides the terminal, is not installed"
   prepare_files

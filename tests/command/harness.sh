@@ -93,6 +93,14 @@ read_address() {
   return 1
 }
 
+# find_listening_address PID: sets $address, for a server that cannot print it.
+find_listening_address() {
+  local sockets port
+  sockets=$(readlink "/proc/$1/fd/"* | tr '\n' ' ')
+  port=$(awk -v own="$sockets" '$4 == "0A" && index(own, "socket:[" $10 "]") { print substr($2, 10); exit }' /proc/net/tcp)
+  [[ $port ]] && address=$endpoint:$((16#$port))
+}
+
 # start_server NAME COMMAND...: returns once it listens, with $address set.
 start_server() {
   start "$@"

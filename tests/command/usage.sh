@@ -55,6 +55,20 @@ test_output_that_cannot_be_written_is_a_failure() {
   done
 }
 
+test_results_for_a_closed_output_are_a_failure() {
+  local words
+  for words in --version info "perf -t $transport -o write -s 8 -d 1ms"; do
+    start closed bash -c "exec \"\$0\" $words <&- >&-" "$belay"
+    expect_exit closed 3 'cannot write to standard output: Bad file descriptor'
+  done
+}
+
+test_perf_starts_its_peer_with_standard_input_and_error_closed() {
+  start perf BELAY_SECRET=shared bash -c 'exec "$@" <&- 2>&-' bash "$belay" perf -t "$transport" -o write -s 8 -d 1ms
+  expect_exit perf 0
+  expect_output perf "^$transport +write"
+}
+
 test_nothing_is_coloured_or_redrawn_off_a_terminal() {
   export TERM=xterm-256color
   echo contents >file

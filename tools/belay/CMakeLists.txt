@@ -26,6 +26,7 @@ add_executable(belay_command
     support/interrupt.cpp
     support/listening.cpp
     support/secret.cpp
+    support/standard_descriptors.cpp
     support/units.cpp
     transfer/input_file.cpp
     transfer/output_file.cpp

@@ -2,12 +2,14 @@
 #include "support/console.hpp"
 #include "support/failure.hpp"
 #include "support/interrupt.hpp"
+#include "support/standard_descriptors.hpp"
 
 #include <variant>
 
 int main(int argc, char** argv) {
     using namespace belay::cli;
     try {
+        occupy_closed_standard_descriptors();
         if (const auto command = parse_command_line(argc, argv)) {
             std::visit([](const auto& chosen) { run(chosen); }, *command);
         }

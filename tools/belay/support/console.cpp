@@ -4,14 +4,24 @@
 
 #include <fmt/core.h>
 
+#include <cerrno>
 #include <cstdio>
 
 namespace belay::cli {
+namespace {
+
+bool put_line(std::string_view line) {
+    return std::fputs(fmt::format("{}\n", line).c_str(), stdout) != EOF && std::fflush(stdout) != EOF;
+}
+
+}  // namespace
 
 void print_line(std::string_view line) {
-    if (std::fputs(fmt::format("{}\n", line).c_str(), stdout) == EOF || std::fflush(stdout) == EOF) {
-        throw_errno(ExitCode::file, "write to", "standard output");
-    }
+    if (!put_line(line)) throw_errno(ExitCode::file, "write to", "standard output");
+}
+
+void print_status(std::string_view line) {
+    if (!put_line(line) && errno != EBADF) throw_errno(ExitCode::file, "write to", "standard output");
 }
 
 void print_error(std::string_view cause) { std::fputs(fmt::format("belay: {}\n", cause).c_str(), stderr); }

@@ -28,7 +28,7 @@ void announce(const Listener& listener, const std::string& secret) {
         print_warning(fmt::format(
             "anyone who can reach {} may connect; set BELAY_SECRET or use --secret-file", address));
     }
-    print_line(fmt::format("{}{}", listening_prefix, address));
+    print_status(fmt::format("{}{}", listening_prefix, address));
 }
 
 }  // namespace belay::cli

@@ -38,7 +38,7 @@ Receipt run_to_the_end(Worker& worker, Connection& peer, Task<Receipt> transfer)
 }
 
 void print_receipt(const Receipt& receipt, Role role, const Connection& peer, Seconds elapsed) {
-    print_line(fmt::format(
+    print_status(fmt::format(
         "{} {} over {} in {} ({}), xxh3 {:016x} verified", role == Role::sender ? "sent" : "received",
         format_size(receipt.size), peer.info().transport, format_time(elapsed),
         format_bandwidth(static_cast<double>(receipt.size) / elapsed.count()), receipt.checksum));
