@@ -2,6 +2,10 @@ add_library(belay_file_faults MODULE file_faults.cpp)
 belay_configure_target(belay_file_faults)
 target_link_libraries(belay_file_faults PRIVATE ${CMAKE_DL_LIBS})
 
+add_executable(belay_odd_client odd_client.cpp)
+belay_configure_target(belay_odd_client)
+target_link_libraries(belay_odd_client PRIVATE belay::belay)
+
 set(environment
     "CMAKE=${CMAKE_COMMAND}" "CXX=${CMAKE_CXX_COMPILER}" "CXXFLAGS=${CMAKE_CXX_FLAGS}"
     "CMAKE_GENERATOR=${CMAKE_GENERATOR}" "PKG_CONFIG=${PKG_CONFIG_EXECUTABLE}" "BELAY_VERSION=${PROJECT_VERSION}")
@@ -26,6 +30,9 @@ belay_add_shell_suite(examples ${transports})
 belay_add_shell_suite(transfer ${transports})
 belay_add_shell_suite(perf shm tcp)
 belay_add_shell_suite(files shm)
+belay_add_shell_suite(folders tcp)
+belay_add_shell_suite(streams shm)
+belay_add_shell_suite(waiting tcp)
 belay_add_shell_suite(usage tcp)
 belay_add_shell_suite(secret tcp)
 belay_add_shell_suite(info tcp)

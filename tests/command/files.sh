@@ -34,6 +34,21 @@ test_new_file_obeys_the_umask_and_a_replaced_one_keeps_its_permissions() {
   [[ $(stat -c %a out/file out/new) == $'754\n640' ]] || fail "$(ls -l out)"
 }
 
+test_file_keeps_its_permissions_and_time_but_is_never_setuid() {
+  echo contents >input
+  chmod 6750 input
+  touch -d '2020-02-02 02:02:02.123456789' input
+  umask 022
+  output=copy
+  transfer
+  [[ $(stat -c '%a %y' copy) == "750 $(stat -c %y input)" ]] || fail "$(ls -l --full-time)"
+
+  chmod 666 input
+  receive_options=(--preserve-permissions)
+  transfer
+  [[ $(stat -c %a copy) == 666 ]] || fail "$(ls -l)"
+}
+
 test_symbolic_link_is_followed() {
   prepare_files
   ln -s out/file link
@@ -42,14 +57,10 @@ test_symbolic_link_is_followed() {
   cmp input out/file
 }
 
-test_only_regular_files_are_accepted() {
+test_special_and_absent_files_are_refused() {
   mkfifo fifo
-  mkdir directory
-  local path
-  for path in fifo directory; do
-    expect_refusal 3 "$path is not a regular file" send $path "$endpoint:1"
-    expect_refusal 3 "$path is not a regular file" receive "$endpoint:0" $path
-  done
+  expect_refusal 3 'fifo is not a regular file' send fifo "$endpoint:1"
+  expect_refusal 3 'fifo is not a regular file' receive "$endpoint:0" fifo
   expect_refusal 3 'cannot open absent: No such file' send absent "$endpoint:1"
   expect_refusal 3 'cannot create absent/file: No such file' receive "$endpoint:0" absent/file
 }

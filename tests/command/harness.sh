@@ -28,7 +28,7 @@ declare -A pid
 
 # start NAME [VARIABLE=VALUE...] COMMAND...
 start() {
-  : >"$logs/$1.out"
+  : >"$logs/$1.out" 2>"$logs/$1.err"
   # A script's background jobs would otherwise ignore Ctrl-C.
   env --default-signal=INT "${@:2}" >"$logs/$1.out" 2>"$logs/$1.err" &
   pid[$1]=$!
@@ -123,6 +123,7 @@ clean_up() {
   for id in "${pid[@]}"; do kill -KILL "$id" 2>/dev/null || true; done
   wait 2>/dev/null
   if ((status != 0 && status != skipped_status)); then tail -v -n 40 "$logs"/* >&2 || true; fi
+  chmod -R u+rwx "$scratch"
   rm -rf "$scratch"
 }
 

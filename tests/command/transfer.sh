@@ -23,6 +23,19 @@ test_sizes_around_a_slot_and_the_ring() {
   expect_no_leftovers
 }
 
+test_pipe_and_folder_arrive() {
+  prepare_files
+  start_piped_receiver 'cat >piped'
+  "$belay" send - "$address" < <(cat input)
+  expect_exit receiver 0
+  expect_exit reader 0
+  cmp input piped
+
+  mv input out
+  input=out output=copy transfer_tree
+  expect_same_tree out copy
+}
+
 test_memory_does_not_grow_with_the_file() {
   prepare_files
   local size=$((96 * mib)) end peak

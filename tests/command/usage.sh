@@ -25,6 +25,7 @@ test_bad_arguments_are_named() {
   expect_refusal 2 ADDRESS perf --listen
   expect_refusal 2 "'jump' is not one of send, write" perf --operation jump
   expect_refusal 2 "'0' is not a duration" perf --duration 0
+  expect_refusal 2 "'soon' is not a duration" receive --timeout soon "$endpoint:0" output
   expect_refusal 2 in-flight perf --in-flight 0
   expect_refusal 2 "'pigeon' is not one of shm, tcp" perf --transport pigeon
   expect_refusal 2 'not both' perf "$endpoint:1" --transport shm
@@ -102,10 +103,6 @@ test_wrong_subcommand_at_the_other_end_is_noticed() {
   touch file
   start_server listener "$belay" perf --listen "$endpoint:0"
   expect_refusal 5 'does not speak this file transfer protocol' send file "$address"
-
-  start_server receiver "$belay" receive "$endpoint:0" output
-  expect_refusal 5 'is not .belay perf.' perf "$address"
-  expect_exit receiver 5 'does not speak this file transfer protocol'
 }
 
 run_cases

@@ -65,7 +65,36 @@ test_command_copies_a_file() {
   need_release
   head -c 3000001 /dev/urandom >file
   copy_between "$release/belay" "$belay"
+  grep -q 'belay 0.1, which keeps neither permissions nor times' "$logs/sender.err" || fail "there was no warning"
   copy_between "$belay" "$release/belay"
+}
+
+test_release_refuses_a_folder_and_standard_input() {
+  need_release
+  mkdir folder
+  echo previous >copy
+  local input
+  for input in folder -; do
+    start_server receiver "$release/belay" receive "$endpoint:0" copy
+    expect_refusal 5 'belay 0.1, which takes neither a folder nor standard input' send $input "$address"
+    expect_exit receiver 5
+    cmp copy <(echo previous)
+  done
+}
+
+test_release_sends_to_standard_output_but_has_no_name_for_a_folder() {
+  need_release
+  head -c 3000001 /dev/urandom >file
+  start receiver "$belay" receive "$endpoint:0" -
+  wait_until receiver read_address "$logs/receiver.err"
+  "$release/belay" send file "$address"
+  expect_exit receiver 0
+  cmp file "$logs/receiver.out"
+
+  start_server receiver "$belay" receive "$endpoint:0" .
+  start sender "$release/belay" send file "$address"
+  expect_exit sender 5 'has no name to take in it'
+  expect_exit receiver 3
 }
 
 run_cases

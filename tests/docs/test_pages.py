@@ -58,7 +58,7 @@ class Pages(unittest.TestCase):
         self.assertEqual({*DOCS.glob("*.md"), ROOT / "bench/README.md"} - linked, set())
 
     def test_quoted_messages_are_those_of_the_source(self) -> None:
-        joined = re.sub(r'"\s*\n\s*"', "", code_of("include", "src"))
+        joined = re.sub(r'"\s*\n\s*"', "", code_of("include", "src", "tools"))
         literals = "\n".join(re.findall(r'"((?:[^"\\\n]|\\.)*)"', joined)).replace('\\"', '"')
         cells = [row[0] for row in rows_of("troubleshooting.md") if re.fullmatch("`.*`", row[0])]
         messages = [message for cell in cells for message in code_in(cell)]

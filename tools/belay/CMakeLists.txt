@@ -10,6 +10,19 @@ add_executable(belay_command
     perf.cpp
     receive.cpp
     send.cpp
+    files/directory.cpp
+    files/file_writer.cpp
+    files/input_file.cpp
+    files/names.cpp
+    files/output_file.cpp
+    files/standard_streams.cpp
+    folder/format.cpp
+    folder/input_folder.cpp
+    folder/merge.cpp
+    folder/output_folder.cpp
+    folder/sync_batch.cpp
+    folder/unpacker.cpp
+    folder/walk.cpp
     info/json.cpp
     info/text.cpp
     perf/allocations.cpp
@@ -21,6 +34,7 @@ add_executable(belay_command
     perf/stopwatch.cpp
     perf/table_report.cpp
     perf/workload.cpp
+    support/blocking_call.cpp
     support/console.cpp
     support/failure.cpp
     support/interrupt.cpp
@@ -28,8 +42,9 @@ add_executable(belay_command
     support/secret.cpp
     support/standard_descriptors.cpp
     support/units.cpp
-    transfer/input_file.cpp
-    transfer/output_file.cpp
+    transfer/destination.cpp
+    transfer/lobby.cpp
+    transfer/peer.cpp
     transfer/progress_bar.cpp
     transfer/protocol.cpp
     transfer/run.cpp)

@@ -37,12 +37,18 @@ Exit codes:
 
 constexpr auto send_examples = R"(Examples:
   belay send model.bin node2:7471
+  belay send checkpoint/ node2:7471               a folder, with all that it holds
+  pg_dump shop | belay send - node2:7471
   belay send model.bin verbs://192.0.2.2:7471     over RDMA, or not at all)";
 
-constexpr auto receive_examples = R"(OUTPUT appears, or is replaced, only once it is complete and verified.
+constexpr auto receive_examples =
+    R"(What arrives becomes OUTPUT, or goes inside it under its own name if OUTPUT is a folder.
+It appears only once it is complete and verified. Standard output cannot wait for that.
 
 Examples:
   belay receive 0.0.0.0:7471 model.bin
+  belay receive 0.0.0.0:7471 .            into this folder
+  belay receive 0.0.0.0:7471 - | tar x
   belay receive 127.0.0.1:0 model.bin     on a free port, which it prints)";
 
 constexpr auto perf_examples = R"(Examples:
@@ -85,20 +91,34 @@ void add_secret_file(CLI::App& app, SecretSource& source) {
         ->type_name("PATH");
 }
 
+void add_timeout(CLI::App& app, std::optional<Duration>& timeout) {
+    add_parsed(app, "--timeout", timeout, parse_duration, "Give up after this long without progress [never]")
+        ->type_name("TIME");
+}
+
 CLI::App* add_send(CLI::App& belay, SendCommand& command) {
-    CLI::App* app = belay.add_subcommand("send", "Send a file to `belay receive`");
+    CLI::App* app =
+        belay.add_subcommand("send", "Send a file, a folder or standard input to `belay receive`");
     app->footer(send_examples);
-    app->add_option("FILE", command.file, "The file to send")->type_name("")->required();
+    app->add_option("FILE", command.input, "The file or folder to send, or - for standard input")
+        ->type_name("")
+        ->required();
     app->add_option("ADDRESS", command.address, "Where the receiver listens")->type_name("")->required();
+    add_timeout(*app, command.timeout);
     add_secret_file(*app, command.secret);
     return app;
 }
 
 CLI::App* add_receive(CLI::App& belay, ReceiveCommand& command) {
-    CLI::App* app = belay.add_subcommand("receive", "Wait for one sender, and store its file");
+    CLI::App* app = belay.add_subcommand("receive", "Wait for one sender, and store what it sends");
     app->footer(receive_examples);
     app->add_option("ADDRESS", command.address, "Where to listen")->type_name("")->required();
-    app->add_option("OUTPUT", command.output, "The file to create or replace")->type_name("")->required();
+    app->add_option("OUTPUT", command.output, "A file, a folder, or - for standard output")
+        ->type_name("")
+        ->required();
+    app->add_flag("-p,--preserve-permissions", command.preserve_permissions,
+                  "Despite the umask, and those of what is replaced");
+    add_timeout(*app, command.timeout);
     add_secret_file(*app, command.secret);
     return app;
 }

@@ -1,10 +1,14 @@
 #include "receive.hpp"
 
+#include "support/blocking_call.hpp"
 #include "support/failure.hpp"
 #include "support/interrupt.hpp"
 #include "support/listening.hpp"
+#include "support/units.hpp"
 #include "transfer/checksum.hpp"
-#include "transfer/output_file.hpp"
+#include "transfer/destination.hpp"
+#include "transfer/lobby.hpp"
+#include "transfer/peer.hpp"
 #include "transfer/progress_bar.hpp"
 #include "transfer/protocol.hpp"
 #include "transfer/ring.hpp"
@@ -12,72 +16,142 @@
 
 #include <belay/belay.hpp>
 
-#include <bitset>
+#include <fmt/core.h>
+
+#include <array>
+#include <optional>
 
 namespace belay::cli {
 namespace {
 
-/// Moves chunks from the ring to the file as they land, and gives the checksum of what it stored.
-Task<std::uint64_t> store_chunks(Connection sender, Buffer ring, Lease& lease, std::uint64_t size,
-                                 OutputFile& file) {
-    std::bitset<ring_slots> landed;  // writes that are in flight together may land in any order
-    Checksum checksum;
-    ProgressBar progress(size);
+constexpr Duration busy_interval = std::chrono::milliseconds(100);
+// A sender needs next to nothing beyond the ring, so a stray client gets no more either.
+constexpr std::size_t memory_per_client = std::size_t{4} << 20;
 
-    for (Chunk chunk(size); chunk; chunk.advance()) {
-        while (!landed[chunk.slot()]) {
-            const std::uint32_t slot = co_await lease.notification();
-            if (slot >= ring_slots) throw Failure(ExitCode::peer, "the sender named a slot outside the ring");
-            landed.set(slot);
-        }
-        landed.reset(chunk.slot());
-        const Buffer contents = chunk.within(ring);
-        file.write(chunk.offset(), contents.bytes());
-        checksum.add(contents.bytes());
-        if (chunk.slot_is_needed_again()) co_await tell(sender, Step::slot_free);
-        progress.show(chunk.end());
-    }
-    co_return checksum.value();
-}
+/// The receiving end of one transfer.
+class Reception {
+public:
+    Reception(Peer& sender, Description description)
+        : sender_(sender), description_(std::move(description)) {}
 
-Task<Receipt> receive_file(Worker& worker, Connection sender, OutputFile& file) {
-    const Message announcement = co_await expect(sender, Step::file_size);
-    const auto size = announcement.load<std::uint64_t>();
-    file.reserve(size);
+    Task<Receipt> run(Destination& destination);
 
-    const Buffer ring = worker.allocate(ring_size);
-    Lease lease = co_await sender.lend(ring, {.access = Access::write});
-    co_await tell(sender, Step::ring_token, lease.token());
-    const std::uint64_t checksum = co_await store_chunks(sender, ring, lease, size, file);
+private:
+    Task<Receipt> store_chunks(Buffer ring, Lease& lease, Sink& sink);
+    Task<> store(std::span<const std::byte> bytes, Sink& sink);
+    Task<> sync(Sink& sink);
+    Task<> say_busy();
 
-    file.sync();
-    co_await tell(sender, Step::on_disk, checksum);
-    const Message commit = co_await expect(sender, Step::commit);
-    verify_checksums(commit.load<std::uint64_t>(), checksum);
+    Peer& sender_;
+    Description description_;
+};
+
+Task<Receipt> Reception::run(Destination& destination) {
+    Sink& sink = destination.open_for(description_);
+    Connection& connection = sender_.connection();
+    const Buffer ring = sender_.worker().allocate(ring_size);
+    Lease lease = co_await sender_.wait_for(connection.lend(ring, {.access = Access::write}));
+    co_await sender_.wait_for(tell(connection, Step::ring_token, RingOffer{lease.token()}));
+    const Receipt receipt = co_await store_chunks(ring, lease, sink);
+
+    co_await sync(sink);
+    co_await sender_.wait_for(tell(connection, Step::on_disk, receipt.checksum));
+    const Message commit = co_await sender_.expect(Step::commit);
+    verify_checksums(commit.load<std::uint64_t>(), receipt.checksum);
     throw_if_interrupted();
-    file.commit();
-    // Not awaited: with the file in place, nothing that happens to the sender is a failure here.
-    tell(sender, Step::committed).detach();
-    co_return Receipt{size, checksum};
+    sink.commit();
+    // Not awaited: with everything in place, nothing that happens to the sender is a failure here.
+    tell(connection, Step::committed).detach();
+    co_return receipt;
 }
 
-/// The listener ends with the call, so a second sender is refused instead of left waiting.
-Connection accept_one(Worker& worker, const std::string& address, const std::string& secret,
-                      const std::stop_token& interrupt) {
-    Listener listener = worker.listen(address);
+/// Moves chunks from the ring to the sink as they land.
+Task<Receipt> Reception::store_chunks(Buffer ring, Lease& lease, Sink& sink) {
+    // Writes that are in flight together may land in any order.
+    std::array<std::optional<std::uint32_t>, ring_slots> notices;
+    Checksum checksum;
+    ProgressBar progress(description_.size, !sink.is_terminal());
+
+    Chunk chunk(description_);
+    while (chunk) {
+        while (!notices[chunk.slot()]) {
+            const std::uint32_t notice = co_await sender_.wait_for(lease.notification());
+            if (!chunk.is_valid_notice(notice)) {
+                throw Failure(ExitCode::peer, "the sender named a slot outside the ring");
+            }
+            notices[notice % ring_slots] = notice;
+        }
+        const std::size_t size = chunk.size_from(*std::exchange(notices[chunk.slot()], std::nullopt));
+        const std::span<const std::byte> contents = chunk.within(ring, size).bytes();
+        co_await store(contents, sink);
+        checksum.add(contents);
+        if (chunk.is_acknowledged()) {
+            co_await sender_.wait_for(tell(sender_.connection(), Step::slot_free));
+        } else {
+            co_await say_busy();
+        }
+        chunk.advance(size);
+        progress.show(chunk.offset());
+    }
+    co_return Receipt{chunk.offset(), checksum.value()};
+}
+
+Task<> Reception::store(std::span<const std::byte> bytes, Sink& sink) {
+    const auto write_some = [&] { bytes = bytes.subspan(sink.write(bytes)); };
+    while (!bytes.empty()) {
+        if (sink.may_stall()) {
+            Task<> writing = sender_.wait_for_stream("standard output", write_some);
+            co_await std::move(writing);
+        } else {
+            write_some();
+        }
+        if (!bytes.empty()) co_await say_busy();
+    }
+}
+
+Task<> Reception::sync(Sink& sink) {
+    BlockingCall syncing(sender_.worker(), [&] { sink.sync(); });
+    Operation<void> synced = syncing.outcome();
+    for (;;) {
+        Operation<void> pause = sender_.worker().sleep(busy_interval);
+        co_await first_of(synced, pause);
+        if (synced.ready()) break;
+        co_await say_busy();
+    }
+    co_await synced;
+}
+
+/// Keeps the sender's --timeout from taking a slow disk or reader for a stalled receiver.
+Task<> Reception::say_busy() {
+    if (!is_from_first_release(description_))
+        co_await sender_.wait_for(tell(sender_.connection(), Step::busy));
+}
+
+Arrival listen_for_sender(Worker& worker, const ReceiveCommand& command, const std::string& secret) {
+    Listener listener = worker.listen(command.address);
     announce(listener, secret);
-    return worker.run(listener.accept().stop_on(interrupt));
+    try {
+        Operation<Arrival> arrival = worker.spawn(wait_for_sender(worker, std::move(listener)));
+        return worker.run(limited_by(command.timeout, std::move(arrival)).stop_on(interrupt_token()));
+    } catch (const Exception& exception) {
+        if (exception.code() != Errc::timed_out) throw;
+        throw Failure(ExitCode::no_connection, fmt::format("no sender came within the --timeout of {}",
+                                                           format_time(command.timeout.value())));
+    }
 }
 
 }  // namespace
 
 void run(const ReceiveCommand& command) {
     const std::string secret = read_secret(command.secret);  // while Ctrl-C still ends a wait for a pipe
-    const std::stop_token interrupt = interrupt_token();     // before there is a file to clean up
-    OutputFile file(command.output);
-    Worker worker({.secret = secret});
-    const Connection sender = accept_one(worker, command.address, secret, interrupt);
-    run_transfer(worker, sender, Role::receiver, receive_file(worker, sender, file));
+    interrupt_token();                                       // before there is a file to clean up
+    survive_failed_writes();
+    Destination destination(command.output, command.preserve_permissions);
+    Worker worker({.secret = secret, .peer_memory_limit = memory_per_client});
+    Arrival arrival = listen_for_sender(worker, command, secret);
+    Peer sender(worker, std::move(arrival.sender), "sender", command.timeout);
+    Reception reception(sender, std::move(arrival.description));
+    run_transfer(sender, "received", reception.run(destination));
 }
 
 }  // namespace belay::cli

@@ -4,8 +4,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstdio>
+#include <string>
 
 namespace belay::cli {
 namespace {
@@ -21,10 +24,16 @@ void print_line(std::string_view line) {
 }
 
 void print_status(std::string_view line) {
-    if (!put_line(line) && errno != EBADF) throw_errno(ExitCode::file, "write to", "standard output");
+    if (put_line(line) || errno == EBADF || errno == EPIPE) return;
+    throw_errno(ExitCode::file, "write to", "standard output");
 }
 
-void print_error(std::string_view cause) { std::fputs(fmt::format("belay: {}\n", cause).c_str(), stderr); }
+void print_error(std::string_view cause) {
+    std::string line = fmt::format("belay: {}", cause);
+    // It is headed for a terminal, and may hold the words or the file names of a peer.
+    std::ranges::replace_if(line, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
+    std::fputs((line + '\n').c_str(), stderr);
+}
 
 void print_warning(std::string_view concern) { print_error(fmt::format("warning: {}", concern)); }
 

@@ -7,7 +7,7 @@ namespace belay::cli {
 
 /// Flushes, so that a script at the other end of a pipe sees the line now.
 void print_line(std::string_view line);
-/// As print_line(), for a remark on work that is worth doing even if standard output is closed.
+/// As print_line(), for a remark on work that is worth doing even if nobody reads standard output.
 void print_status(std::string_view line);
 void print_error(std::string_view cause);
 void print_warning(std::string_view concern);

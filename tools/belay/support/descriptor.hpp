@@ -22,6 +22,8 @@ public:
 
     explicit operator bool() const noexcept { return number_ >= 0; }
     int get() const noexcept { return number_; }
+    /// Leaves closing it to the caller.
+    int release() noexcept { return std::exchange(number_, -1); }
 
 private:
     int number_;

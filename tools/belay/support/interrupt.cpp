@@ -49,6 +49,10 @@ std::stop_token interrupt_token() {
     return token;
 }
 
+void survive_failed_writes() {
+    for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_IGN);
+}
+
 void throw_if_interrupted() {
     if (caught_signal != 0) throw Failure(ExitCode::interrupted, "interrupted");
 }

@@ -9,6 +9,9 @@ namespace belay::cli {
 /// Ctrl-C ends the process on the spot.
 std::stop_token interrupt_token();
 
+/// Makes a closed pipe and `ulimit -f` errors like any other, where they would kill the process.
+void survive_failed_writes();
+
 /// For the last check before a step that cannot be undone: the token lags the signal by a thread's wake-up.
 void throw_if_interrupted();
 

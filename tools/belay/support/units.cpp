@@ -67,7 +67,8 @@ std::size_t parse_size(std::string_view text) {
 }
 
 Duration parse_duration(std::string_view text) {
-    const auto nanoseconds = parse_quantity(text, {{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"", 1e9}});
+    const auto nanoseconds = parse_quantity(
+        text, {{"us", 1e3}, {"ms", 1e6}, {"s", 1e9}, {"", 1e9}, {"m", 60e9}, {"min", 60e9}, {"h", 3600e9}});
     if (!nanoseconds || *nanoseconds < 1) {
         throw Failure(ExitCode::usage, fmt::format("'{}' is not a duration, like 250ms or 2s", text));
     }

@@ -16,7 +16,7 @@ using Seconds = std::chrono::duration<double>;
 
 /// "512", "4k", "4 KiB", "1.5M". As for dd, k, M and G count in 1024s, and kB, MB and GB in 1000s.
 std::size_t parse_size(std::string_view text);
-/// "250ms", "2s", or a number of seconds.
+/// "250ms", "2s", "5m", "1h", or a number of seconds.
 Duration parse_duration(std::string_view text);
 
 std::string format_size(std::uint64_t bytes);           ///< "31.8 MiB"

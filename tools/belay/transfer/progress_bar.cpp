@@ -31,8 +31,8 @@ void redraw(std::string line) {
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::uint64_t total_bytes)
-    : total_bytes_(total_bytes), on_terminal_(stderr_is_terminal()) {}
+ProgressBar::ProgressBar(std::uint64_t total_bytes, bool wanted)
+    : total_bytes_(total_bytes), on_terminal_(wanted && stderr_is_terminal()) {}
 
 ProgressBar::~ProgressBar() {
     if (on_terminal_) redraw("");
@@ -44,8 +44,12 @@ void ProgressBar::show(std::uint64_t bytes_done) {
     next_redraw_ = now + redraw_interval;
 
     const auto done = static_cast<double>(bytes_done);
-    const double fraction = done / static_cast<double>(total_bytes_);
     const double rate = done / Seconds(now - start_).count();
+    // A folder may outgrow its estimate.
+    if (total_bytes_ == 0 || bytes_done > total_bytes_) {
+        return redraw(fmt::format("{}  {}", format_size(bytes_done), format_bandwidth(rate)));
+    }
+    const double fraction = done / static_cast<double>(total_bytes_);
     const double seconds_left = static_cast<double>(total_bytes_ - bytes_done) / rate;
     const std::string bar(static_cast<std::size_t>(fraction * bar_width), '#');
     redraw(fmt::format("[{:.<{}}] {:3.0f}%  {} of {}  {}  {:.0f} s left", bar, bar_width, 100 * fraction,

@@ -9,7 +9,8 @@ namespace belay::cli {
 /// One line on standard error, erased at the end. It prints nothing unless that is a terminal.
 class ProgressBar {
 public:
-    explicit ProgressBar(std::uint64_t total_bytes);
+    /// With a total of zero, it only counts.
+    explicit ProgressBar(std::uint64_t total_bytes, bool wanted = true);
     ProgressBar(const ProgressBar&) = delete;
     ProgressBar& operator=(const ProgressBar&) = delete;
     ~ProgressBar();

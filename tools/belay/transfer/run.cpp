@@ -37,29 +37,27 @@ Receipt run_to_the_end(Worker& worker, Connection& peer, Task<Receipt> transfer)
     }
 }
 
-void print_receipt(const Receipt& receipt, Role role, const Connection& peer, Seconds elapsed) {
-    print_status(fmt::format(
-        "{} {} over {} in {} ({}), xxh3 {:016x} verified", role == Role::sender ? "sent" : "received",
-        format_size(receipt.size), peer.info().transport, format_time(elapsed),
-        format_bandwidth(static_cast<double>(receipt.size) / elapsed.count()), receipt.checksum));
+void print_receipt(const Receipt& receipt, std::string_view verb, const Connection& peer, Seconds elapsed) {
+    print_status(fmt::format("{} {} over {} in {} ({}), xxh3 {:016x} verified", verb,
+                             format_size(receipt.size), peer.info().transport, format_time(elapsed),
+                             format_bandwidth(static_cast<double>(receipt.size) / elapsed.count()),
+                             receipt.checksum));
 }
 
 }  // namespace
 
-void run_transfer(Worker& worker, Connection peer, Role role, Task<Receipt> transfer) {
+void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer) {
     const Clock::time_point start = Clock::now();
     Receipt receipt{};
     try {
-        receipt = run_to_the_end(worker, peer, std::move(transfer));
+        receipt = run_to_the_end(peer.worker(), peer.connection(), std::move(transfer));
     } catch (const PeerFailed& failed) {
-        const auto* culprit = role == Role::sender ? "receiver" : "sender";
-        throw Failure(ExitCode::peer, fmt::format("the {} failed: {}", culprit, failed.cause));
+        throw Failure(ExitCode::peer, fmt::format("the {} failed: {}", peer.title(), failed.cause));
     } catch (...) {
-        // ~Worker sees it out, within Options::linger.
-        peer.send(current_failure().what(), Tag{static_cast<std::uint64_t>(Step::failed)}).detach();
+        tell_failure(peer.connection(), current_failure().what());
         throw;
     }
-    print_receipt(receipt, role, peer, Clock::now() - start);
+    print_receipt(receipt, verb, peer.connection(), Clock::now() - start);
 }
 
 }  // namespace belay::cli

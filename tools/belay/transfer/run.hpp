@@ -1,19 +1,21 @@
 #pragma once
 
+#include "transfer/peer.hpp"
+
 #include <belay/belay.hpp>
 
 #include <cstdint>
+#include <string_view>
 
 namespace belay::cli {
-
-enum class Role { sender, receiver };
 
 /// What a finished transfer moved.
 struct Receipt {
     std::uint64_t size, checksum;
 };
 
-/// Runs one end of a transfer, and prints its receipt. Whichever end fails, both throw the cause.
-void run_transfer(Worker& worker, Connection peer, Role role, Task<Receipt> transfer);
+/// Runs one end of a transfer, and prints its receipt, which starts with `verb`. Whichever end fails, both
+/// throw the cause.
+void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer);
 
 }  // namespace belay::cli
