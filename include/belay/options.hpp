@@ -69,7 +69,7 @@ struct Options {
     std::size_t peer_memory_limit = std::size_t{1} << 30;
     /// The most that all peers together can make us hold.
     std::size_t total_peer_memory_limit = std::size_t{4} << 30;
-    /// An unreachable host becomes `peer_lost` within this. A peer that is only stalled never does.
+    /// An unreachable host becomes `peer_lost` within this. So does a stopped process behind a relay.
     Duration peer_timeout = std::chrono::seconds(10);
     /// How long a peer has to answer a recall before a fence that may cost the connection.
     Duration revoke_grace = std::chrono::seconds(1);

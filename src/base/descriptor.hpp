@@ -6,12 +6,19 @@
 
 namespace belay::detail {
 
+// A program that has closed its standard output may still print, and so write to whatever has that number.
+
+/// Moves `fd` off the numbers of the standard descriptors. Returns -1, with errno set, if there is no other.
+BELAY_API int above_standard(int fd) noexcept;
+/// Keeps those numbers from the libraries that open their own descriptors. Using one still fails with EBADF.
+void occupy_closed_standard_descriptors() noexcept;
+
 /// Owns a file descriptor, which forked children do not get.
 class Descriptor {
 public:
     Descriptor() noexcept = default;
     /// A negative `fd` gives an empty Descriptor, and leaves errno untouched.
-    explicit Descriptor(int fd) : fd_(fd) {
+    explicit Descriptor(int fd) : fd_(above_standard(fd)) {
         if (fd_ >= 0) close_in_children(fd_);
     }
     Descriptor(Descriptor&& other) noexcept

@@ -1,5 +1,6 @@
 #include "base/module.hpp"
 
+#include "base/descriptor.hpp"
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "base/signals.hpp"
@@ -21,6 +22,7 @@ const std::filesystem::path module_folder = []() noexcept {
 }();
 
 void* open_library(const std::filesystem::path& path) {
+    occupy_closed_standard_descriptors();
     const KeepSignalHandlers handlers;
     return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
 }

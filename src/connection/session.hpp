@@ -16,6 +16,7 @@ namespace belay::detail {
 struct PeerLimits {
     std::size_t max_message_size;
     std::size_t initial_credit;
+    std::uint64_t abilities = 0;  ///< The wire::Ability bits that both ends have.
 };
 
 /// One end of a connection. It gives its three parts the link in turn, and moves the ConnectionState on.

@@ -41,6 +41,12 @@ enum class Kind : std::uint32_t {
     whole_message,
 };
 
+/// What an end can do beyond version 1. Each is used only if both ends announce it in the handshake.
+enum Ability : std::uint64_t {
+    pulses = 1,  ///< Through a relay, it sends pings whether or not its worker is polled.
+};
+constexpr std::uint64_t our_abilities = pulses;
+
 using LeaseId = std::uint64_t;
 
 template <class Value>

@@ -3,6 +3,7 @@
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/wire.hpp"
 #include "handshake/handshake.hpp"
 
 #include <algorithm>
@@ -33,15 +34,18 @@ Task<Connection> Handshake::run_as_client() {
 }
 
 Task<> Handshake::authenticate_server() {
-    co_await send(Step::hello, to_blob(ours_));
-    const Blob hello = co_await receive(Step::hello);
-    theirs_ = from_blob<Hello>(hello);
+    const Descriptor* const socket = stream_->socket();
+    const Blob ours =
+        hello_with({wire::our_abilities, socket != nullptr ? fingerprint_of(*socket) : TcpFingerprint{}, 0});
+    co_await send(Step::hello, ours);
+    const Blob theirs = co_await receive(Step::hello);
+    relayed_ = on_hello(theirs).relayed != 0;
     check_secrets_agree();
     if (options_.secret.empty()) co_return;
 
-    co_await send(Step::proof, make_proof(options_.secret, Role::client, ours_, theirs_));
+    co_await send(Step::proof, make_proof(options_.secret, Role::client, ours, theirs));
     const Blob proof = co_await receive(Step::proof);
-    if (!same_proof(proof, make_proof(options_.secret, Role::server, ours_, theirs_)))
+    if (!same_proof(proof, make_proof(options_.secret, Role::server, ours, theirs)))
         raise(Errc::unauthorized, "{} does not hold our Options::secret", peer_);
 }
 

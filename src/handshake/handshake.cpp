@@ -111,6 +111,19 @@ Task<> Handshake::read(Bytes bytes, ConstBytes expected_start) {
     }
 }
 
+Blob Handshake::hello_with(const HelloTail& tail) const {
+    Blob hello = to_blob(ours_);
+    append(hello, bytes_of(tail));
+    return hello;
+}
+
+HelloTail Handshake::on_hello(ConstBytes hello) {
+    theirs_ = from_blob<Hello>(hello);
+    const auto tail = has_tail(hello) ? from_blob<HelloTail>(hello.subspan(sizeof(Hello))) : HelloTail{};
+    abilities_ = tail.abilities & wire::our_abilities;
+    return tail;
+}
+
 void Handshake::reserve_slot() {
     if (has_slot_) return;
     const std::size_t taken =
@@ -132,16 +145,17 @@ void Handshake::check_secrets_agree() const {
 }
 
 Connection Handshake::finish() {
-    const Duration peer_timeout = std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns));
+    const Liveness liveness{std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns)),
+                            relayed_ && (abilities_ & wire::pulses) != 0};
     const char* named_by = "";
     if (!address_.transport.empty())
         named_by = address_.has_scheme ? "the address names it, and " : "BELAY_TRANSPORT names it, and ";
     // The setup must be asked for its reason before it gives its link away.
     std::string reason = fmt::format("{}: {}{}{}", transport_, named_by, setup_->reason(), rejections_);
-    std::unique_ptr<Link> link = setup_->finish(*stream_, peer_timeout);
+    std::unique_ptr<Link> link = setup_->finish(*stream_, liveness);
     ConnectionInfo info{transport_, peer_, link->devices(), std::move(reason)};
     return Session::start(engine_, std::move(link), std::move(info),
-                          {theirs_.max_message_size, theirs_.initial_credit});
+                          {theirs_.max_message_size, theirs_.initial_credit, abilities_});
 }
 
 }  // namespace belay::detail

@@ -37,6 +37,11 @@ private:
     Task<Blob> receive(Step expected);
     Task<> read(Bytes bytes, ConstBytes expected_start);
 
+    /// Returns our hello, with `tail`.
+    Blob hello_with(const HelloTail& tail) const;
+    /// Takes note of the peer's hello, and returns its tail, which is all zeroes if there is none.
+    HelloTail on_hello(ConstBytes hello);
+
     /// Reserves one of Options::max_connections, or throws `refused`.
     void reserve_slot();
     void check_secrets_agree() const;
@@ -51,6 +56,8 @@ private:
     Address address_;
     Hello ours_;
     Hello theirs_{};
+    std::uint64_t abilities_ = 0;  // Both ends have these.
+    bool relayed_ = false;
     std::string transport_;
     std::unique_ptr<LinkSetup> setup_;
     std::string rejections_;          // Says why each earlier transport was not chosen.

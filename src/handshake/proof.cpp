@@ -13,12 +13,17 @@ const unsigned char* unsigned_data(ConstBytes bytes) noexcept {
 
 }  // namespace
 
-Blob make_proof(std::string_view secret, Role prover, const Hello& client, const Hello& server) {
+Blob make_proof(std::string_view secret, Role prover, ConstBytes client, ConstBytes server) {
     crypto_auth_hmacsha256_state state;
     crypto_auth_hmacsha256_init(&state, unsigned_data(std::as_bytes(std::span(secret))), secret.size());
-    for (const ConstBytes part :
-         {bytes_of(wire_version), bytes_of(prover), bytes_of(client), bytes_of(server)}) {
-        crypto_auth_hmacsha256_update(&state, unsigned_data(part), part.size());
+    const auto add = [&state](std::initializer_list<ConstBytes> parts) {
+        for (const ConstBytes part : parts)
+            crypto_auth_hmacsha256_update(&state, unsigned_data(part), part.size());
+    };
+    add({bytes_of(wire_version), bytes_of(prover), client.first(sizeof(Hello)), server.first(sizeof(Hello))});
+    if (has_tail(client) && has_tail(server)) {
+        const std::uint64_t client_size = client.size();
+        add({bytes_of(client_size), client.subspan(sizeof(Hello)), server.subspan(sizeof(Hello))});
     }
     Blob proof(crypto_auth_hmacsha256_BYTES);
     crypto_auth_hmacsha256_final(&state, reinterpret_cast<unsigned char*>(proof.data()));

@@ -1,6 +1,7 @@
 // The messages of the handshake. docs/wire.md gives their order.
 #pragma once
 
+#include "transport/relay.hpp"
 #include "transport/transport.hpp"
 
 namespace belay::detail {
@@ -17,15 +18,25 @@ struct Hello {
     std::int64_t peer_timeout_ns;
 };
 
+/// Follows the hello of an end that is newer than version 1. A server sends one only if it got one.
+struct HelloTail {
+    std::uint64_t abilities;
+    TcpFingerprint client;  ///< Only the client fills this in.
+    std::uint64_t relayed;  ///< Only the server fills this in.
+};
+
 struct HandshakeMessage {
     Step step;
     Blob body;
 };
 
+inline bool has_tail(ConstBytes hello) noexcept { return hello.size() >= sizeof(Hello) + sizeof(HelloTail); }
+
 enum class Role : std::uint8_t { client = 1, server };
 
 /// Returns a MAC which shows that `prover` holds `secret`. It is useless to another handshake or role.
-Blob make_proof(std::string_view secret, Role prover, const Hello& client, const Hello& server);
+/// `client` and `server` are the two hellos, as they were sent.
+Blob make_proof(std::string_view secret, Role prover, ConstBytes client, ConstBytes server);
 /// Compares in constant time.
 bool same_proof(ConstBytes received, ConstBytes expected) noexcept;
 

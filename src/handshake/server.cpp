@@ -1,6 +1,7 @@
 // The server's side of the handshake answers proposals, and tells a client why it is turned away.
 #include "base/failure.hpp"
 #include "base/text.hpp"
+#include "connection/wire.hpp"
 #include "handshake/handshake.hpp"
 
 #include <algorithm>
@@ -22,15 +23,18 @@ Task<Connection> Handshake::run_as_server() {
 
 // The client proves itself first, so that a stranger gets nothing to try passwords against.
 Task<> Handshake::authenticate_client() {
-    const Blob hello = co_await receive(Step::hello);
-    theirs_ = from_blob<Hello>(hello);
-    co_await send(Step::hello, to_blob(ours_));
+    const Blob theirs = co_await receive(Step::hello);
+    const HelloTail tail = on_hello(theirs);
+    const Descriptor* const socket = stream_->socket();
+    relayed_ = socket != nullptr && is_relayed(*socket, tail.client);
+    const Blob ours = has_tail(theirs) ? hello_with({wire::our_abilities, {}, relayed_}) : to_blob(ours_);
+    co_await send(Step::hello, ours);
     check_secrets_agree();
     if (!options_.secret.empty()) {
         const Blob proof = co_await receive(Step::proof);
-        if (!same_proof(proof, make_proof(options_.secret, Role::client, theirs_, ours_)))
+        if (!same_proof(proof, make_proof(options_.secret, Role::client, theirs, ours)))
             raise(Errc::unauthorized, "the two ends hold a different Options::secret");
-        co_await send(Step::proof, make_proof(options_.secret, Role::server, theirs_, ours_));
+        co_await send(Step::proof, make_proof(options_.secret, Role::server, theirs, ours));
     }
 }
 

@@ -33,18 +33,23 @@ void run_jobs(ThreadPool* pool) {
 
 }  // namespace
 
+void start_thread(std::function<void()> body) try {
+    const OutsideSignalsBlocked blocked;
+    std::thread(std::move(body)).detach();
+} catch (const std::system_error& error) {
+    system_failure(Errc::out_of_memory, "cannot start a thread", error.code().value()).raise();
+}
+
 void run_in_background(Loop& loop, std::function<void()> job) {
     if (Environment* environment = loop.environment()) return environment->run_in_background(std::move(job));
     ThreadPool* pool = &process_wide<ThreadPool>();
     const std::lock_guard lock(pool->mutex);
     if (pool->threads < max_threads) {
         try {
-            const OutsideSignalsBlocked blocked;
-            std::thread(run_jobs, pool).detach();
+            start_thread([pool] { run_jobs(pool); });
             ++pool->threads;
-        } catch (const std::system_error& error) {
-            if (pool->threads == 0)
-                system_failure(Errc::out_of_memory, "cannot start a thread", error.code().value()).raise();
+        } catch (const Exception&) {
+            if (pool->threads == 0) throw;
         }
     }
     pool->jobs.push_back(std::move(job));

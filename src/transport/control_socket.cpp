@@ -3,72 +3,19 @@
 #include "base/failure.hpp"
 #include "base/socket.hpp"
 
-#include <linux/tcp.h>
-#include <netinet/in.h>
-
 #include <algorithm>
 
 namespace belay::detail {
-
-namespace {
-
-using namespace std::chrono_literals;
-
-// The first check after the last sign of life may see nothing amiss, and one more is slack.
-constexpr int checks_per_timeout = 6;
-constexpr int silent_checks_when_lost = 4;
-// A live host may delay its acknowledgement by 200 ms.
-constexpr Duration shortest_interval = 80ms;
-// Behind a stalled peer's full window no ping gets through. Only its keepalives do, a second or more apart.
-constexpr Duration shortest_timeout_when_blocked = 3s;
-
-}  // namespace
 
 Error hang_up_error(int number) {
     if (number == 0) return {Errc::peer_lost, "the peer crashed or aborted the connection"};
     return failure(Errc::peer_lost, "the connection broke: {}", std::generic_category().message(number));
 }
 
-Heartbeat::Heartbeat(Loop& loop, const Descriptor& socket, Duration timeout, std::function<void()> ping)
-    : loop_(loop),
-      socket_(socket),
-      timeout_(timeout),
-      interval_(std::max(timeout / checks_per_timeout, shortest_interval)),
-      ping_(std::move(ping)) {}
-
-void Heartbeat::start(OnLost on_lost) {
-    if (timeout_ == Duration::max()) return;
-    on_lost_ = std::move(on_lost);
-    const auto seconds = static_cast<int>(std::clamp<std::int64_t>(interval_ / 1s, 1, 3600));
-    constexpr int most_probes = 127;  // The kernel must not give up first.
-    set_socket_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
-    set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
-    set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-    set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPCNT, most_probes);
-    loop_.start_after(timer_, interval_);
-}
-
-void Heartbeat::check() {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    if (getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
-    const bool silent = std::exchange(segments_seen_, info.tcpi_segs_in) == info.tcpi_segs_in;
-    silent_checks_ = silent ? silent_checks_ + 1 : 0;
-
-    const bool blocked = info.tcpi_notsent_bytes > 0 && info.tcpi_snd_wnd < info.tcpi_snd_mss;
-    if (silent_checks_ >= silent_checks_when_lost &&
-        (!blocked || silent_checks_ * interval_ >= shortest_timeout_when_blocked)) {
-        return on_lost_(failure(Errc::peer_lost, "its host has not answered within the peer_timeout of {} ms",
-                                timeout_ / 1ms));
-    }
-    if (silent) ping_();
-    loop_.start_after(timer_, interval_);
-}
-
-ControlSocket::ControlSocket(Loop& loop, Descriptor socket, Duration timeout)
+ControlSocket::ControlSocket(Loop& loop, Descriptor socket, Liveness liveness)
     : loop_(loop),
       socket_(std::move(socket)),
-      heartbeat_(loop, socket_, timeout, [this] { send(socket_.get(), "", 1, MSG_NOSIGNAL); }) {}
+      heartbeat_(loop, socket_, liveness, [this] { send(socket_.get(), "", 1, MSG_NOSIGNAL); }) {}
 
 void ControlSocket::start(const OnLost& on_lost) {
     on_lost_ = on_lost;

@@ -23,7 +23,8 @@ public:
     virtual Task<std::size_t> read_some(Bytes bytes) = 0;
     /// Reports no error: the next read shows that the peer has gone.
     virtual Task<> write(ConstBytes bytes) = 0;
-    /// Returns an empty Descriptor for a simulated stream.
+    /// These two give no socket for a simulated stream.
+    virtual const Descriptor* socket() const noexcept { return nullptr; }
     virtual Descriptor release_socket() noexcept { return {}; }
 
     const SocketAddress& local() const noexcept { return local_; }

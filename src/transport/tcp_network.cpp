@@ -1,6 +1,7 @@
 #include "base/failure.hpp"
 #include "runtime/background.hpp"
 #include "transport/network.hpp"
+#include "transport/relay.hpp"
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
@@ -21,6 +22,7 @@ Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_por
     for (const SocketAddress& address : addresses) {
         Descriptor socket = make_tcp_socket(address.family());
         set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+        remember_clients(socket);
         if (share_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
         if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0)
             return socket;
@@ -75,6 +77,7 @@ public:
         }
     }
 
+    const Descriptor* socket() const noexcept override { return &socket_; }
     Descriptor release_socket() noexcept override { return std::move(socket_); }
 
 private:

@@ -3,6 +3,7 @@
 
 #include "runtime/loop.hpp"
 #include "transport/link.hpp"
+#include "transport/liveness.hpp"
 #include "transport/network.hpp"
 
 #include <memory>
@@ -29,8 +30,8 @@ public:
     /// The client calls this last, to test the path. It returns an empty handle if there is no test.
     virtual Operation<void> reach_server() { return {}; }
 
-    /// The link takes over the handshake's stream. `peer_timeout` is the shorter of the two ends'.
-    virtual std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) = 0;
+    /// The link takes over the handshake's stream.
+    virtual std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) = 0;
     /// Says why this transport suits the two ends, for ConnectionInfo::reason.
     virtual std::string reason() const = 0;
 };

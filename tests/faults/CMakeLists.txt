@@ -10,7 +10,10 @@ add_executable(belay_faults
     plain_data_test.cpp
     queued_work_test.cpp
     random_signal_test.cpp
+    relay.cpp
+    relay_test.cpp
     scale_test.cpp
+    standard_descriptors_test.cpp
     traffic.cpp)
 target_link_libraries(belay_faults PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_faults)

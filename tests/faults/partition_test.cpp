@@ -88,6 +88,18 @@ TEST_P(Partition, AShortOneHealsWithNothingLost) {
     });
 }
 
+TEST_P(Partition, AnIdleConnectionOutlastsOneThatEndsShortlyBeforeThePeerTimeout) {
+    set_both(&Options::peer_timeout, 5s);
+    across_network([this](const Network& network) {
+        get(client_worker->sleep(800ms));  // Nothing has been heard for nearly the time between keepalives.
+        network.cut();
+        get(client_worker->sleep(3600ms));
+        network.heal();
+        get(client_worker->sleep(1s));
+        EXPECT_TRUE(still_connected());
+    });
+}
+
 TEST_P(Partition, ALongOneIsPeerLostAtBothEndsWithinThePeerTimeout) {
     client_options.peer_timeout = timeout;
     across_network([this](const Network& network) {

@@ -60,8 +60,8 @@ public:
     }
     Operation<void> reach_server() override { return link_->greet(); }
 
-    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
-        link_->adopt_socket(stream.release_socket(), peer_timeout);
+    std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
+        link_->adopt_socket(stream.release_socket(), liveness);
         return std::move(link_);
     }
     std::string reason() const override {

@@ -59,8 +59,8 @@ Operation<void> CarrierLink::greet() {
     return greetings_.wait(loop_);
 }
 
-void CarrierLink::adopt_socket(Descriptor socket, Duration peer_timeout) {
-    control_.emplace(loop_, std::move(socket), peer_timeout);
+void CarrierLink::adopt_socket(Descriptor socket, Liveness liveness) {
+    control_.emplace(loop_, std::move(socket), liveness);
 }
 
 void CarrierLink::start(LinkEvents& events) {

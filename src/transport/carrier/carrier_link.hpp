@@ -17,7 +17,7 @@ public:
     void connect(ConstBytes address, std::uint64_t peer_cookie);
     /// Succeeds when a packet has gone each way. Libraries connect only on first use.
     Operation<void> greet();
-    void adopt_socket(Descriptor socket, Duration peer_timeout);
+    void adopt_socket(Descriptor socket, Liveness liveness);
 
     void start(LinkEvents& events) override;
     void stop() noexcept override;

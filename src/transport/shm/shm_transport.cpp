@@ -104,7 +104,7 @@ public:
         try_to_reach(from_blob<Probe>(blob));
     }
 
-    std::unique_ptr<Link> finish(Stream& stream, Duration /*peer_timeout*/) override {
+    std::unique_ptr<Link> finish(Stream& stream, Liveness /*liveness*/) override {
         return shm::make_link(loop_, std::move(channel_), stream.release_socket());
     }
 

@@ -145,12 +145,12 @@ class SimSetup final : public LinkSetup {
 public:
     explicit SimSetup(Loop& loop) noexcept : loop_(loop) {}
 
-    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
+    std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
         auto& simulated = static_cast<SimStream&>(stream);
         Device& device = simulated.device();
         auto link = std::make_unique<SimLink>(loop_, device);
         simulated.let_go();
-        device.peer_timeout = peer_timeout;
+        device.peer_timeout = liveness.timeout;
         device.cable().watch_for_silence(device);
         return link;
     }

@@ -7,6 +7,8 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
+#include <mutex>
+
 namespace belay::detail {
 
 namespace {
@@ -25,12 +27,13 @@ void forgo_pacing(const Descriptor& socket) noexcept {
 
 class TcpLink final : public Link {
 public:
-    TcpLink(Loop& loop, Descriptor socket, Duration peer_timeout)
+    TcpLink(Loop& loop, Descriptor socket, Liveness liveness)
         : loop_(loop),
           socket_(std::move(socket)),
           writer_(socket_),
           reader_(socket_),
-          heartbeat_(loop, socket_, peer_timeout, [this] { ping(); }) {
+          relayed_(liveness.relayed),
+          heartbeat_(loop, socket_, liveness, [this] { ping(); }) {
         limits_.max_payload = loop.options().tcp.piece_size;
         limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
         set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
@@ -46,8 +49,8 @@ public:
     }
 
     void stop() noexcept override {
-        writer_.write();  // An abort should lose as few finished sends as possible.
         heartbeat_.stop();
+        writer_.write();  // An abort should lose as few finished sends as possible.
         watch_.stop();
         flush_job_.unlink();
         reader_.stop();
@@ -55,6 +58,7 @@ public:
     }
 
     void send(ConstBytes head, std::span<const Piece> payload) override {
+        const auto lock = lock_writer();
         const bool idle = !answering_ && writer_.empty() &&
                           (!flush_job_.linked() || Clock::now() - last_write_ > burst_gap);
         writer_.add(head, payload);
@@ -63,10 +67,21 @@ public:
         loop_.before_sleep(flush_job_);
     }
 
-    bool borrowing() const noexcept override { return writer_.borrowing(); }
-    void stop_borrowing() override { writer_.stop_borrowing(); }
+    bool borrowing() const noexcept override {
+        const auto lock = lock_writer();
+        return writer_.borrowing();
+    }
+    void stop_borrowing() override {
+        const auto lock = lock_writer();
+        writer_.stop_borrowing();
+    }
 
 private:
+    // Through a relay, the pulse's thread writes too.
+    std::unique_lock<std::mutex> lock_writer() const {
+        return relayed_ ? std::unique_lock(writer_mutex_) : std::unique_lock<std::mutex>();
+    }
+
     void on_ready(std::uint32_t events) {
         loop_.expect_descriptors();
         if ((events & EPOLLOUT) != 0) blocked_ = false;
@@ -79,22 +94,32 @@ private:
     }
 
     void resume_writing() {
-        if (!blocked_ && !writer_.empty()) write();
-        if (has_room_ || !writer_.has_room()) return;
+        if (!write_and_find_room()) return;
         has_room_ = true;
         events_->on_room();
     }
 
+    bool write_and_find_room() {
+        const auto lock = lock_writer();
+        // A ping may have emptied the writer, and then write() only stops waiting for the socket.
+        if (!blocked_ && (!writer_.empty() || awaiting_socket_)) write();
+        return !has_room_ && writer_.has_room();
+    }
+
     // A socket that has failed counts as blocked: the failure is reported once its input has been read.
     void write() {
-        blocked_ = !writer_.write();
+        awaiting_socket_ = blocked_ = !writer_.write();
         watch_.change(blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
         last_write_ = Clock::now();
         loop_.expect_descriptors();
     }
 
+    // A ping cannot go in the middle of a frame, but the rest of the frame is as good a sign of life.
     void ping() {
-        if (writer_.empty()) send(std::as_bytes(std::span("", 0)), {});
+        const auto lock = lock_writer();
+        if (writer_.empty()) writer_.add(std::as_bytes(std::span("", 0)), {});
+        writer_.write();
+        if (!relayed_) loop_.before_sleep(flush_job_);
     }
 
     Loop& loop_;
@@ -104,9 +129,12 @@ private:
     TcpReader reader_;
     Watch watch_{[this](std::uint32_t events) { on_ready(events); }};
     Job flush_job_{[this] { resume_writing(); }};
+    const bool relayed_;
+    mutable std::mutex writer_mutex_;
     Heartbeat heartbeat_;
     TimePoint last_write_;
     bool blocked_ = false;
+    bool awaiting_socket_ = false;
     bool answering_ = false;  // The replies to one batch of input go out together.
 };
 
@@ -114,8 +142,8 @@ class TcpSetup final : public LinkSetup {
 public:
     explicit TcpSetup(Loop& loop) noexcept : loop_(loop) {}
 
-    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
-        return std::make_unique<TcpLink>(loop_, stream.release_socket(), peer_timeout);
+    std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
+        return std::make_unique<TcpLink>(loop_, stream.release_socket(), liveness);
     }
     std::string reason() const override { return "it needs no hardware"; }
 

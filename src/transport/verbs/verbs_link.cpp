@@ -76,8 +76,8 @@ std::size_t VerbsLink::connect(const Endpoint& peer) {
     return bytes_in(path.path_mtu);
 }
 
-void VerbsLink::adopt_socket(Descriptor socket, Duration peer_timeout) {
-    control_.emplace(loop_, std::move(socket), peer_timeout);
+void VerbsLink::adopt_socket(Descriptor socket, Liveness liveness) {
+    control_.emplace(loop_, std::move(socket), liveness);
 }
 
 void VerbsLink::start(LinkEvents& events) {

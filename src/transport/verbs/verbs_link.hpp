@@ -25,7 +25,7 @@ public:
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
     /// Returns the MTU.
     std::size_t connect(const Endpoint& peer);
-    void adopt_socket(Descriptor socket, Duration peer_timeout);
+    void adopt_socket(Descriptor socket, Liveness liveness);
 
     void start(LinkEvents& events) override;
     void stop() noexcept override;

@@ -14,8 +14,8 @@ public:
     Blob propose() override { return to_blob(link_->queue_pair().endpoint()); }
     void complete(ConstBytes answer) override { mtu_ = link_->connect(from_blob<Endpoint>(answer)); }
 
-    std::unique_ptr<Link> finish(Stream& stream, Duration peer_timeout) override {
-        link_->adopt_socket(stream.release_socket(), peer_timeout);
+    std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
+        link_->adopt_socket(stream.release_socket(), liveness);
         return std::move(link_);
     }
     std::string reason() const override {

@@ -46,6 +46,12 @@ def literal(word: str) -> bytes:
     return bytes.fromhex(digits) * int(count or 1)
 
 
+def without_tail(hello: bytes) -> bytes:
+    """What a reader of version 1 sees of a hello, since it ignores any bytes after the fields."""
+    body = hello[12:80]
+    return hello[:8] + len(body).to_bytes(4, "little") + body
+
+
 class Playback:
     """The values that one run gives to a transcript's placeholders."""
 
@@ -61,6 +67,8 @@ class Playback:
 
     def difference(self, record: Record, data: bytes) -> str | None:
         """What is wrong with `data` as this record, if anything is."""
+        if record.name == "hello":
+            data = without_tail(data)
         rest = data
         for index, (word, comment) in enumerate(record.words, 1):
             expected = self.bytes_of(word, record, rest)

@@ -90,21 +90,23 @@ Stage& stage() {
 }
 
 void insert_proof(const Plan& plan, Blob& speech, View heard) {
-    if (heard.size() < hello_message_size) return;
-    const Proof proof = plan.has(Plan::as_server) ? prove(secret, Prover::server, heard, speech)
-                                                  : prove(secret, Prover::client, speech, heard);
-    std::memcpy(&speech[hello_message_size + preamble_size], proof.data(), proof.size());
+    const View ours = hello_in(speech), theirs = hello_in(heard);
+    if (theirs.empty()) return;
+    const Proof proof = plan.has(Plan::as_server) ? prove(secret, Prover::server, theirs, ours)
+                                                  : prove(secret, Prover::client, ours, theirs);
+    std::memcpy(&speech[ours.size() + (2 * preamble_size)], proof.data(), proof.size());
 }
 
 void speak(const Plan& plan, Target& target, const Descriptor& socket, Blob speech, Speech kind) {
     Blob heard;
     Input unsaid(speech);
-    if (plan.has(Plan::knows_secret) && speech.size() >= hello_message_size + preamble_size + sizeof(Proof)) {
-        send_some(socket, unsaid.bytes(hello_message_size));
+    const std::size_t hello = hello_in(speech).size();
+    if (plan.has(Plan::knows_secret) && hello > 0 &&
+        speech.size() >= hello + (2 * preamble_size) + sizeof(Proof)) {
+        send_some(socket, unsaid.bytes(preamble_size + hello));
         target.poll_until_idle();
         target.poll_until("a hello is answered", [&] {
-            return !receive_some(socket, heard) || heard.size() >= hello_message_size ||
-                   kind != Speech::proper;
+            return !receive_some(socket, heard) || !hello_in(heard).empty() || kind != Speech::proper;
         });
         insert_proof(plan, speech, heard);
     }
@@ -166,9 +168,9 @@ void parse_address(std::string_view text) {
 }
 
 /// The start of a handshake, and then `messages`.
-Blob seed_of(Plan plan, std::initializer_list<Blob> messages) {
+Blob seed_of(Plan plan, std::initializer_list<Blob> messages, View tail = {}) {
     Blob seed = blob_of(plan);
-    append(seed, hello_message(plan.has(Plan::with_secret)));
+    append(seed, hello_message(plan.has(Plan::with_secret), tail));
     if (plan.has(Plan::with_secret)) append(seed, message(Step::proof, blob_of(Proof{})));
     for (const Blob& next : messages) append(seed, next);
     return seed;
@@ -186,12 +188,15 @@ std::vector<Blob> make_seeds() {
     const Blob decline = message(Step::decline, blob_of("no"));
     const Blob refusal = message(Step::refusal, blob_of(Errc::unauthorized, "no"));
     const Blob frame = blob_of(24U, 3U, 1U, 0U, std::uint64_t{0}, std::uint64_t{3}, "hi");
+    // It has every ability, and speaks of a relay in either role.
+    const Blob tail = blob_of(~std::uint64_t{0}, std::uint64_t{0}, std::uint64_t{1});
 
     std::vector<Blob> seeds;
     for (const std::uint8_t client : {0, Plan::with_secret | Plan::knows_secret}) {
         const auto server = static_cast<std::uint8_t>(client | Plan::as_server);
         std::vector<Blob> proper{
-            seed_of({client}, {verbs, tcp, confirm, frame}),
+            seed_of({client}, {verbs, tcp, confirm, frame}), seed_of({client}, {tcp, confirm, frame}, tail),
+            seed_of({static_cast<std::uint8_t>(server | Plan::only_tcp)}, {answer, frame}, tail),
             seed_of({static_cast<std::uint8_t>(server | Plan::only_tcp), 9}, {answer, frame})};
         if (stage().alone) proper.push_back(seed_of({client}, {shm, confirm}));
         // Or else a change to the handshake would leave the fuzzer stuck at its start, unnoticed.

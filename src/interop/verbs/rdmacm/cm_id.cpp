@@ -27,6 +27,7 @@ public:
         }
         // A forked child that kept the descriptor open would hide this process's death from the peer.
         descriptor_ = Descriptor(channel_->fd);
+        channel_->fd = descriptor_.get();
         fcntl(channel_->fd, F_SETFL, fcntl(channel_->fd, F_GETFL) | O_NONBLOCK);
     }
     ~EventChannel() {
