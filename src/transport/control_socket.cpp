@@ -17,6 +17,8 @@ ControlSocket::ControlSocket(Loop& loop, Descriptor socket, Liveness liveness)
       socket_(std::move(socket)),
       heartbeat_(loop, socket_, liveness, [this] { send(socket_.get(), "", 1, MSG_NOSIGNAL); }) {}
 
+ControlSocket::~ControlSocket() = default;
+
 void ControlSocket::start(const OnLost& on_lost) {
     on_lost_ = on_lost;
     watch_.start(loop_.reactor(), socket_.get(), EPOLLIN);

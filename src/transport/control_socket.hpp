@@ -14,6 +14,7 @@ Error hang_up_error(int number);
 class BELAY_API ControlSocket : Immovable {
 public:
     ControlSocket(Loop& loop, Descriptor socket, Liveness liveness);
+    ~ControlSocket();
 
     void start(const OnLost& on_lost);
     /// Hangs up.
