@@ -190,10 +190,9 @@ test_links_at_the_destination_are_not_followed() {
 
 # entry KIND NAME [CONTENTS]: in the folder format, with the mode 0755 and the time 0.
 entry() {
-  local contents=${3-}
-  printf '%b' "\\x0$1\\x$(printf %02x ${#2})\\xed\\x01" '\0\0\0\0\0\0\0\0\0\0\0\0' \
-    "\\x$(printf %02x ${#contents})" '\0\0\0\0\0\0\0'
-  printf %s "$2$contents"
+  local contents=${3-} header
+  printf -v header '\\x%02x' "$1" ${#2} 0xed 1 0 0 0 0 0 0 0 0 0 0 0 0 ${#contents} 0 0 0 0 0 0 0
+  printf %b%s "$header" "$2$contents"
 }
 
 # expect_entries_refused STATUS PATTERN <ENTRIES
@@ -214,6 +213,7 @@ test_names_from_a_sender_stay_inside() {
   done
   expect_entries_refused 5 'is not allowed as a name' < <(entry $folder ..)
   expect_entries_refused 5 'after its end' < <(entry $end ''; entry $end ''; entry $file file)
+  expect_entries_refused 5 'nested too deeply' < <(for _ in {1..256}; do entry $folder inner; done)
   expect_entries_refused 3 'File exists' < <(entry $link door "$PWD/outside"; entry $folder door; entry $file file)
   expect_entries_refused 3 'File exists' < <(entry $link door "$PWD/outside/file"; entry $file door contents)
 

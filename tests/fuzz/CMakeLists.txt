@@ -35,6 +35,20 @@ belay_add_fuzzer(connection 3000
 # The parsers of rings and slots are in headers.
 target_compile_options(belay_fuzz_frames PRIVATE -fsanitize=fuzzer-no-link)
 
+if(BELAY_BUILD_COMMAND)
+    set(command ${PROJECT_SOURCE_DIR}/tools/belay)
+    set(unpacking
+        files/directory files/file_writer files/names
+        folder/format folder/merge folder/output_folder folder/sync_batch folder/unpacker
+        support/console support/failure support/interrupt support/units)
+    list(TRANSFORM unpacking REPLACE .+ ${command}/\\0.cpp)
+    belay_add_fuzzer(folder 2000 folder/fuzzer.cpp folder/picture.cpp ${unpacking})
+    find_package(fmt REQUIRED)
+    target_link_libraries(belay_fuzz_folder PRIVATE fmt::fmt)
+    target_include_directories(belay_fuzz_folder PRIVATE ${command})
+    target_compile_options(belay_fuzz_folder PRIVATE -fsanitize=fuzzer-no-link)
+endif()
+
 belay_add_internal_program(belay_growth growth_test.cpp connection/fake_link.cpp connection/ledger.cpp)
 target_link_libraries(belay_growth PRIVATE GTest::gtest_main)
 gtest_discover_tests(belay_growth DISCOVERY_MODE PRE_TEST PROPERTIES LABELS fuzz TIMEOUT 120)
