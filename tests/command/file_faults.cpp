@@ -6,7 +6,7 @@
 //   no_tmpfile      the file system has no O_TMPFILE
 //   plain_renames   it takes no flags for a rename
 //   rename_of_z     renaming a file named z fails
-//   slow_sync       fdatasync takes a second and a half
+//   slow_disk       fdatasync and renameat2 take over a second each
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -27,6 +27,10 @@ bool wanted(std::string_view fault) {
 bool wanted_at(std::string_view fault, off_t offset, size_t size) {
     const char* setting = std::getenv("FILE_FAULT_OFFSET");
     return wanted(fault) && setting != nullptr && static_cast<size_t>(std::atoll(setting) - offset) < size;
+}
+
+void delay_if_slow() {
+    if (wanted("slow_disk")) ::usleep(1'200'000);
 }
 
 int fail_with(int error) {
@@ -63,6 +67,7 @@ extern "C" int open(const char* path, int flags, ...) {
 }
 
 extern "C" int renameat2(int from, const char* name, int to, const char* new_name, unsigned flags) noexcept {
+    delay_if_slow();
     if (wanted("plain_renames")) return fail_with(EINVAL);
     if (wanted("rename_of_z") && std::string_view(name) == "z") return fail_with(EIO);
     return original<int(int, const char*, int, const char*, unsigned)>("renameat2")(from, name, to, new_name,
@@ -70,6 +75,6 @@ extern "C" int renameat2(int from, const char* name, int to, const char* new_nam
 }
 
 extern "C" int fdatasync(int file) {
-    if (wanted("slow_sync")) ::usleep(1'500'000);
+    delay_if_slow();
     return original<int(int)>("fdatasync")(file);
 }

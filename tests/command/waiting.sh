@@ -83,12 +83,14 @@ test_timeout_spares_a_long_transfer_that_makes_progress() {
 }
 
 test_timeout_spares_a_receiver_that_waits_for_its_disk() {
-  prepare_files
-  send_options=(--timeout 1s)
-  fault slow_sync
+  input=tree output=copy send_options=(--timeout 1s)
+  mkdir tree
+  echo contents >tree/file
+  fault slow_disk
   start_receiver "${with_fault[@]}"
   start_sender
-  expect_success
+  expect_both_to_succeed
+  expect_same_tree tree copy
 }
 
 run_cases

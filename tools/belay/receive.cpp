@@ -34,43 +34,49 @@ public:
     Reception(Peer& sender, Description description)
         : sender_(sender), description_(std::move(description)) {}
 
-    Task<Receipt> run(Destination& destination);
+    /// Everything up to the sender's word to commit.
+    Task<Receipt> store_and_verify(Destination& destination);
+    Task<> commit();
 
 private:
-    Task<Receipt> store_chunks(Buffer ring, Lease& lease, Sink& sink);
-    Task<> store(std::span<const std::byte> bytes, Sink& sink);
-    Task<> sync(Sink& sink);
-    Task<> say_busy();
+    Task<Receipt> store_chunks(Buffer ring, Lease& lease);
+    Task<> store(std::span<const std::byte> bytes);
+    Task<> wait_for_disk(void (Sink::*step)());
+    void say_busy();
 
     Peer& sender_;
     Description description_;
+    Sink* sink_ = nullptr;
 };
 
-Task<Receipt> Reception::run(Destination& destination) {
-    Sink& sink = destination.open_for(description_);
+Task<Receipt> Reception::store_and_verify(Destination& destination) {
+    sink_ = &destination.open_for(description_);
     Connection& connection = sender_.connection();
     const Buffer ring = sender_.worker().allocate(ring_size);
     Lease lease = co_await sender_.wait_for(connection.lend(ring, {.access = Access::write}));
     co_await sender_.wait_for(tell(connection, Step::ring_token, RingOffer{lease.token()}));
-    const Receipt receipt = co_await store_chunks(ring, lease, sink);
+    const Receipt receipt = co_await store_chunks(ring, lease);
 
-    co_await sync(sink);
+    co_await wait_for_disk(&Sink::sync);
     co_await sender_.wait_for(tell(connection, Step::on_disk, receipt.checksum));
-    const Message commit = co_await sender_.expect(Step::commit);
-    verify_checksums(commit.load<std::uint64_t>(), receipt.checksum);
-    throw_if_interrupted();
-    sink.commit();
-    // Not awaited: with everything in place, nothing that happens to the sender is a failure here.
-    tell(connection, Step::committed).detach();
+    const Message verdict = co_await sender_.expect(Step::commit);
+    verify_checksums(verdict.load<std::uint64_t>(), receipt.checksum);
     co_return receipt;
 }
 
+Task<> Reception::commit() {
+    throw_if_interrupted();
+    co_await wait_for_disk(&Sink::commit);
+    // Not awaited: with everything in place, nothing that happens to the sender is a failure here.
+    tell(sender_.connection(), Step::committed).detach();
+}
+
 /// Moves chunks from the ring to the sink as they land.
-Task<Receipt> Reception::store_chunks(Buffer ring, Lease& lease, Sink& sink) {
+Task<Receipt> Reception::store_chunks(Buffer ring, Lease& lease) {
     // Writes that are in flight together may land in any order.
     std::array<std::optional<std::uint32_t>, ring_slots> notices;
     Checksum checksum;
-    ProgressBar progress(description_.size, !sink.is_terminal());
+    ProgressBar progress(description_.size, !sink_->is_terminal());
 
     Chunk chunk(description_);
     while (chunk) {
@@ -83,12 +89,12 @@ Task<Receipt> Reception::store_chunks(Buffer ring, Lease& lease, Sink& sink) {
         }
         const std::size_t size = chunk.size_from(*std::exchange(notices[chunk.slot()], std::nullopt));
         const std::span<const std::byte> contents = chunk.within(ring, size).bytes();
-        co_await store(contents, sink);
+        co_await store(contents);
         checksum.add(contents);
         if (chunk.is_acknowledged()) {
             co_await sender_.wait_for(tell(sender_.connection(), Step::slot_free));
         } else {
-            co_await say_busy();
+            say_busy();
         }
         chunk.advance(size);
         progress.show(chunk.offset());
@@ -96,35 +102,34 @@ Task<Receipt> Reception::store_chunks(Buffer ring, Lease& lease, Sink& sink) {
     co_return Receipt{chunk.offset(), checksum.value()};
 }
 
-Task<> Reception::store(std::span<const std::byte> bytes, Sink& sink) {
-    const auto write_some = [&] { bytes = bytes.subspan(sink.write(bytes)); };
+Task<> Reception::store(std::span<const std::byte> bytes) {
+    const auto write_some = [&] { bytes = bytes.subspan(sink_->write(bytes)); };
     while (!bytes.empty()) {
-        if (sink.may_stall()) {
+        if (sink_->may_stall()) {
             Task<> writing = sender_.wait_for_stream("standard output", write_some);
             co_await std::move(writing);
         } else {
             write_some();
         }
-        if (!bytes.empty()) co_await say_busy();
+        if (!bytes.empty()) say_busy();
     }
 }
 
-Task<> Reception::sync(Sink& sink) {
-    BlockingCall syncing(sender_.worker(), [&] { sink.sync(); });
-    Operation<void> synced = syncing.outcome();
+Task<> Reception::wait_for_disk(void (Sink::*step)()) {
+    BlockingCall call(sender_.worker(), [this, step] { (sink_->*step)(); });
+    Operation<void> done = call.outcome();
     for (;;) {
         Operation<void> pause = sender_.worker().sleep(busy_interval);
-        co_await first_of(synced, pause);
-        if (synced.ready()) break;
-        co_await say_busy();
+        co_await first_of(done, pause);
+        if (done.ready()) break;
+        say_busy();
     }
-    co_await synced;
+    co_await done;
 }
 
 /// Keeps the sender's --timeout from taking a slow disk or reader for a stalled receiver.
-Task<> Reception::say_busy() {
-    if (!is_from_first_release(description_))
-        co_await sender_.wait_for(tell(sender_.connection(), Step::busy));
+void Reception::say_busy() {
+    if (!is_from_first_release(description_)) tell(sender_.connection(), Step::busy).detach();
 }
 
 Arrival listen_for_sender(Worker& worker, const ReceiveCommand& command, const std::string& secret) {
@@ -151,7 +156,7 @@ void run(const ReceiveCommand& command) {
     Arrival arrival = listen_for_sender(worker, command, secret);
     Peer sender(worker, std::move(arrival.sender), "sender", command.timeout);
     Reception reception(sender, std::move(arrival.description));
-    run_transfer(sender, "received", reception.run(destination));
+    run_transfer(sender, "received", reception.store_and_verify(destination), reception.commit());
 }
 
 }  // namespace belay::cli

@@ -46,11 +46,12 @@ void print_receipt(const Receipt& receipt, std::string_view verb, const Connecti
 
 }  // namespace
 
-void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer) {
+void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer, Task<> conclusion) {
     const Clock::time_point start = Clock::now();
     Receipt receipt{};
     try {
         receipt = run_to_the_end(peer.worker(), peer.connection(), std::move(transfer));
+        if (conclusion) peer.worker().run(std::move(conclusion));
     } catch (const PeerFailed& failed) {
         throw Failure(ExitCode::peer, fmt::format("the {} failed: {}", peer.title(), failed.cause));
     } catch (...) {

@@ -15,7 +15,7 @@ struct Receipt {
 };
 
 /// Runs one end of a transfer, and prints its receipt, which starts with `verb`. Whichever end fails, both
-/// throw the cause.
-void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer);
+/// throw the cause. `conclusion` follows `transfer`, and a signal does not cut it short.
+void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer, Task<> conclusion = {});
 
 }  // namespace belay::cli
