@@ -10,6 +10,10 @@
 
 namespace belay {
 
+namespace detail {
+struct EffectScope;
+}  // namespace detail
+
 /// Why something failed.
 enum class Errc {
     cancelled = 1,      ///< This end used cancel(), a stop token, abort() or a destructor.
@@ -71,10 +75,12 @@ public:
     [[noreturn]] void raise() const;
 
 private:
+    friend struct detail::EffectScope;
     struct Cause;
 
     Errc code_{};
     Effect effect_ = Effect::none;
+    bool of_one_step_ = false;
     std::shared_ptr<const Cause> cause_;
 };
 
@@ -95,7 +101,18 @@ private:
 };
 
 namespace detail {
+
 [[noreturn]] BELAY_API void raise(Errc code, const char* cause);
+
+/// An Effect is about one step. Passed on as the failure of a task or a handler, it says nothing of what they
+/// did before that step. An Error that the user made, or gave an Effect, is taken at its word.
+struct EffectScope {
+    static void mark_as_one_step(Error& error) noexcept { error.of_one_step_ = true; }
+    static Error passed_on(const Error& error) noexcept {
+        return error.of_one_step_ ? error.with(Effect::unknown) : error;
+    }
+};
+
 }  // namespace detail
 
 }  // namespace belay

@@ -40,7 +40,7 @@ public:
         if (slot_ == nullptr) return;
         std::unique_lock lock(mutex_);
         if (!result_.has_value()) return;
-        Result<Stored<T>> result = std::move(*result_);
+        Result<Stored<T>>& result = *result_;  // No other thread touches it once it is there.
         lock.unlock();
         delivered_ = true;
         Slot& slot = *std::exchange(slot_, nullptr);

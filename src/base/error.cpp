@@ -77,6 +77,7 @@ Error::Error(const std::exception_ptr& exception) : code_(Errc::task_failed), ef
     } catch (const Exception& thrown) {
         code_ = thrown.error().code_;
         effect_ = thrown.error().effect_;
+        of_one_step_ = thrown.error().of_one_step_;
         text = detail::cause_of(thrown.error());
     } catch (const std::exception& thrown) {
         text = thrown.what();
@@ -94,6 +95,7 @@ std::string Error::message() const {
 Error Error::with(Effect effect) const noexcept {
     Error changed = *this;
     changed.effect_ = effect;
+    changed.of_one_step_ = false;
     return changed;
 }
 
@@ -105,7 +107,9 @@ Error Error::with(Errc code) const noexcept {
 
 void Error::raise() const {
     if (cause_ && cause_->exception) std::rethrow_exception(cause_->exception);
-    throw Exception(*this);
+    Error thrown = *this;
+    detail::EffectScope::mark_as_one_step(thrown);
+    throw Exception(std::move(thrown));
 }
 
 Exception::Exception(Error error)
@@ -117,7 +121,7 @@ const char* Exception::what() const noexcept { return message_ ? message_->c_str
 
 namespace detail {
 
-void raise(Errc code, const char* cause) { throw Exception(Error(code, cause)); }
+void raise(Errc code, const char* cause) { Error(code, cause).raise(); }
 
 Error system_failure(Errc code, std::string_view action, int number) {
     const std::string reason = std::generic_category().message(number);

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
+#include <string>
 
 namespace belay::detail {
 
@@ -27,6 +29,28 @@ Descriptor make_memory_file(const char* name, std::size_t size) {
     if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) return {};
     if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) return {};
     return file;
+}
+
+bool is_past_end_of_file(const std::byte* address) noexcept {
+    const std::uintptr_t page = reinterpret_cast<std::uintptr_t>(address) & ~(page_size() - 1);
+    return madvise(reinterpret_cast<void*>(page), 1, MADV_POPULATE_READ) != 0 && errno == EFAULT;
+}
+
+bool is_anonymous(ConstBytes memory) {
+    const auto first = reinterpret_cast<std::uintptr_t>(memory.data());
+    std::ifstream maps("/proc/self/maps");
+    std::uintptr_t start = 0, end = 0;
+    char dash = 0;
+    for (std::string rest; maps >> std::hex >> start >> dash >> end && std::getline(maps, rest);) {
+        if (end <= first) continue;
+        // The kernel names these for shared and huge anonymous memory.
+        const bool has_file = rest.find('/') != std::string::npos &&
+                              !rest.ends_with(" /dev/zero (deleted)") &&
+                              !rest.ends_with(" /anon_hugepage (deleted)");
+        if (has_file) return false;
+        if (end >= first + memory.size()) return true;
+    }
+    return false;
 }
 
 Mapping::Mapping(int flags, int fd, std::size_t size) noexcept {

@@ -14,6 +14,12 @@ std::size_t page_size() noexcept;
 /// Makes a zeroed memfd that nobody can shrink. On failure the result is empty, with errno set.
 Descriptor make_memory_file(const char* name, std::size_t size);
 
+/// Whether touching `address` would raise SIGBUS, as it does past the end of a mapped file. Before Linux 5.14
+/// the answer is always no.
+bool is_past_end_of_file(const std::byte* address) noexcept;
+/// Whether no file is behind any of `memory`. This is slow.
+bool is_anonymous(ConstBytes memory);
+
 /// Owns a readable and writable mapping. One that could not be made is empty, with errno set.
 class BELAY_API Mapping {
 public:

@@ -53,16 +53,9 @@ public:
         if (empty()) rewind();
     }
 
-    void insert(Iterator position, T&& item) {
-        if (position == first_ && first_ != start_)
-            return static_cast<void>(std::construct_at(--first_, std::move(item)));
-        const auto index = position - first_;
-        push_back(std::move(item));
-        std::rotate(first_ + index, last_ - 1, last_);
-    }
     /// Takes time in proportion to the distance from the front.
     void erase(Iterator position) {
-        std::rotate(first_, position, position + 1);
+        if (position != first_) std::rotate(first_, position, position + 1);
         pop_front();
     }
 

@@ -6,7 +6,7 @@
 
 namespace belay::detail {
 
-[[gnu::tls_model("initial-exec")]] thread_local constinit FreeLists free_lists{};
+thread_local constinit FreeLists free_lists{};
 
 namespace {
 

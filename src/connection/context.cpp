@@ -7,14 +7,14 @@
 
 namespace belay::detail {
 
-Context::Context(Host& host, Link& link, ConnectionInfo info)
+Context::Context(Host& host, Link& link, ConnectionInfo info, std::uint64_t abilities)
     : pump_job_([this] { pump(); }),
       host_(&host),
       info_(std::move(info)),
       label_(failure(Errc::closed, "peer {} over {}", info_.peer, info_.transport)),
       max_queued_(host.options().max_queued_operations),
       account(host.peer_memory()),
-      outbox(link),
+      outbox(link, abilities),
       replies(*this) {}
 
 void Context::enter(ConnectionState state, const Error& error) noexcept {

@@ -77,7 +77,7 @@ public:
     void pump_soon() noexcept;
 
 protected:
-    Context(Host& host, Link& link, ConnectionInfo info);
+    Context(Host& host, Link& link, ConnectionInfo info, std::uint64_t abilities);
 
     /// Only the first state after `open` sets the error that new operations get.
     void enter(ConnectionState state, const Error& error) noexcept;

@@ -56,6 +56,7 @@ void ReceiveWindow::on_put_back(std::size_t cost) noexcept {
 void ReceiveWindow::on_need(std::uint64_t up_to, bool closing) {
     wire::require(up_to >= received_ && up_to - received_ <= largest_, "the peer asked for too much credit");
     wanted_ = up_to;
+    said_full_ = false;
     peer_closing_ = closing;
     target_ = window_;
     rebalance();
@@ -91,15 +92,24 @@ void ReceiveWindow::rebalance() noexcept {
         if (grant(taken + target_) || (taken + free_ >= wanted_ && grant(taken + free_))) return;
     }
     // The window may be exceeded by one item, or else one larger than it could never be sent.
-    if (!waiting || (unread_ >= window_ && !peer_closing_) || grant(wanted_)) return;
+    if (!waiting) return;
+    if (unread_ >= window_ && !peer_closing_) return say_full();
+    if (grant(wanted_)) return;
     if (peer_closing_) {
         wanted_ = granted_;
         outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::no_credit, .lane = lane_}));
     } else {
+        say_full();
         account_.total().when_freed(retry_);
         reclaim_.unlink();  // This lane has a use for the credit that it holds.
         account_.total().reclaim_credit();
     }
+}
+
+void ReceiveWindow::say_full() {
+    if (!outbox_.peer_has(wire::rpc_lanes) || !wire::carries_messages(lane_)) return;
+    if (std::exchange(said_full_, true)) return;
+    outbox_.send_control(bytes_of(wire::Credit{.kind = wire::Kind::full, .lane = lane_, .amount = wanted_}));
 }
 
 bool ReceiveWindow::grant(std::uint64_t up_to) {
@@ -107,7 +117,7 @@ bool ReceiveWindow::grant(std::uint64_t up_to) {
     const std::size_t after = up_to - received_ + unread_;
     if (after > free_ + charged_) {
         if (after > std::max(account_.limit(), largest_)) return false;
-        if (!account_.has_room(after - free_ - charged_)) return false;
+        if (!account_.may_promise(after - free_ - charged_)) return false;
     }
     granted_ = up_to;
     settle_charge();

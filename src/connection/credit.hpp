@@ -19,6 +19,7 @@ public:
     SendWindow(wire::Lane lane, std::size_t credit, Outbox& outbox, Counters& counters) noexcept
         : lane_(lane), outbox_(outbox), counters_(counters), limit_(credit) {}
 
+    wire::Lane lane() const noexcept { return lane_; }
     bool covers(std::size_t cost) const noexcept { return cost <= limit_ - used_; }
     bool try_take(std::size_t cost) noexcept {
         if (!covers(cost)) return false;
@@ -29,12 +30,15 @@ public:
     /// If the credit is lacking, this asks the peer for it. A `closing` sender is also told if there is none.
     bool take_or_ask(std::size_t cost, bool closing);
     bool asking() const noexcept { return asked_cost_ != 0; }
+    /// Whether the peer has said that what was asked for last has to wait.
+    bool full() const noexcept { return asking() && full_at_ == asked_up_to_; }
     /// Call it when nothing waits. It gives back credit that was granted for work that was cancelled since.
     void on_idle() {
         if (asked_cost_ != 0 && limit_ >= asked_up_to_) waive(std::exchange(asked_cost_, 0));
     }
 
     void on_credit(std::uint64_t limit);
+    void on_full(std::uint64_t need) noexcept { full_at_ = need; }
     void on_refusal() noexcept { asked_up_to_ = asked_cost_ = 0; }
     /// Gives back the credit that nothing is waiting for.
     void on_reclaim();
@@ -49,6 +53,7 @@ private:
     std::uint64_t limit_;
     std::uint64_t used_ = 0;
     std::uint64_t asked_up_to_ = 0;
+    std::uint64_t full_at_ = 0;
     std::size_t asked_cost_ = 0;
     bool asked_closing_ = false;
 };
@@ -82,6 +87,7 @@ private:
     BELAY_RARE void review() noexcept;
     void rebalance() noexcept;
     bool grant(std::uint64_t up_to);
+    void say_full();
     void reclaim() noexcept;
     void settle_charge() noexcept;
 
@@ -100,6 +106,7 @@ private:
     std::size_t unread_ = 0;
     std::size_t charged_ = 0;
     std::size_t leeway_ = 0;  // How much can be taken before review() can have anything to do.
+    bool said_full_ = false;
     bool peer_closing_ = false;
     bool closed_ = false;
 };

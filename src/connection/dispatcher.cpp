@@ -19,7 +19,7 @@ void Dispatcher::guarded(Handler handler) noexcept {
     if (head.size() == sizeof(wire::WholeMessage) && payload.size() <= Message::small_capacity) {
         const auto message = wire::parse<wire::WholeMessage>(head);
         if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message))
-            return guarded([&] { session_.messages.receiver.on_small_message(payload, Tag{message.tag}); });
+            return guarded([&] { session_.messages.receiver.on_small_message(message, payload); });
     }
     on_other_frame(head, payload);
 }
@@ -49,16 +49,19 @@ std::size_t Dispatcher::payload_destination(std::span<Piece> pieces) {
 void Dispatcher::on_payload(std::size_t size) {
     if (placement_.base != nullptr) placement_.cursor->skip(size);
     payload_left_ -= size;
+    ++events_;
     if (payload_left_ == 0) guarded([&] { end_frame(); });
 }
 
-// A lease can end between two reads of a socket, and by the second its memory may have been reused.
+// Between two reads of a socket, a lease can end or a read be cancelled, and its memory be reused.
 bool Dispatcher::may_place() noexcept {
     if (kind_ == Kind::write && !session_.leases.responder.may_place()) placement_ = {};
+    if (kind_ == Kind::read_data && !session_.replies.may_place()) placement_ = {};
     return placement_.base != nullptr;
 }
 
 void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {
+    ++events_;
     kind_ = wire::parse<Kind>(head);
     payload_left_ = payload_size;
     placement_ = {};
@@ -71,10 +74,12 @@ void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {
             placement_ =
                 session_.messages.receiver.on_message(wire::parse<wire::Message>(head), payload_size);
             break;
-        case Kind::whole_message:
+        case Kind::whole_message: {
+            const auto whole = wire::parse<wire::WholeMessage>(head);
             placement_ = session_.messages.receiver.on_message(
-                {.tag = wire::parse<wire::WholeMessage>(head).tag, .size = payload_size}, payload_size);
+                {.lane = whole.lane, .tag = whole.tag, .size = payload_size}, payload_size);
             break;
+        }
         case Kind::message_part: placement_ = session_.messages.receiver.on_part(payload_size); break;
         case Kind::write: placement_ = session_.leases.responder.on_write(head, payload_size); break;
         case Kind::read_data: placement_ = session_.replies.on_read_data(payload_size); break;
@@ -104,11 +109,12 @@ void Dispatcher::on_control(ConstBytes head) {
         case Kind::need:
         case Kind::no_credit:
         case Kind::reclaim:
+        case Kind::full:
         case Kind::waive: return on_credit(wire::parse<wire::Credit>(head));
         case Kind::reply: return session_.replies.on_reply(head);
         case Kind::recall:
-            if (session_.leases.borrower.on_recall(wire::parse<wire::AboutLease>(head).lease))
-                session_.transfers.drop_pointless_notifications();
+            if (session_.leases.borrower.on_recall(wire::parse<wire::AboutLease>(head)))
+                session_.transfers.on_recall();
             return;
         case Kind::close:
             return session_.on_close((wire::parse<wire::Close>(head).flags & wire::Close::withdrawn) != 0);
@@ -118,14 +124,11 @@ void Dispatcher::on_control(ConstBytes head) {
 }
 
 void Dispatcher::on_credit(const wire::Credit& frame) {
-    const auto lane = static_cast<std::size_t>(frame.lane);
-    wire::require(lane < wire::lane_count, "there is no such lane");
-    SendWindow& outgoing =
-        *std::array{&session_.messages.sender.window, &session_.transfers.notification_window,
-                    &session_.leases.lender.offer_window}[lane];
-    ReceiveWindow& incoming =
-        *std::array{&session_.messages.receiver.window, &session_.leases.lender.notification_window,
-                    &session_.leases.borrower.offer_window}[lane];
+    const auto [outgoing, incoming] = windows_of(frame.lane);
+    if (kind_ == Kind::full) {
+        wire::require(session_.outbox.peer_has(wire::rpc_lanes), "there is no such kind of frame");
+        return outgoing.on_full(frame.amount);
+    }
     if (kind_ == Kind::credit) return outgoing.on_credit(frame.amount);
     if (kind_ == Kind::need) return incoming.on_need(frame.amount, frame.closing != 0);
     if (kind_ == Kind::reclaim) return outgoing.on_reclaim();
@@ -138,11 +141,20 @@ void Dispatcher::on_credit(const wire::Credit& frame) {
     outgoing.on_refusal();
     const Error error =
         session_.error(Errc::closed, "the peer had too much unread to take this before the close");
-    switch (frame.lane) {
-        case wire::Lane::messages: return session_.messages.sender.fail_waiting(error);
-        case wire::Lane::notifications: return session_.transfers.fail_waiting(error);
-        case wire::Lane::offers: return session_.leases.lender.fail_waiting(error);
-    }
+    if (frame.lane == wire::Lane::notifications) return session_.transfers.fail_waiting(error);
+    if (frame.lane == wire::Lane::offers) return session_.leases.lender.fail_waiting(error);
+    session_.messages.sender.fail_waiting(frame.lane, error);
+}
+
+std::pair<SendWindow&, ReceiveWindow&> Dispatcher::windows_of(wire::Lane lane) {
+    Lender& lender = session_.leases.lender;
+    if (lane == wire::Lane::notifications)
+        return {session_.transfers.notification_window, lender.notification_window};
+    if (lane == wire::Lane::offers) return {lender.offer_window, session_.leases.borrower.offer_window};
+    wire::require(lane == wire::Lane::messages ||
+                      (wire::carries_messages(lane) && session_.outbox.peer_has(wire::rpc_lanes)),
+                  "there is no such lane");
+    return {session_.messages.sender.window(lane), session_.messages.receiver.window(lane)};
 }
 
 void Dispatcher::on_immediate(std::uint32_t value) {

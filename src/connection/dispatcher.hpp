@@ -6,6 +6,8 @@
 
 namespace belay::detail {
 
+class ReceiveWindow;
+class SendWindow;
 class Session;
 
 /// Takes each event of a link to the part of the session that it is for. A part throws if the peer breaks the
@@ -22,6 +24,9 @@ public:
     void on_room() override;
     void on_link_lost(const Error& error) override;
 
+    /// Counts what has arrived, apart from small messages.
+    std::uint64_t events() const noexcept { return events_; }
+
 private:
     template <class Handler>
     void guarded(Handler handler) noexcept;
@@ -30,10 +35,12 @@ private:
     void begin_frame(ConstBytes head, std::size_t payload_size);
     void on_control(ConstBytes head);
     void on_credit(const wire::Credit& frame);
+    std::pair<SendWindow&, ReceiveWindow&> windows_of(wire::Lane lane);
     bool may_place() noexcept;
     void end_frame();
 
     Session& session_;
+    std::uint64_t events_ = 0;
     wire::Kind kind_{};  // The arriving frame's kind, or zero if the frame is being ignored.
     Placement placement_;
     std::size_t payload_left_ = 0;

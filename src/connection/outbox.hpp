@@ -3,15 +3,17 @@
 #include <belay/detail/operation_state.hpp>
 
 #include "base/queue.hpp"
-#include "transport/link.hpp"
+#include "connection/wire.hpp"
 
 namespace belay::detail {
 
 /// The way out to the link. Control frames can always be sent, and go before any data that is waiting.
 class Outbox {
 public:
-    explicit Outbox(Link& link) : link_(&link), limits_(link.limits()) {}
+    Outbox(Link& link, std::uint64_t abilities)
+        : link_(&link), limits_(link.limits()), abilities_(abilities) {}
 
+    bool peer_has(wire::Ability ability) const noexcept { return (abilities_ & ability) != 0; }
     const LinkLimits& limits() const noexcept { return limits_; }
 
     /// Whether a frame of any size can be given to send() now.
@@ -65,6 +67,7 @@ private:
 
     Link* link_;
     LinkLimits limits_;
+    std::uint64_t abilities_;
     Queue<Frame> backlog_;
     List<Runnable> after_backlog_;
     const void* last_source_ = nullptr;

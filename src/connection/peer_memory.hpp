@@ -66,6 +66,14 @@ public:
     bool has_room(std::size_t size) const noexcept {
         return fits(used_, size, limit()) && fits(total_.used_, size, total_.limit());
     }
+    /// Credit cannot be taken back from a peer that stalls. So that a few such peers do not hold up all the
+    /// rest, the end of the total is kept for those that hold little.
+    bool may_promise(std::size_t size) const noexcept {
+        const std::size_t total = total_.limit();
+        const bool modest = fits(used_, size, total / 16);
+        const bool alone = used_ == total_.used_;
+        return has_room(size) && (modest || alone || fits(total_.used_, size, total - (total / 8)));
+    }
     void charge(std::size_t size) noexcept {
         used_ += size;
         total_.used_ += size;

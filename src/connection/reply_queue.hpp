@@ -15,7 +15,7 @@ public:
     virtual void on_reply(const Error* error, std::uint64_t value) = 0;
     virtual void on_grant(const wire::Grant& /*grant*/) { wire::require(false, "a grant answers nothing"); }
     /// Returns where the bytes of a read go.
-    virtual Placement read_destination() { return {}; }
+    virtual Placement read_destination() noexcept { return {}; }
 
 protected:
     ~Request() = default;
@@ -30,11 +30,16 @@ public:
     bool ready() const noexcept;
     /// Call it when sending a request. `read_size` is how many bytes the request reads.
     void expect_reply(Request& request, std::size_t read_size = 0);
+    bool idle() const noexcept { return awaited_.empty(); }
     std::size_t bytes_awaited() const noexcept { return bytes_awaited_; }
 
     void on_reply(ConstBytes head);
     void on_grant(const wire::Grant& grant) { take_oldest().on_grant(grant); }
     Placement on_read_data(std::size_t payload_size);
+    /// Returns false once the read whose bytes are arriving has given its memory up.
+    bool may_place() noexcept {
+        return !idle() && awaited_.front().request->read_destination().base != nullptr;
+    }
     void on_read_data_placed();
 
     /// Forgets the requests, once no more replies will be heard.

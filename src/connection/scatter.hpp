@@ -73,6 +73,17 @@ public:
         while (size > 0) size -= next(size).size;
     }
 
+    /// Returns the end of the highest run among the next `limit` bytes.
+    std::size_t reach(std::size_t limit) const noexcept {
+        std::size_t end = 0;
+        for (Scatter rest = *this; limit > 0 && !rest.done();) {
+            const Range run = rest.next(limit);
+            end = std::max(end, run.offset + run.size);
+            limit -= run.size;
+        }
+        return end;
+    }
+
     /// Moves past as much of `limit` bytes as `pieces` can describe, and returns the pieces that do.
     std::span<Piece> take(std::byte* base, std::size_t limit, std::span<Piece> pieces) noexcept {
         std::size_t count = 0;

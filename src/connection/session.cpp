@@ -28,7 +28,7 @@ Connection Session::start(Host& host, std::unique_ptr<Link> link, ConnectionInfo
 }
 
 Session::Session(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, PeerLimits peer)
-    : Context(host, *link, std::move(info)),
+    : Context(host, *link, std::move(info), peer.abilities),
       link_(std::move(link)),
       messages(*this, peer.initial_credit, peer.max_message_size),
       leases(*this, link_->rail(), peer.initial_credit),
@@ -76,7 +76,7 @@ void Session::pump_parts() noexcept {
 bool Session::step(unsigned sender) {
     switch (sender) {
         case 0: return !leases.responder.idle() && leases.responder.step();
-        case 1: return messages.sender.step();
+        case 1: return !messages.sender.idle() && messages.sender.step();
         case 2: return !transfers.idle() && transfers.step();
         case 3: return !leases.borrower.idle() && leases.borrower.step();
         default: return !leases.lender.idle() && leases.lender.step();

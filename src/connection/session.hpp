@@ -28,15 +28,18 @@ public:
     /// Returns null for an empty handle.
     static Session* of(const Connection& connection) noexcept;
 
-    /// Returns false if the message would have to wait, or would fail.
-    bool send_at_once(ConstBytes contents, Tag tag) {
-        return open() && messages.sender.send_at_once(contents, tag);
-    }
     void pump() noexcept override {
         if (!open() || !idle()) pump_parts();
     }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
+    /// Whether any work is waiting for the peer's worker.
+    bool awaits_peer() const noexcept { return !idle() || !replies.idle(); }
+    /// A number that changes whenever the peer answers anything, or takes any bytes.
+    std::uint64_t progress() const noexcept {
+        return dispatcher_.events() + outbox.bytes_sent() + counters.bytes_sent + counters.bytes_read +
+               counters.bytes_written;
+    }
 
     Operation<void> close();
     /// `withdrawn` tells the peer that no user ever had this connection.

@@ -1,4 +1,4 @@
-// The heads of frames in wire version 1. docs/wire.md tells how they are used.
+// The heads of frames. docs/wire.md tells how they are used.
 #pragma once
 
 #include <belay/buffer.hpp>
@@ -39,13 +39,16 @@ enum class Kind : std::uint32_t {
     close,
     close_ack,
     whole_message,
+    full,  ///< It needs Ability::rpc_lanes.
 };
 
 /// What an end can do beyond version 1. Each is used only if both ends announce it in the handshake.
 enum Ability : std::uint64_t {
-    pulses = 1,  ///< Through a relay, it sends pings whether or not its worker is polled.
+    pulses = 1,      ///< Through a relay, it sends pings whether or not its worker is polled.
+    rpc_lanes = 2,   ///< Calls and answers have credit of their own, and pass messages that find no room.
+    lease_ends = 4,  ///< Grants and recalls say what may end a lease, and what did.
 };
-constexpr std::uint64_t our_abilities = pulses;
+constexpr std::uint64_t our_abilities = pulses | rpc_lanes | lease_ends;
 
 using LeaseId = std::uint64_t;
 
@@ -63,18 +66,34 @@ constexpr std::size_t max_requests = 1024;
 /// The most runs of pages in a grant.
 constexpr std::size_t max_page_runs = std::size_t{1} << 20;
 
+/// Each lane has its own credit.
+enum class Lane : std::uint16_t { messages, notifications, offers, calls, answers };
+constexpr std::size_t lane_count = 5;
+
+/// Those that carry messages.
+constexpr std::array message_lanes{Lane::messages, Lane::calls, Lane::answers};
+constexpr bool carries_messages(Lane lane) noexcept {
+    return lane == Lane::messages || lane == Lane::calls || lane == Lane::answers;
+}
+constexpr std::size_t message_lane_index(Lane lane) noexcept {
+    return lane == Lane::messages ? 0
+                                  : static_cast<std::size_t>(lane) - static_cast<std::size_t>(Lane::offers);
+}
+
 // Messages. The payload is the start of the message, and parts bring the rest.
 
 struct Message {
     Kind kind = Kind::message;
-    std::uint32_t unused = 0;
+    Lane lane{};
+    std::uint16_t unused = 0;
     std::uint64_t tag = 0, size = 0;
 };
 
 /// A message in one frame.
 struct WholeMessage {
     Kind kind = Kind::whole_message;
-    std::uint32_t unused = 0;
+    Lane lane{};
+    std::uint16_t unused = 0;
     std::uint64_t tag = 0;
 };
 
@@ -84,16 +103,13 @@ struct MessagePart {
 
 // Flow control. Amounts are running totals of cost.
 
-enum class Lane : std::uint16_t { messages, notifications, offers };
-constexpr std::size_t lane_count = 3;
-
 /// What a notification, an offer or a small message costs: about the memory that keeping it takes.
 constexpr std::size_t item_cost = 256;
 constexpr std::size_t message_cost(std::size_t size) noexcept { return size < item_cost ? item_cost : size; }
 
 /// `credit`: send up to `amount`. `need`: I am waiting to send up to `amount`. `no_credit`: the answer to a
 /// closing need that the limits have no room for. `reclaim`: waive what you are not about to use.
-/// `waive`: count `amount` more as sent and read.
+/// `waive`: count `amount` more as sent and read. `full`: the need of `amount` has to wait.
 struct Credit {
     Kind kind{};
     Lane lane{};
@@ -117,7 +133,8 @@ struct Write {
 /// immediate values of native writes belong to. `hand_back`, `recall` and `release` end a lease.
 struct AboutLease {
     /// A release has `unopened` if the user never got the region. The lease then goes on.
-    enum Flag : std::uint32_t { unopened = 1 };
+    /// A recall has the others, which need Ability::lease_ends.
+    enum Flag : std::uint32_t { unopened = 1, expired = 2, truncated = 4 };
 
     Kind kind{};
     std::uint32_t flags = 0;
@@ -165,7 +182,7 @@ struct Pages {
 
 /// An offer, or the reply to `open` or `request_region`.
 struct Grant {
-    enum Flag : std::uint32_t { offered = 1, has_key = 2, scattered = 4 };
+    enum Flag : std::uint32_t { offered = 1, has_key = 2, scattered = 4, has_lifetime = 8 };
 
     Kind kind = Kind::grant;
     std::uint32_t flags = 0;

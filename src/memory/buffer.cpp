@@ -40,7 +40,7 @@ private:
     std::shared_ptr<void> owner_;
 };
 
-enum class Fault { empty, read_only, busy };
+enum class Fault { empty, read_only, busy, truncated };
 
 // The errors are never destroyed, so that static destructors can still use Buffers.
 const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
@@ -49,9 +49,12 @@ BELAY_RARE const Error* error_for(Fault fault) noexcept {
     static const std::array errors{
         constant_error(Errc::invalid_argument, "the Buffer is empty"),
         constant_error(Errc::access_denied, "the Buffer was adopted read-only"),
-        constant_error(
-            Errc::buffer_busy,
-            "abandoned work may still touch this memory; await Worker::settled(), or use another Buffer")};
+        constant_error(Errc::buffer_busy,
+                       "abandoned work may still touch this memory; use another Buffer, or wait until "
+                       "Buffer::busy() is false "
+                       "(Worker::settled() waits for that, but also for every live lease and operation over "
+                       "the memory)"),
+        constant_error(Errc::out_of_bounds, "the Buffer is part of a mapped file that has shrunk")};
     return errors[static_cast<std::size_t>(fault)];
 }
 
@@ -77,6 +80,8 @@ const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> p
     }
     return nullptr;
 }
+
+const Error& truncated_file() noexcept { return *error_for(Fault::truncated); }
 
 Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner) {
     if (memory.start == VirtualAddress{} && memory.size != 0)

@@ -4,8 +4,6 @@
 #include "runtime/backoff.hpp"
 #include "runtime/loop.hpp"
 
-#include <algorithm>
-
 namespace belay::detail {
 
 /// Sets a promise when one claim that covers a buffer is released.
@@ -15,9 +13,8 @@ public:
         : released(std::move(released)), storage_(storage_of(buffer)) {
         const std::lock_guard lock(storage_.mutex_);
         // The newest claim is likely to be the last to go.
-        for (Claim& claim : storage_.claims_) {
-            if (claim.overlaps(range_of(buffer))) claim.watches_.push_back(*this);
-        }
+        if (Footprint* claim = storage_.claims_.find(range_of(buffer)))
+            static_cast<Claim*>(claim)->watches_.push_back(*this);
         found_claim_ = linked();
     }
     ~ClaimWatch() {
@@ -42,30 +39,40 @@ void Claim::hold(Buffer buffer, bool writes) {
 void Claim::hold(Buffer buffer, bool writes, std::span<const Range> parts) {
     buffer_ = std::move(buffer);
     writes_ = writes;
-    parts_ = parts;
-    announce_hold(this, range_of(buffer_).start, parts, writes);
+    cover(range_of(buffer_).start, parts);
+    announce_hold(this, base(), parts, writes);
     Storage& storage = storage_of(buffer_);
     const std::lock_guard lock(storage.mutex_);
-    storage.claims_.push_back(*this);
+    storage.claims_.add(*this);
 }
 
-void Claim::abandon() {
-    if (std::exchange(abandoned_, true) || !buffer_) return;
-    const std::lock_guard lock(storage_of(buffer_).mutex_);
-    count_as_busy(1);
+void Claim::abandon() noexcept {
+    if (!buffer_ || std::exchange(abandoned_, true)) return;
+    busy_.cover(base(), parts());
+    Storage& storage = storage_of(buffer_);
+    const std::lock_guard lock(storage.mutex_);
+    busy_set().add(busy_);
+    storage.has_abandoned_work_.store(true, std::memory_order_release);
 }
 
 Buffer Claim::release() noexcept {
     if (!buffer_) return {};
     announce_release(this);
-    std::unique_lock lock(storage_of(buffer_).mutex_);
-    unlink();
+    Storage& storage = storage_of(buffer_);
+    std::unique_lock lock(storage.mutex_);
+    storage.claims_.remove(*this);
     if (abandoned_ || !watches_.empty()) release_observed(std::move(lock));
     return std::move(buffer_);
 }
 
 void Claim::release_observed(std::unique_lock<SpinLock> lock) noexcept {
-    if (std::exchange(abandoned_, false)) count_as_busy(-1);
+    if (std::exchange(abandoned_, false)) {
+        Storage& storage = storage_of(buffer_);
+        busy_set().remove(busy_);
+        storage.has_abandoned_work_.store(
+            !storage.abandoned_readers_.empty() || !storage.abandoned_writers_.empty(),
+            std::memory_order_release);
+    }
     RecycledVector<Promise<void>> waiting;
     while (!watches_.empty()) waiting.push_back(watches_.pop_front().released);
     lock.unlock();
@@ -75,21 +82,13 @@ void Claim::release_observed(std::unique_lock<SpinLock> lock) noexcept {
 std::size_t Claim::bytes_held() const noexcept {
     std::size_t total = 0;
     if (!abandoned_) return total;
-    for (const Range& part : parts_) total += part.size;
+    for (const Range& part : parts()) total += part.size;
     return total;
 }
 
-void Claim::count_as_busy(int change) {
+FootprintSet& Claim::busy_set() const noexcept {
     Storage& storage = storage_of(buffer_);
-    for (const Range& part : parts_)
-        storage.abandoned_.count(range_of(buffer_).part(part.offset, part.size), writes_, change);
-    storage.has_abandoned_work_.store(!storage.abandoned_.empty(), std::memory_order_release);
-}
-
-bool Claim::overlaps(MemoryRange range) const noexcept {
-    return std::ranges::any_of(parts_, [&](const Range& part) {
-        return range_of(buffer_).part(part.offset, part.size).overlaps(range);
-    });
+    return writes_ ? storage.abandoned_writers_ : storage.abandoned_readers_;
 }
 
 namespace {

@@ -14,7 +14,7 @@ class Loop;
 
 /// An operation's or a lease's hold on memory. It keeps the memory alive and delays Worker::settled(). From
 /// when it is abandoned until it is released, it also makes its ranges busy.
-class Claim : public ListNode<Claim>, public Recycled {
+class Claim : Footprint, public Recycled {
 public:
     Claim() noexcept = default;
     ~Claim() {
@@ -24,7 +24,7 @@ public:
     void hold(Buffer buffer, bool writes);
     /// `parts` count from the start of `buffer`, and must last until the release.
     void hold(Buffer buffer, bool writes, std::span<const Range> parts);
-    void abandon();
+    void abandon() noexcept;
     bool abandoned() const noexcept { return abandoned_; }
     /// Returns the memory, for the caller to drop at a point where an owner's destructor may run.
     [[nodiscard]] Buffer release() noexcept;
@@ -38,12 +38,11 @@ private:
 
     BELAY_RARE void drop() noexcept { static_cast<void>(release()); }
     BELAY_RARE void release_observed(std::unique_lock<SpinLock> lock) noexcept;
-    void count_as_busy(int change);
-    bool overlaps(MemoryRange range) const noexcept;
+    FootprintSet& busy_set() const noexcept;
 
     Buffer buffer_;
     Range whole_{};
-    std::span<const Range> parts_;
+    Footprint busy_;  // The same memory again, as a footprint is in one set at a time.
     List<ClaimWatch> watches_;
     bool writes_ = false;
     bool abandoned_ = false;

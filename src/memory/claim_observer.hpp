@@ -3,6 +3,10 @@
 #include <belay/buffer.hpp>
 #include <belay/detail/list.hpp>
 
+#include "base/rare.hpp"
+
+#include <atomic>
+
 namespace belay::detail {
 
 /// Learns what memory this thread's workers hold for their transports. The simulator's oracle is one.
@@ -18,18 +22,23 @@ protected:
     ~ClaimObserver();
 };
 
-/// Null while there are none.
-[[gnu::tls_model("initial-exec")]] extern thread_local constinit List<ClaimObserver>* claim_observers;
+/// This counts those of all threads, since that is quicker to read than a thread's own list.
+extern constinit std::atomic<unsigned> claim_observer_count;
+inline bool claims_may_be_observed() noexcept {
+    return claim_observer_count.load(std::memory_order_relaxed) != 0;
+}
+
+BELAY_RARE void tell_of_hold(const void* holder, VirtualAddress base, std::span<const Range> parts,
+                             bool writes);
+BELAY_RARE void tell_of_release(const void* holder) noexcept;
 
 inline void announce_hold(const void* holder, VirtualAddress base, std::span<const Range> parts,
                           bool writes) {
-    if (claim_observers == nullptr) return;
-    for (ClaimObserver& observer : *claim_observers) observer.on_hold(holder, base, parts, writes);
+    if (claims_may_be_observed()) tell_of_hold(holder, base, parts, writes);
 }
 
 inline void announce_release(const void* holder) noexcept {
-    if (claim_observers == nullptr) return;
-    for (ClaimObserver& observer : *claim_observers) observer.on_release(holder);
+    if (claims_may_be_observed()) tell_of_release(holder);
 }
 
 }  // namespace belay::detail

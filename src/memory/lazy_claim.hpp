@@ -13,7 +13,7 @@ public:
         start_.store(range.start, std::memory_order_release);
         size_.store(range.size, std::memory_order_release);
         writes_ = writes;
-        if (claim_observers != nullptr) announce();
+        if (claims_may_be_observed()) announce();
     }
     void keep(Buffer&& buffer) noexcept { std::construct_at(&memory_, std::move(Internals::state(buffer))); }
     /// Returns the memory, for the caller to drop at a point where an owner's destructor may run.

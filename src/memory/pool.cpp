@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <deque>
 
 namespace belay::detail {
 
@@ -33,6 +32,11 @@ constexpr SizeClass class_of(std::size_t size) noexcept {
     return {(4 * doubling) + (last / step), ((last / step) + 1) * step};
 }
 
+// Aligning any other block to a page could waste most of one.
+std::size_t natural_alignment(std::size_t size) noexcept {
+    return size > 0 && size % page_size() == 0 ? page_size() : cache_line;
+}
+
 }  // namespace
 
 class Pool::Block final : public Storage, public ListNode<Block> {
@@ -46,6 +50,7 @@ public:
           pool_(pool) {}
 
     Arena& arena;
+    std::list<Block>::iterator position;
     Bytes memory;
     std::size_t size_class;
     bool zero;
@@ -61,7 +66,8 @@ struct Pool::Arena {
     explicit Arena(std::size_t size) : slab(size) {}
 
     Slab slab;
-    std::deque<Block> blocks;
+    std::list<Block> blocks;
+    bool exclusive = false;  // It is all for one block.
     std::size_t blocks_in_use = 0;
     TimePoint idle_since = never;  // It is when trim() first saw it unused.
 };
@@ -76,8 +82,8 @@ Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
     constexpr std::size_t beyond_any_machine = std::size_t{1} << 56;
     if (size >= beyond_any_machine || alignment >= beyond_any_machine)
         raise(Errc::out_of_memory, "cannot allocate {} bytes aligned to {}", size, alignment);
-    const bool aligned_anyway = alignment <= cache_line || (alignment <= page_size() && size >= page_size());
-    Block& block = take(aligned_anyway ? size : size + alignment);
+    Block& block =
+        take(alignment <= cache_line || alignment <= natural_alignment(size) ? size : size + alignment);
 
     const auto address = reinterpret_cast<std::uintptr_t>(block.memory.data());
     const Bytes memory = block.memory.subspan(round_up(address, alignment) - address, size);
@@ -108,16 +114,45 @@ Pool::Block& Pool::take(std::size_t size) {
 
 Pool::Block& Pool::carve(std::size_t capacity, std::size_t size_class) {
     const bool exclusive = size_class == no_class;
-    const std::size_t alignment = capacity >= page_size() ? page_size() : cache_line;
-    Arena* arena = exclusive ? nullptr : carving_;
-    Bytes memory = arena != nullptr ? arena->slab.carve(capacity, alignment) : Bytes();
-    if (memory.empty()) {
-        arena = &find_room(capacity, exclusive);
-        memory = arena->slab.carve(capacity, alignment);
-        if (!exclusive) carving_ = arena;
+    if (!exclusive) {
+        if (Block* block = carve_from_used_slabs(capacity, size_class)) return *block;
+        if (Block* block = carve_from_free_blocks(capacity, size_class)) return *block;
     }
-    return arena->blocks.emplace_back(*this, *arena, arena->slab.region(), memory, size_class,
-                                      arena->slab.untouched(memory.data()));
+    Arena& arena = find_room(capacity, exclusive);
+    arena.exclusive = exclusive;
+    return *carve_from(arena, capacity, size_class);
+}
+
+Pool::Block* Pool::carve_from(Arena& arena, std::size_t capacity, std::size_t size_class) {
+    const auto [memory, zero] = arena.slab.carve(capacity, natural_alignment(capacity));
+    if (memory.empty()) return nullptr;
+    if (!arena.exclusive) carving_ = &arena;
+    Block& block = arena.blocks.emplace_front(*this, arena, arena.slab.region(), memory, size_class, zero);
+    block.position = arena.blocks.begin();
+    return &block;
+}
+
+Pool::Block* Pool::carve_from_used_slabs(std::size_t capacity, std::size_t size_class) {
+    if (Block* block = carving_ != nullptr ? carve_from(*carving_, capacity, size_class) : nullptr)
+        return block;
+    for (Arena& arena : arenas_) {
+        if (Block* block = arena.exclusive ? nullptr : carve_from(arena, capacity, size_class)) return block;
+    }
+    return nullptr;
+}
+
+// Returns the free blocks of other classes to their slabs, the largest first, until that has made room.
+Pool::Block* Pool::carve_from_free_blocks(std::size_t capacity, std::size_t size_class) {
+    for (std::size_t other = class_count; other-- > 0;) {
+        while (!free_[other].empty()) {
+            const Block& spare = free_[other].front();
+            Arena& arena = spare.arena;
+            arena.slab.take_back(spare.memory);
+            arena.blocks.erase(spare.position);
+            if (Block* block = carve_from(arena, capacity, size_class)) return block;
+        }
+    }
+    return nullptr;
 }
 
 // Empties an unused slab of a suitable size, or else maps a new one.
@@ -130,7 +165,7 @@ Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
         arena.slab.reset();
         return arena;
     }
-    const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 2, largest_shared_slab);
+    const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 4, largest_shared_slab);
     Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
     bytes_mapped_ += arena.slab.size();
     if (trim_timer_.deadline() == never) loop_->start_after(trim_timer_, loop_->options().pool_idle_time);

@@ -13,8 +13,9 @@
 
 namespace belay::detail {
 
-/// Blocks of memory in size classes, carved from slabs that a device registers once.
-/// Only the worker's thread allocates. Any thread may free, also after the worker is gone.
+/// Blocks of memory in size classes, carved from slabs that a device registers once. A freed block is kept
+/// for its class, until the pool would otherwise have to grow. Only the worker's thread allocates. Any thread
+/// may free, also after the worker is gone.
 class Pool : Immovable {
 public:
     struct Closer {
@@ -43,6 +44,9 @@ private:
 
     Block& take(std::size_t size);
     Block& carve(std::size_t capacity, std::size_t size_class);
+    Block* carve_from(Arena& arena, std::size_t capacity, std::size_t size_class);
+    Block* carve_from_used_slabs(std::size_t capacity, std::size_t size_class);
+    Block* carve_from_free_blocks(std::size_t capacity, std::size_t size_class);
     Arena& find_room(std::size_t capacity, bool exclusive);
     void give_back(Block& block) noexcept;
     Arenas remove_idle(TimePoint idle_before) noexcept;

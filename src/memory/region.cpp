@@ -1,6 +1,34 @@
 #include "memory/region.hpp"
 
+#include "base/mapping.hpp"
+
 namespace belay::detail {
+
+namespace {
+
+// Small objects from the heap are adopted for one message each, and a system call would dwarf their cost.
+bool may_be_mapped_file(MemoryRange range) noexcept {
+    return range.size >= page_size() || number_of(range.start) % page_size() == 0;
+}
+
+}  // namespace
+
+Region::Region(MemoryRange range, MemoryKind kind, bool writable) noexcept
+    : range_(range),
+      kind_(kind),
+      writable_(writable),
+      may_shrink_(kind == MemoryKind::host && may_be_mapped_file(range)) {
+    ordinary_ = kind == MemoryKind::host && writable && !may_shrink();
+}
+
+bool Region::probe(MemoryRange part) noexcept {
+    // Asking what is mapped costs about as much as this many probes, and may end the need for them.
+    constexpr std::uint32_t probes_before_asking = 1024;
+    if (probes_.fetch_add(1, std::memory_order_relaxed) == probes_before_asking &&
+        is_anonymous(host_bytes(range_)))
+        may_shrink_.store(false, std::memory_order_relaxed);
+    return part.size == 0 || !is_past_end_of_file(&host_bytes(part).back());
+}
 
 Region::~Region() {
     Registration* entry = registrations_.load(std::memory_order_acquire);

@@ -41,20 +41,22 @@ struct SharedFile {
 /// Memory that is registered as one piece: a slab of the pool, or what a user adopted. Thread-safe.
 class BELAY_API Region : Immovable {
 public:
-    Region(MemoryRange range, MemoryKind kind, bool writable,
-           std::shared_ptr<const SharedFile> file = {}) noexcept
-        : range_(range),
-          kind_(kind),
-          writable_(writable),
-          ordinary_(kind == MemoryKind::host && writable),
-          file_(std::move(file)) {}
+    /// Memory that the library has mapped.
+    Region(MemoryRange range, std::shared_ptr<const SharedFile> file) noexcept
+        : range_(range), file_(std::move(file)) {}
+    /// Memory that a user has adopted.
+    Region(MemoryRange range, MemoryKind kind, bool writable) noexcept;
     ~Region();
 
     MemoryRange range() const noexcept { return range_; }
     MemoryKind kind() const noexcept { return kind_; }
     bool writable() const noexcept { return writable_; }
-    /// Whether it is writable host memory, which suits every use.
+    /// Whether it is writable host memory that cannot shrink, which suits every use.
     bool ordinary() const noexcept { return ordinary_; }
+    /// Whether it may be a mapped file, which anyone could truncate.
+    bool may_shrink() const noexcept { return may_shrink_.load(std::memory_order_relaxed); }
+    /// Whether the processor can touch `part` without SIGBUS.
+    bool backs(MemoryRange part) noexcept { return !may_shrink() || probe(part); }
     /// Null unless the region is the whole of a memory file.
     const std::shared_ptr<const SharedFile>& file() const noexcept { return file_; }
 
@@ -73,10 +75,14 @@ public:
     Registration& attach(std::unique_ptr<Registration> registration) noexcept;
 
 private:
+    bool probe(MemoryRange part) noexcept;
+
     MemoryRange range_;
-    MemoryKind kind_;
-    bool writable_;
-    bool ordinary_;
+    MemoryKind kind_ = MemoryKind::host;
+    bool writable_ = true;
+    bool ordinary_ = true;
+    std::atomic<bool> may_shrink_{false};
+    std::atomic<std::uint32_t> probes_{0};
     std::shared_ptr<const SharedFile> file_;
     std::atomic<Registration*> registrations_{nullptr};
 };

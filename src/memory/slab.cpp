@@ -35,7 +35,8 @@ Slab::Slab(std::size_t size) {
         close_in_children(file.get(), mapping_.bytes());
         shared = std::make_shared<SharedFile>(SharedFile{std::move(file), next_id++});
     }
-    region_.emplace(mapping_.bytes(), MemoryKind::host, true, std::move(shared));
+    region_.emplace(mapping_.bytes(), std::move(shared));
+    reset();
 }
 
 Slab::~Slab() {
@@ -49,13 +50,56 @@ Slab::~Slab() {
     }
 }
 
-Bytes Slab::carve(std::size_t size, std::size_t alignment) noexcept {
-    const std::size_t offset = round_up(carved_, alignment);
-    if (!fits(offset, size, this->size())) return {};
-    carved_ = offset + size;
-    return mapping_.bytes().subspan(offset, size);
+Slab::Carving Slab::carve(std::size_t size, std::size_t alignment) {
+    const auto padding = [alignment](std::size_t offset) { return round_up(offset, alignment) - offset; };
+    auto best = holes_by_size_.lower_bound({size, 0});
+    if (best != holes_by_size_.end() && !fits(padding(best->second), size, best->first))
+        best = holes_by_size_.lower_bound({size + alignment, 0});
+    if (best == holes_by_size_.end()) return {};
+
+    const auto [hole_size, hole_offset] = *best;
+    const std::size_t start = hole_offset + padding(hole_offset), end = start + size;
+    remove_hole(holes_.find(hole_offset));
+    add_hole(hole_offset, start - hole_offset);
+    add_hole(end, hole_offset + hole_size - end);
+    const bool zero = start >= dirty_;
+    dirty_ = std::max(dirty_, end);
+    return {mapping_.bytes().subspan(start, size), zero};
 }
 
-void Slab::reset() noexcept { dirty_ = std::max(dirty_, std::exchange(carved_, 0)); }
+void Slab::take_back(Bytes memory) {
+    auto start = static_cast<std::size_t>(memory.data() - mapping_.bytes().data());
+    std::size_t end = start + memory.size();
+    auto next = holes_.lower_bound(end);
+    if (next != holes_.end() && next->first == end) {
+        end += next->second;
+        next = remove_hole(next);
+    }
+    if (next != holes_.begin()) {
+        const auto previous = std::prev(next);
+        if (previous->first + previous->second == start) {
+            start = previous->first;
+            remove_hole(previous);
+        }
+    }
+    add_hole(start, end - start);
+}
+
+void Slab::reset() {
+    holes_.clear();
+    holes_by_size_.clear();
+    add_hole(0, size());
+}
+
+void Slab::add_hole(std::size_t offset, std::size_t size) {
+    if (size == 0) return;
+    holes_.emplace(offset, size);
+    holes_by_size_.emplace(size, offset);
+}
+
+Slab::Holes::iterator Slab::remove_hole(Holes::iterator hole) noexcept {
+    holes_by_size_.erase({hole->second, hole->first});
+    return holes_.erase(hole);
+}
 
 }  // namespace belay::detail

@@ -4,16 +4,15 @@
 #include <belay/detail/internals.hpp>
 #include <belay/detail/list.hpp>
 
+#include "base/rare.hpp"
 #include "base/spin_lock.hpp"
-#include "memory/busy_map.hpp"
+#include "memory/footprint.hpp"
 #include "memory/region.hpp"
 
 #include <atomic>
 #include <mutex>
 
 namespace belay::detail {
-
-class Claim;
 
 /// One allocation or adoption, shared by all of its Buffers, and the claims on it. Thread-safe.
 class Storage : public BufferState {
@@ -36,14 +35,16 @@ private:
 
     [[gnu::noinline]] bool conflicts(MemoryRange range, bool writes) noexcept {
         const std::lock_guard lock(mutex_);
-        return abandoned_.conflicts(range, writes);
+        return abandoned_writers_.find(range) != nullptr ||
+               (writes && abandoned_readers_.find(range) != nullptr);
     }
 
     Region& region_;
     std::atomic<bool> has_abandoned_work_{false};
     SpinLock mutex_;
-    List<Claim> claims_;
-    BusyMap abandoned_;
+    FootprintSet claims_;
+    FootprintSet abandoned_readers_;
+    FootprintSet abandoned_writers_;
 };
 
 // These skip the checks of busy ranges, which the library makes itself. `buffer` must not be empty.
@@ -53,6 +54,14 @@ inline Region& region_of(const Buffer& buffer) noexcept { return storage_of(buff
 inline MemoryRange range_of(const Buffer& buffer) noexcept { return Internals::bytes(buffer); }
 /// Throws `unsupported` for device memory.
 inline Bytes host_bytes(const Buffer& buffer) { return region_of(buffer).host_bytes(range_of(buffer)); }
+
+/// Whether the processor can touch the first `reach` bytes, which it cannot if their file has shrunk.
+inline bool is_backed(const Buffer& buffer, std::size_t reach) noexcept {
+    return region_of(buffer).backs(range_of(buffer).part(0, reach));
+}
+inline bool is_backed(const Buffer& buffer) noexcept { return is_backed(buffer, buffer.size()); }
+/// The error for a Buffer that is not backed.
+BELAY_RARE const Error& truncated_file() noexcept;
 
 Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner);
 

@@ -93,7 +93,7 @@ public:
     Operation<void> sleep(Duration duration);
     template <class T>
     Operation<T> spawn(Task<T> task) {
-        return Spawned<T>::start(*this, std::move(task));
+        return Spawned<T>::start(*this, std::move(task), Author::library);
     }
     template <class T>
     Promise<T> promise() {

@@ -106,6 +106,7 @@ void OperationState::cancel_on(const std::stop_token& token) {
 void OperationState::fail(Error error) noexcept {
     if (ready()) return;
     error_ = std::move(error);
+    EffectScope::mark_as_one_step(error_);
     finish();
 }
 

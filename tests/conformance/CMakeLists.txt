@@ -16,7 +16,9 @@ add_executable(belay_conformance
     message_test.cpp
     model_test.cpp
     one_sided_test.cpp
+    prompt_cancel_test.cpp
     revoke_test.cpp
+    shrinking_file_test.cpp
     stream_test.cpp)
 target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_conformance)

@@ -36,6 +36,25 @@ TEST_P(D3Credit, IdleCreditOfOnePeerMakesWayForTheLargestMessageOfAnother) {
     EXPECT_TRUE(talks(other.client, other.server));
 }
 
+TEST_P(D3Credit, PeersThatHoldMuchLeaveRoomForOneThatHoldsLittle) {
+    server_options.total_peer_memory_limit = mib;
+    server_options.message_window = 512 * kib;
+    listen();
+    const Buffer message = client_worker->allocate(16 * kib);
+    std::vector<Link> hoarders;
+    for (int count = 0; count < 3; ++count) {
+        client = hoarders.emplace_back(link()).client;
+        server = hoarders.back().server;
+        for (int sent = 0; !held_back(client.send(message)); ++sent) ASSERT_LT(sent, 100);
+    }
+    ASSERT_GT(server_worker->stats().bytes_for_peers, 768 * kib);
+
+    Link modest = link();
+    Operation<Message> receive = modest.server.receive();
+    get(modest.client.send(pattern(120 * kib, 1)));
+    EXPECT_EQ(get(std::move(receive)).size(), 120 * kib);
+}
+
 TEST_P(D3Credit, CloseFinishesThoughThePeerHasNoRoomForNotifications) {
     server_options.peer_memory_limit = 64 * kib;
     connect();

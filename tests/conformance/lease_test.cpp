@@ -240,6 +240,25 @@ TEST_P(L2, ItsLifetimeEndsALease) {
     if (region) expect_out_of_reach(*region);
 }
 
+TEST_P(L2, AnExpiryIsToldFromARevoke) {
+    connect();
+    const Buffer local = client_worker->allocate(8);
+    Loan expiring = share(server_worker->allocate(8), {.lifetime = stretched(300ms)});
+    Loan revoked = share(server_worker->allocate(8), {.lifetime = 1h});
+    Operation<std::uint32_t> notified = expiring.lease.notification();
+    get(revoked.lease.revoke());
+    EXPECT_EQ(get(expiring.lease.ended()), LeaseEnd::expired);
+    EXPECT_TRUE(still_connected());
+
+    const Expected expired(Errc::revoked, "it expired");
+    EXPECT_TRUE(fails(std::move(notified), expired));
+    EXPECT_TRUE(fails(client.write(local, expiring.region), expired));
+    EXPECT_TRUE(fails(client.hand_back(expiring.region), expired));
+    const Result<void> late = finish(client.write(local, revoked.region));
+    ASSERT_TRUE(failed(late, Errc::revoked));
+    EXPECT_FALSE(contains(late.error().message(), "expired"));
+}
+
 TEST_P(L2, ThePeerReleasingItsLastHandleEndsALease) {
     Loan loan = share(memory);
     Operation<LeaseEnd> ended = loan.lease.ended();

@@ -2,6 +2,7 @@ add_executable(belay_faults
     descriptor_limit_test.cpp
     device_test.cpp
     footprint.cpp
+    fork_test.cpp
     late_access_test.cpp
     lost_peer_test.cpp
     network.cpp

@@ -120,10 +120,11 @@ TEST_P(Scale, TenThousandAbortedConnectionsLeaveNothingBehind) {
     EXPECT_EQ(end.anonymous_bytes, baseline.anonymous_bytes);
     EXPECT_EQ(end.pinned_bytes, baseline.pinned_bytes);
     // The allocator's caches count as live. One smallest block lost in each cycle would be twenty times this.
-    // The TCP provider of libfabric 1.17 itself loses two copies of an fi_info for each endpoint.
+    // The TCP provider of libfabric 1.17 itself loses three copies of an fi_info in each cycle. They are
+    // 1.9 KB in forty blocks, which take 2.4 to 2.5 KB of the heap, depending on its holes.
     const bool library_leaks =
         static_cast<bool>(contains(link().client.info().reason, "libfabric 1.17 over net"));
-    EXPECT_LE(end.heap_bytes, baseline.heap_bytes + 16 * kib + (library_leaks ? 2'400 * cycles : 0));
+    EXPECT_LE(end.heap_bytes, baseline.heap_bytes + 16 * kib + (library_leaks ? 2'560 * cycles : 0));
 }
 
 }  // namespace

@@ -28,6 +28,15 @@ test_soname_has_the_minor_version() {
   expect_output readelf "soname: \[libbelay\.so\.${version%.*}\]"
 }
 
+# Otherwise dlopen fails in a program whose other libraries have used up the static TLS, as Python's can.
+test_nothing_needs_static_tls() {
+  local files
+  mapfile -t files < <(find "$build/lib" -type f -name 'libbelay*.so*')
+  step readelf readelf --dynamic "${files[@]}"
+  expect_output readelf 'NEEDED'
+  if grep STATIC_TLS "$logs/readelf.out"; then fail "a thread_local uses the initial-exec model"; fi
+}
+
 test_library_links_no_rdma_library() {
   needed_by "$library" >"$logs/needed.out"
   expect_output needed '^libc\.so'

@@ -155,6 +155,21 @@ TEST_F(Call, FailuresConcernThatCallAlone) {
     EXPECT_EQ(server_worker->stats().unhandled_exceptions, 0U);
 }
 
+TEST_F(Call, AnErrorThatIsPassedOnDoesNotClaimThatNothingWasDone) {
+    serve_calls();
+    service->add("fail", [](rpc::Request request) -> Task<rpc::Reply> {
+        if (request.body.text() == "own") co_return Error(Errc::invalid_argument);
+        const Result<void> step = co_await request.connection.send(Buffer()).result();
+        if (request.body.text() == "vouched for") co_return step.error().with(Effect::none);
+        if (request.body.text() == "recoded") co_return step.error().with(Errc::refused);
+        co_return step.error();
+    });
+    EXPECT_TRUE(fails(caller.call("fail", "own"), {Errc::invalid_argument, Effect::none}));
+    EXPECT_TRUE(fails(caller.call("fail", "vouched for"), {Errc::invalid_argument, Effect::none}));
+    EXPECT_TRUE(fails(caller.call("fail", "recoded"), {Errc::refused, Effect::unknown}));
+    EXPECT_TRUE(fails(caller.call("fail", "passed on"), {Errc::invalid_argument, Effect::unknown}));
+}
+
 TEST_F(Call, BadArgumentsAreNamed) {
     serve_calls();
     EXPECT_TRUE(has_failed(rpc::Client().call("echo"), {Errc::invalid_argument, "Client is empty"}));

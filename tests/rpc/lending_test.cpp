@@ -33,6 +33,18 @@ TEST_P(Attachments, HandlerReadsAndWritesThemInPlace) {
     EXPECT_TRUE(filled_with(pool.bytes().subspan(12 * kib, 28 * kib), 0));
 }
 
+TEST_P(Attachments, NotifyTheCallersConnection) {
+    serve_calls();
+    const Buffer memory = client_worker->allocate(kib);
+    const std::array lent{rpc::Attachment(memory, {})};
+    const Operation<Message> call = caller.call("hold", "", {.lend = lent});
+    until_held(1);
+    rpc::Request& request = *held[0].request;
+    get(request.connection.write(patterned(*server_worker, kib, 1), request.regions[0], {.notify = 7}));
+    EXPECT_EQ(get(caller.connection().notification()), 7U);
+    EXPECT_TRUE(has_pattern(memory.bytes(), kib, 1));
+}
+
 TEST_P(Attachments, AreFencedBeforeTheAnswerEvenIfTheHandlerKeepsThem) {
     serve_calls();
     const Buffer memory = client_worker->allocate(4 * kib);
@@ -98,6 +110,25 @@ TEST_F(Attachment, ThatCannotBeLentFailsTheCallAndLeavesNothing) {
     const Operation<Message> most = caller.call("hold", adopted(mib), {.lend = many});
     until_held(1);
     EXPECT_EQ(held[0].request->regions.size(), 255U);
+}
+
+TEST_F(Attachment, KeepsAListOfPagesThatIsATemporary) {
+    start();
+    const Buffer pool = client_worker->allocate(64);
+    const auto attach = [&pool](std::size_t offset) {
+        return std::vector{rpc::Attachment(pool, std::vector<Range>{{offset, 1}, {32, 2}}, {}),
+                           rpc::Attachment(pool, std::array{Range{offset, 1}, Range{32, 2}}, {}),
+                           rpc::Attachment(pool, {{{offset, 1}, {32, 2}}}, {})};
+    };
+    const std::vector first = attach(5), second = attach(9);
+    for (const rpc::Attachment& attachment : first) {
+        const std::span pages = attachment.pages.value_or(std::span<const Range>());
+        ASSERT_EQ(pages.size(), 2U);
+        EXPECT_EQ(pages[0].offset, 5U);
+    }
+
+    const std::vector<Range> named{{0, 1}};
+    EXPECT_EQ(rpc::Attachment(pool, named, {}).pages.value_or(std::span<const Range>()).data(), named.data());
 }
 
 TEST_F(Attachment, WithNoPagesLendsNothing) {

@@ -1,8 +1,10 @@
 add_executable(belay_unit
     buffer_test.cpp
     carrier_test.cpp
+    claim_test.cpp
     foreign_test.cpp
     handle_test.cpp
+    inbox_test.cpp
     interfaces_test.cpp
     leases_test.cpp
     log_test.cpp

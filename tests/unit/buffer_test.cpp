@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <random>
 #include <thread>
 
@@ -136,6 +137,22 @@ TEST(Buffer, ReadOnlyMemoryCannotBeWritten) {
     EXPECT_EQ(buffer.as<const char>().size(), 2U);
     EXPECT_EQ(thrown_by([&] { buffer.mutable_bytes(); }), Errc::access_denied);
     EXPECT_EQ(thrown_by([&] { buffer.slice(0, 1).store('x'); }), Errc::access_denied);
+}
+
+TEST(Pool, ABlockThatIsKeptDoesNotPinItsFreedNeighbours) {
+    constexpr std::size_t most_in_use = 4 * mib;
+    Worker worker;
+    std::vector<Buffer> kept;
+    for (std::size_t size = 1024; size <= 32768; size += std::bit_floor(size) / 4) {
+        std::vector<Buffer> blocks;
+        while (worker.stats().bytes_allocated + size <= most_in_use) {
+            ASSERT_TRUE(all_are(blocks.emplace_back(worker.allocate(size)), std::byte{0}));
+            std::ranges::fill(blocks.back().mutable_bytes(), std::byte{1});
+        }
+        for (std::size_t index = 0; index < blocks.size(); index += mib / size) kept.push_back(blocks[index]);
+    }
+    EXPECT_LE(worker.stats().bytes_mapped, 3 * most_in_use);
+    for (const Buffer& block : kept) EXPECT_TRUE(all_are(block, std::byte{1}));
 }
 
 TEST(Buffer, PreparingChangesNoByteAndKeepsNoHold) {

@@ -36,7 +36,7 @@ TEST_F(MessagesAlone, ASenderWithoutCreditAsksOnceAndWaits) {
     EXPECT_EQ(link.frames[1].kind(), wire::Kind::need);
     EXPECT_FALSE(second.ready());
 
-    messages.sender.window.on_credit(2 * wire::item_cost);
+    messages.sender.window(wire::Lane::messages).on_credit(2 * wire::item_cost);
     context->pump();
     EXPECT_TRUE(second.ready());
     EXPECT_EQ(link.frames.back().payload, "second");

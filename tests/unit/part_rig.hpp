@@ -36,7 +36,7 @@ protected:
 
     class LoneContext final : public Context {
     public:
-        LoneContext(Host& host, Link& link) : Context(host, link, {}) {}
+        LoneContext(Host& host, Link& link) : Context(host, link, {}, wire::our_abilities) {}
         void pump() noexcept override {
             while (step && step()) {
             }

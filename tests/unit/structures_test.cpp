@@ -1,48 +1,56 @@
 // The library's inner data structures, each against a plain model.
 #include "base/queue.hpp"
 #include "connection/scatter.hpp"
-#include "memory/busy_map.hpp"
+#include "memory/footprint.hpp"
 #include "transport/shm/ring.hpp"
 
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <list>
 #include <random>
 
 namespace belay::detail {
 namespace {
 
-TEST(BusyMap, AgreesWithAListOfRanges) {
+TEST(FootprintSet, AgreesWithASearchOfEveryPart) {
     struct Work {
-        ConstBytes range;
-        bool writes;
+        std::vector<Range> parts;
+        Footprint footprint;
     };
-    const std::array<std::byte, 40> memory{};
+    constexpr VirtualAddress base{8};
     std::mt19937 random(3);
-    const auto any_work = [&] {
-        const std::size_t offset = random() % memory.size();
-        return Work{ConstBytes(memory).subspan(offset, random() % (memory.size() - offset + 1) / 2),
-                    random() % 2 == 0};
-    };
+    const auto any_range = [&] { return Range{random() % 20000, random() % (1U << (random() % 9))}; };
 
-    BusyMap map;
-    std::deque<Work> model;
-    for (int round = 0; round < 20000; ++round) {
-        if (model.size() > random() % 6) {
-            map.count(model.front().range, model.front().writes, -1);
-            model.pop_front();
+    FootprintSet set;
+    std::list<Work> model;
+    for (int round = 0; round < 3000; ++round) {
+        if (model.size() > random() % 24) {
+            const auto work = std::next(model.begin(), static_cast<std::ptrdiff_t>(random() % model.size()));
+            set.remove(work->footprint);
+            model.erase(work);
         } else {
-            model.push_back(any_work());
-            map.count(model.back().range, model.back().writes, 1);
+            Work& work = model.emplace_back();
+            work.parts.resize(random() % 8 == 0 ? 100 : random() % 6);
+            std::ranges::generate(work.parts, any_range);
+            work.footprint.cover(base, work.parts);
+            set.add(work.footprint);
         }
-        const Work probe = any_work();
-        const bool conflict = std::ranges::any_of(model, [&](const Work& work) {
-            return (work.writes || probe.writes) && std::max(work.range.begin(), probe.range.begin()) <
-                                                        std::min(work.range.end(), probe.range.end());
-        });
-        ASSERT_EQ(map.conflicts(probe.range, probe.writes), conflict);
-        ASSERT_EQ(map.empty(),
-                  std::ranges::all_of(model, [](const Work& work) { return work.range.empty(); }));
+        ASSERT_EQ(set.empty(), model.empty());
+
+        // Most footprints live through enough of these to be indexed.
+        for (int search = 0; search < 12; ++search) {
+            const Range probe = any_range();
+            const auto overlaps = [&](std::span<const Range> parts) {
+                return std::ranges::any_of(parts, [&](const Range& part) {
+                    return std::max(part.offset, probe.offset) <
+                           std::min(part.offset + part.size, probe.offset + probe.size);
+                });
+            };
+            const Footprint* found = set.find({base + probe.offset, probe.size});
+            ASSERT_EQ(found != nullptr, std::ranges::any_of(model, overlaps, &Work::parts));
+            ASSERT_TRUE(found == nullptr || overlaps(found->parts()));
+        }
     }
 }
 
@@ -55,11 +63,8 @@ TEST(Queue, KeepsTheOrderOfADeque) {
         const bool grows = model.empty() || random() % 4 < (model.size() < wanted ? 3U : 1U);
         const bool in_order = random() % 4 != 0;
         if (grows) {
-            const auto place =
-                static_cast<std::ptrdiff_t>(in_order ? model.size() : random() % 3 % (model.size() + 1));
-            in_order ? queue.push_back(std::make_unique<int>(round))
-                     : queue.insert(queue.begin() + place, std::make_unique<int>(round));
-            model.insert(model.begin() + place, round);
+            queue.push_back(std::make_unique<int>(round));
+            model.push_back(round);
         } else {
             const auto place = static_cast<std::ptrdiff_t>(in_order ? 0 : random() % model.size());
             in_order ? queue.pop_front() : queue.erase(queue.begin() + place);

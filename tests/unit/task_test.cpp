@@ -74,6 +74,23 @@ TEST(Task, RunningTheWorkerFromInsideItIsAnError) {
     EXPECT_EQ(thrown_by([&] { worker.run(run_nested(worker)); }), Errc::invalid_argument);
 }
 
+Task<> await_cancelled_sleep(Worker& worker) {
+    Operation<void> sleep = worker.sleep(std::chrono::hours(1));
+    sleep.cancel();
+    co_await sleep;
+}
+
+Task<> throw_own_error() {
+    throw Exception(Error(Errc::invalid_argument));
+    co_return;
+}
+
+TEST(Task, TheEffectOfOneFailedStepIsNotThatOfTheTask) {
+    Worker worker;
+    EXPECT_EQ(worker.spawn(await_cancelled_sleep(worker)).take().error().effect(), Effect::unknown);
+    EXPECT_EQ(worker.spawn(throw_own_error()).take().error().effect(), Effect::none);
+}
+
 TEST(TaskGroup, JoinWaitsForAllAndTheDestructorCancels) {
     Worker worker;
     const auto held = std::make_shared<int>();

@@ -72,11 +72,10 @@ public:
     void push_back(T& element) noexcept {
         Node& node = element;
         node.unlink();
-        node.next_ = &head_;
-        node.previous_ = head_.previous_;
-        head_.previous_->next_ = &node;
-        head_.previous_ = &node;
+        link(node, *head_.previous_, head_);
     }
+    /// `element` must be in no list.
+    void push_front(T& element) noexcept { link(element, head_, *head_.next_); }
 
     T& pop_front() noexcept {
         Node& node = *head_.next_;
@@ -96,6 +95,12 @@ public:
     }
 
 private:
+    static void link(Node& node, Node& previous, Node& next) noexcept {
+        node.next_ = &next;
+        node.previous_ = &previous;
+        previous.next_ = next.previous_ = &node;
+    }
+
     Node head_;
 };
 

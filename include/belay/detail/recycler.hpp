@@ -42,7 +42,8 @@ constexpr std::size_t size_class_of(std::size_t size) noexcept {
     return index < FreeLists().size() ? index : FreeLists().size() - 1;
 }
 
-[[gnu::tls_model("initial-exec")]] BELAY_API extern thread_local constinit FreeLists free_lists;
+// A faster model of TLS would make dlopen() fail once other libraries have used up the static TLS.
+BELAY_API extern thread_local constinit FreeLists free_lists;
 BELAY_API void* allocate_block_slow(std::size_t size);
 BELAY_API void free_block_slow(void* block, std::size_t size) noexcept;
 

@@ -10,14 +10,17 @@ namespace belay::detail {
 /// Passes an exception that nobody will see to Options::on_unhandled_exception, from the loop.
 BELAY_API void report_unhandled(Scheduler& scheduler, std::exception_ptr exception) noexcept;
 
+/// The library's tasks throw only errors whose Effect is true of the whole task.
+enum class Author : bool { user, library };
+
 /// A task as an operation. It keeps itself alive for as long as the task's frame exists.
 template <class T>
 class Spawned final : public Outcome<T>, TaskRoot, Runnable {
 public:
-    static Operation<T> start(Scheduler& scheduler, Task<T> task) {
+    static Operation<T> start(Scheduler& scheduler, Task<T> task, Author author = Author::user) {
         if (!task) return failed<T>(&scheduler, Error(Errc::invalid_argument, "the Task is empty"));
         const auto frame = Internals::state(task);
-        Ref<Spawned> self(new Spawned(scheduler, std::move(task)));
+        Ref<Spawned> self(new Spawned(scheduler, std::move(task), author));
         Operation<T> operation = submitted(self);
         if (operation.ready()) return operation;  // The worker is being destroyed.
         frame.promise().root = self.get();
@@ -30,7 +33,8 @@ public:
     bool threw() const noexcept { return exception_ && !cancelled; }
 
 private:
-    Spawned(Scheduler& scheduler, Task<T> task) : Outcome<T>(&scheduler), task_(std::move(task)) {
+    Spawned(Scheduler& scheduler, Task<T> task, Author author)
+        : Outcome<T>(&scheduler), task_(std::move(task)), author_(author) {
         this->retain();
     }
     ~Spawned() override {
@@ -42,7 +46,8 @@ private:
             this->succeed(Internals::state(task_).promise().take());
         } catch (...) {
             exception_ = std::current_exception();
-            this->fail(Error(exception_));
+            const Error error(exception_);
+            this->fail(author_ == Author::user ? EffectScope::passed_on(error) : error);
         }
         destroy_frame();
     }
@@ -67,6 +72,7 @@ private:
 
     Task<T> task_;
     std::exception_ptr exception_;
+    Author author_;
 };
 
 }  // namespace belay::detail

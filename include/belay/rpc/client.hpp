@@ -3,25 +3,51 @@
 #include <belay/connection.hpp>
 
 #include <cstddef>
+#include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace belay::rpc {
 
-/// Memory that a call lends to its handler, which finds it in Request::regions.
+/// Memory that a call lends to its handler, which finds it in Request::regions. A write to it that asks to
+/// notify gives its value to the caller's Connection::notification().
 class Attachment {
 public:
     /// Lends all of `memory`.
     Attachment(Buffer memory, LeaseOptions options) noexcept : memory(std::move(memory)), options(options) {}
-    /// Lends just `pages`, which the handler sees as one region. The list is read when the call is made.
+    /// Lends just `pages`, which the handler sees as one region. The list is read when the call is made,
+    /// so it must last until then.
     Attachment(Buffer memory, std::span<const Range> pages, LeaseOptions options) noexcept
         : memory(std::move(memory)), pages(pages), options(options) {}
+    /// Keeps a copy of a list that is a temporary.
+    template <std::convertible_to<std::span<const Range>> Pages>
+        requires(!std::ranges::borrowed_range<Pages>)
+    Attachment(Buffer memory, Pages&& pages, LeaseOptions options) : Attachment(std::move(memory), options) {
+        keep(std::forward<Pages>(pages));
+    }
+    /// Keeps a copy of a list that is written in double braces, as for a span.
+    Attachment(Buffer memory, std::initializer_list<std::initializer_list<Range>> pages, LeaseOptions options)
+        : Attachment(std::move(memory), options) {
+        std::vector<Range> list;
+        for (const std::initializer_list<Range>& part : pages) list.insert(list.end(), part);
+        keep(list);
+    }
 
     Buffer memory;                                ///< Kept alive until the call's lease is fenced.
     std::optional<std::span<const Range>> pages;  ///< Without these, all of it is lent.
     LeaseOptions options;                         ///< As for Connection::lend.
+
+private:
+    void keep(std::span<const Range> list) {
+        kept_pages_ = std::make_shared<const std::vector<Range>>(list.begin(), list.end());
+        pages = *kept_pages_;
+    }
+
+    std::shared_ptr<const std::vector<Range>> kept_pages_;
 };
 
 /// The options of one call.

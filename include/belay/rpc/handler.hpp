@@ -52,9 +52,11 @@ public:
     /// A copy of the text.
     template <std::convertible_to<std::string_view> Text>
     Reply(const Text& contents) : Reply(as_bytes(contents)) {}
-    /// The caller gets its code, its effect and the start of its message. An Error has Effect::none, which
-    /// says that the call is safe to repeat, unless it is given another.
-    Reply(Error error) : state_(std::make_unique<Error>(std::move(error))) {}
+    /// The caller gets its code, its effect and the start of its message. An Error that you make has
+    /// Effect::none, which says that the call is safe to repeat, unless it is given another. One that you
+    /// pass on from a failed operation becomes Effect::unknown, unless you vouch for it by
+    /// `with(Effect::none)`.
+    Reply(const Error& error) : state_(std::make_unique<Error>(detail::EffectScope::passed_on(error))) {}
 
 private:
     friend struct detail::Internals;

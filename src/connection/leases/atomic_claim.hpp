@@ -1,9 +1,8 @@
 #pragma once
 
-#include <belay/buffer.hpp>
 #include <belay/detail/ref.hpp>
 
-#include <span>
+#include "memory/footprint.hpp"
 
 namespace belay::detail {
 
@@ -22,8 +21,7 @@ public:
 
 private:
     const void* domain_ = nullptr;
-    VirtualAddress base_{};
-    std::span<const Range> runs_;
+    Footprint footprint_;
 };
 
 }  // namespace belay::detail

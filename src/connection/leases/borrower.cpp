@@ -37,7 +37,9 @@ private:
     void on_reply(const Error* error, std::uint64_t /*value*/) override {
         if (error != nullptr) {
             if (error->code() != Errc::revoked) return fail(*error, Effect::none);
-            return fail(context().error(Errc::revoked, "the token names no live lease of this connection"),
+            return fail(context().error(Errc::revoked,
+                                        "the token names no live lease of this connection: it has expired or "
+                                        "been revoked, or belongs to another"),
                         Effect::none);
         }
         wire::require(region_->granted(), "a lease was opened without a grant");
@@ -93,7 +95,8 @@ private:
             bytes_of(wire::AboutLease{.kind = wire::Kind::hand_back, .lease = region_->id()}));
     }
     void on_reply(const Error* error, std::uint64_t /*value*/) override {
-        error != nullptr ? fail(*error, Effect::none) : succeed();
+        if (error == nullptr) return succeed();
+        fail(error->code() == Errc::revoked ? region_->end_error() : *error, Effect::none);
     }
     void let_go() noexcept override {
         region_->set_hand_back(nullptr);
@@ -134,7 +137,7 @@ Operation<RemoteRegion> Borrower::request(std::size_t size, LeaseOptions options
 }
 
 Operation<void> Borrower::hand_back(RemoteLease& region) {
-    if (region.unusable()) return context_.refuse<void>(context_.error(Errc::revoked));
+    if (region.unusable()) return context_.refuse<void>(region.end_error());
     auto hand_back = make_ref<WorkOperation<void, HandBack>>(context_.host(), context_, *this, region);
     region.set_hand_back(hand_back.get());
     return context_.submit(std::move(hand_back));
@@ -165,11 +168,11 @@ void Borrower::on_offer(const wire::Grant& grant) {
     offers.push(admit(grant)->handle(), wire::item_cost);
 }
 
-bool Borrower::on_recall(wire::LeaseId id) noexcept {
-    const auto known = regions_.find(id);
+bool Borrower::on_recall(const wire::AboutLease& recall) noexcept {
+    const auto known = regions_.find(recall.lease);
     if (known == regions_.end() || !known->second->granted()) return false;
     RemoteLease& region = *known->second;
-    region.on_recall();
+    region.on_recall(recall.flags);
     return region.has_transfers();
 }
 

@@ -20,7 +20,7 @@ public:
     void on_pages(ConstBytes head);
     void on_offer(const wire::Grant& grant);
     /// Returns whether the lease has transfers, which the recall may have made pointless.
-    bool on_recall(wire::LeaseId id) noexcept;
+    bool on_recall(const wire::AboutLease& recall) noexcept;
     void queue_hand_back(Work& hand_back) noexcept;
     void forget(const RemoteLease& region) noexcept { regions_.erase(region.id()); }
 

@@ -5,6 +5,7 @@
 #include "base/log.hpp"
 #include "connection/context.hpp"
 #include "connection/leases/lender.hpp"
+#include "connection/leases/remote_lease.hpp"
 
 namespace belay::detail {
 
@@ -91,6 +92,21 @@ bool OwnedLease::usable() noexcept {
     return state_ == State::active;
 }
 
+bool OwnedLease::check_backing(Scatter place, std::size_t size) noexcept {
+    if (is_backed(claim_.buffer(), place.reach(size))) return true;
+    log(LogLevel::warning, "revoking a lease: its memory is a mapped file that has shrunk (peer {} over {})",
+        context_->info().peer, context_->info().transport);
+    truncated_ = true;
+    end(LeaseEnd::revoked);
+    return false;
+}
+
+std::uint32_t OwnedLease::recall_cause() const noexcept {
+    if (!context_->outbox.peer_has(wire::lease_ends)) return 0;
+    if (truncated_) return wire::AboutLease::truncated;
+    return how_ == LeaseEnd::expired ? wire::AboutLease::expired : 0U;
+}
+
 void OwnedLease::grant(bool offered) {
     const std::uintptr_t address = number_of(range_of(claim_.buffer()).start + outer_.offset);
     wire::Grant grant{.flags = offered ? wire::Grant::offered : 0U,
@@ -101,6 +117,8 @@ void OwnedLease::grant(bool offered) {
                       .misalignment = static_cast<std::uint32_t>(address % sizeof(std::uint64_t))};
     std::span<const Range> runs = pages_.runs();
     if (runs.size() > 1) grant.flags |= wire::Grant::scattered;
+    if (expiry_ != never && context_->outbox.peer_has(wire::lease_ends))
+        grant.flags |= wire::Grant::has_lifetime;
 
     if (const std::optional<PackedKey> key = key_ ? key_->pack() : std::nullopt) {
         grant.flags |= wire::Grant::has_key;
@@ -139,6 +157,7 @@ void OwnedLease::end(LeaseEnd how) noexcept {
     switch (how) {
         case LeaseEnd::released: notifications_.finish(context_->error(Errc::revoked)); break;
         case LeaseEnd::disconnected: notifications_.finish(context_->end_error()); break;
+        case LeaseEnd::expired: notifications_.discard(lease_expired(*context_)); break;
         default: notifications_.discard(context_->error(Errc::revoked));
     }
 
@@ -147,7 +166,7 @@ void OwnedLease::end(LeaseEnd how) noexcept {
     // This is all the fence that the checked path needs.
     context_->outbox.reclaim(this);
     if (granted_)
-        context_->outbox.send_control(bytes_of(wire::AboutLease{.kind = wire::Kind::recall, .lease = id()}));
+        context_->outbox.send_control(bytes_of(wire::AboutLease{wire::Kind::recall, recall_cause(), id()}));
     try_fence();
 }
 

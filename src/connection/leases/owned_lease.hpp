@@ -22,6 +22,7 @@ class Work;
 /// A lease as its owner sees it. It is active, then ended but not yet fenced, and then fenced.
 class OwnedLease final : public RefCounted, public Recycled, public ListNode<OwnedLease> {
 public:
+    /// The notifications of a lease that the library keeps go to the connection.
     enum class Keeper { user, library };
 
     /// Throws if the memory cannot be lent in that way. `pages` count from the start of `memory`.
@@ -30,7 +31,6 @@ public:
 
     const Token& token() const noexcept { return token_; }
     wire::LeaseId id() const noexcept { return wire::id_of(token_); }
-    Keeper keeper() const noexcept { return keeper_; }
     Access access() const noexcept { return access_; }
     bool native() const noexcept { return native_; }
     Context& context() const noexcept { return *context_; }
@@ -40,6 +40,10 @@ public:
 
     /// Whether the lease may be used now. A late timer does not extend its lifetime.
     bool usable() noexcept;
+    /// Whether the processor can touch the next `size` bytes of `place`. If not, that ends the lease.
+    bool backs(const Scatter& place, std::size_t size) noexcept {
+        return !region_of(claim_.buffer()).may_shrink() || check_backing(place, size);
+    }
     bool granted() const noexcept { return granted_; }
     const PageTable& pages() const noexcept { return pages_; }
     /// Where the pages count from, for the checked path. Throws `unsupported` for device memory.
@@ -82,6 +86,8 @@ private:
     ~OwnedLease() override;
 
     void export_key(Path path);
+    bool check_backing(Scatter place, std::size_t size) noexcept;
+    std::uint32_t recall_cause() const noexcept;
     void on_timer() noexcept;
     void try_fence() noexcept;
     void on_grace_over() noexcept;
@@ -105,6 +111,7 @@ private:
     bool granted_ = false;
     bool handed_back_ = false;
     bool forced_ = false;
+    bool truncated_ = false;
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Backoff fence_backoff_;

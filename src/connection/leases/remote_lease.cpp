@@ -27,6 +27,7 @@ void RemoteLease::accept(const wire::Grant& grant, PageTable pages, std::size_t 
     granted_ = true;
     size_ = grant.size;
     misalignment_ = grant.misalignment;
+    has_lifetime_ = (grant.flags & wire::Grant::has_lifetime) != 0;
     scattered_ = (grant.flags & wire::Grant::scattered) != 0;
 
     // A key is of no use without its pages, and there may have been no room for those.
@@ -59,7 +60,22 @@ void RemoteLease::decline_key() noexcept {
     update_direct_key();
 }
 
-void RemoteLease::on_recall() noexcept {
+Error RemoteLease::end_error() const {
+    if ((recall_cause_ & wire::AboutLease::expired) != 0) return lease_expired(*context_);
+    if ((recall_cause_ & wire::AboutLease::truncated) != 0)
+        return context_->error(Errc::revoked, "the memory that was lent is a mapped file that has shrunk");
+    // A fence can be met before the recall that explains it.
+    if (!unusable() && has_lifetime_)
+        return context_->error(Errc::revoked, "it has expired, or else its owner has revoked it");
+    return context_->error(Errc::revoked);
+}
+
+Error lease_expired(const Context& context) {
+    return context.error(Errc::revoked, "it expired at the end of its LeaseOptions::lifetime");
+}
+
+void RemoteLease::on_recall(std::uint32_t cause) noexcept {
+    recall_cause_ = cause;
     end();
     if (posts_ == 0) send_release();
 }

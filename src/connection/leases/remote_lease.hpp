@@ -2,6 +2,7 @@
 
 #include <belay/lease.hpp>
 
+#include "base/rare.hpp"
 #include "connection/scatter.hpp"
 #include "connection/wire.hpp"
 
@@ -45,7 +46,10 @@ public:
     bool ended() const noexcept { return ended_; }
     /// Whether new operations are refused.
     bool unusable() const noexcept { return ended_ || hand_back_ != nullptr; }
-    void on_recall() noexcept;
+    /// Says, as exactly as this end can, why the lease cannot be used.
+    BELAY_RARE Error end_error() const;
+    /// `cause` has the flags of the recall.
+    void on_recall(std::uint32_t cause) noexcept;
     /// `hand_back` goes to the Borrower once the lease's operations are over. Null withdraws it.
     void set_hand_back(Work* hand_back) noexcept;
     void on_handed_back() noexcept;
@@ -88,12 +92,16 @@ private:
     std::unique_ptr<RemoteKey> key_;
     std::size_t transfers_ = 0;
     Work* hand_back_ = nullptr;
+    std::uint32_t recall_cause_ = 0;
+    bool has_lifetime_ = false;
     bool granted_ = false;
     bool scattered_ = false;
     bool declined_ = false;
     bool ended_ = false;
     bool released_ = false;
 };
+
+BELAY_RARE Error lease_expired(const Context& context);
 
 /// Returns null for an empty handle.
 inline RemoteLease* remote_lease_of(const RemoteRegion& region) noexcept {

@@ -27,11 +27,13 @@ std::size_t checked_size(const OwnedLease& lease, Verb verb, std::span<const Ran
     return total;
 }
 
-wire::Reply apply(const wire::Atomic& request, const OwnedLease& lease) {
+wire::Reply apply(const wire::Atomic& request, OwnedLease& lease) {
     const Range word{request.offset, sizeof(std::uint64_t)};
     checked_size(lease, request.verb, {&word, 1});
     if (lease.has_device_atomics()) return refusal_of(Errc::unsupported);
-    const Range run = Scatter({&word, 1}, &lease.pages()).next(word.size);
+    Scatter place({&word, 1}, &lease.pages());
+    if (!lease.backs(place, word.size)) return refusal_of(Errc::revoked);
+    const Range run = place.next(word.size);
     std::byte* address = lease.base() + run.offset;
     if (run.size != word.size || reinterpret_cast<std::uintptr_t>(address) % word.size != 0)
         return refusal_of(Errc::misaligned);
@@ -48,7 +50,8 @@ Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
     wire::require(checked_size(*write_lease_, Verb::write, write_ranges_) == payload_size,
                   "the ranges of a write do not add up to its payload");
     write_cursor_ = Scatter(write_ranges_, &write_lease_->pages());
-    return {write_lease_->base(), &write_cursor_};
+    if (!write_lease_->backs(write_cursor_, SIZE_MAX)) write_lease_ = {};
+    return write_lease_ ? Placement{write_lease_->base(), &write_cursor_} : Placement{};
 }
 
 void Responder::on_write_placed() {
@@ -104,9 +107,11 @@ bool Responder::send(const wire::Reply& reply) {
 }
 
 bool Responder::send(Read& read) {
-    if (!read.lease->usable()) return send(refusal_of(Errc::revoked));
+    const std::size_t most = context_.outbox.limits().max_payload;
+    if (!read.lease->usable() || !read.lease->backs(read.cursor, most))
+        return send(refusal_of(Errc::revoked));
     std::array<Piece, max_pieces> pieces;
-    const auto payload = read.cursor.take(read.lease->base(), context_.outbox.limits().max_payload, pieces);
+    const auto payload = read.cursor.take(read.lease->base(), most, pieces);
     context_.outbox.send(bytes_of(wire::ReadData{}), payload, read.lease.get());
     return read.cursor.done();
 }

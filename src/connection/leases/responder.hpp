@@ -16,7 +16,9 @@ public:
 
     Placement on_write(ConstBytes head, std::size_t payload_size);
     /// Returns false once the lease of the arriving write has ended.
-    bool may_place() noexcept { return write_lease_ && write_lease_->usable(); }
+    bool may_place() noexcept {
+        return write_lease_ && write_lease_->usable() && write_lease_->backs(write_cursor_, SIZE_MAX);
+    }
     void on_write_placed();
 
     void on_read(ConstBytes head);

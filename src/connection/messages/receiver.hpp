@@ -29,12 +29,13 @@ public:
     explicit MessageReceiver(Context& context);
 
     /// A shorter way for a whole message that needs no Buffer.
-    void on_small_message(ConstBytes contents, Tag tag) {
-        admit(contents.size());
+    void on_small_message(const wire::WholeMessage& head, ConstBytes contents) {
+        const Tag tag{head.tag};
+        ReceiveWindow& window = admit(head.lane, contents.size());
         count(contents.size());
         if (interceptor != nullptr && interceptor->intercept(contents, tag))
             return window.on_taken(wire::item_cost);
-        inbox.push_result([=] { return Internals::make<Message>(contents, tag); }, wire::item_cost,
+        inbox.push_result([=] { return Internals::make<Message>(contents, tag); }, &window, wire::item_cost,
                           tag.value);
     }
 
@@ -45,16 +46,20 @@ public:
     /// Call it once nothing more will arrive. An unfinished message is dropped.
     void finish(const Error& error) noexcept;
 
-    ReceiveWindow window;
+    ReceiveWindow& window(wire::Lane lane) noexcept { return windows_[wire::message_lane_index(lane)]; }
+
     Inbox<Message, ReceiveWindow> inbox;
     Interceptor* interceptor = nullptr;
 
 private:
-    void admit(std::size_t size) {
-        wire::require(!assembling_, "a message began inside another");
+    ReceiveWindow& admit(wire::Lane lane, std::size_t size) {
+        wire::require(assembling_ == nullptr, "a message began inside another");
         wire::require(size <= max_size_, "a message is larger than was agreed");
+        ReceiveWindow& window = lane == wire::Lane::messages ? windows_.front() : rpc_window(lane);
         window.on_arrival(wire::message_cost(size));
+        return window;
     }
+    ReceiveWindow& rpc_window(wire::Lane lane);
     void count(std::size_t size) noexcept {
         ++counters_.messages_received;
         counters_.bytes_received += size;
@@ -64,9 +69,10 @@ private:
     Counters& counters_;
     Context& context_;
     std::size_t max_size_;
+    std::array<ReceiveWindow, wire::message_lanes.size()> windows_;
 
-    bool assembling_ = false;
-    Buffer contents_;  // Empty if the message is being discarded.
+    ReceiveWindow* assembling_ = nullptr;  // That of the message which is arriving.
+    Buffer contents_;                      // Empty if the message is being discarded.
     Range whole_{};
     Scatter cursor_;
     std::size_t missing_ = 0;

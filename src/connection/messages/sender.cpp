@@ -12,8 +12,13 @@ class MessageSender::Send : public Work {
 public:
     /// If the library made the buffers as a copy, `bytes_copied` counts them for as long as they are held.
     Send(Context& context, OperationState& operation, std::span<Buffer> gather, std::size_t size, Tag tag,
-         std::size_t* bytes_copied)
-        : Work(context, operation), size(size), unsent(size), tag_(tag), bytes_copied_(bytes_copied) {
+         Lane& lane, std::size_t* bytes_copied)
+        : Work(context, operation),
+          lane(lane),
+          size(size),
+          unsent(size),
+          tag_(tag),
+          bytes_copied_(bytes_copied) {
         for (Buffer& part : gather) {
             if (part.size() > 0) parts_.emplace_back().hold(std::move(part), false);
         }
@@ -28,21 +33,31 @@ public:
              room > 0 && unsent > 0 && count < pieces.size();) {
             const Bytes rest = host_bytes(part_->buffer()).subspan(offset_);
             const std::size_t length = std::min(rest.size(), room);
+            // Half of a message cannot be taken back, so this ends the connection.
+            if (!region_of(part_->buffer()).backs(rest.first(length))) truncated_file().raise();
             pieces[count++] = {rest.data(), length};
             room -= length;
             unsent -= length;
             offset_ = length == rest.size() ? 0 : offset_ + length;
             if (offset_ == 0) ++part_;
         }
-        const wire::Message first{.tag = tag_.value, .size = size};
+        const wire::Message first{.lane = lane.window.lane(), .tag = tag_.value, .size = size};
         const wire::MessagePart later;
         context().outbox.send(started() ? bytes_of(later) : bytes_of(first), {pieces.data(), count}, this);
         start();
     }
 
+    bool truncated() noexcept {
+        for (const Claim& part : parts_) {
+            if (!is_backed(part.buffer())) return true;
+        }
+        return false;
+    }
+
     bool moves_data() const noexcept override { return true; }
     std::size_t bytes_held() const noexcept override { return cancelled() || detached() ? size : 0; }
 
+    Lane& lane;
     std::size_t size;
     std::size_t unsent;
 
@@ -66,21 +81,30 @@ private:
 };
 
 MessageSender::MessageSender(Context& context, std::size_t credit, std::size_t max_size) noexcept
-    : window(wire::Lane::messages, credit, context.outbox, context.counters),
-      context_(context),
+    : context_(context),
       max_size_(std::min(max_size, context.host().options().max_message_size)),
-      max_size_at_once_(std::min(max_size_, context.outbox.limits().max_copied_payload)) {}
+      max_size_at_once_(std::min(max_size_, context.outbox.limits().max_copied_payload)),
+      lanes_{{{{wire::Lane::messages, credit, context.outbox, context.counters}},
+              {{wire::Lane::calls, credit, context.outbox, context.counters}},
+              {{wire::Lane::answers, credit, context.outbox, context.counters}}}} {}
 
-Operation<void> MessageSender::send(ConstBytes contents, Tag tag) {
-    return send_at_once(contents, tag) ? succeeded<void>(context_.host()) : send_copy(contents, tag);
+MessageSender::Lane& MessageSender::lane_for(wire::Lane lane) noexcept {
+    const bool own = lane != wire::Lane::messages && context_.outbox.peer_has(wire::rpc_lanes);
+    return lanes_[own ? wire::message_lane_index(lane) : 0];
+}
+
+Operation<void> MessageSender::send(ConstBytes contents, Tag tag, wire::Lane lane) {
+    return send_at_once(contents, tag, lane) ? succeeded<void>(context_.host())
+                                             : send_copy(contents, tag, lane);
 }
 
 Operation<void> MessageSender::send(Buffer& message, Tag tag) {
-    const bool sent = refusal(message, false) == nullptr && send_at_once(host_bytes(message), tag);
+    const bool sent = message.size() <= max_size_at_once_ && refusal(message, false) == nullptr &&
+                      is_backed(message) && send_at_once(host_bytes(message), tag, wire::Lane::messages);
     return sent ? succeeded<void>(context_.host()) : send({&message, 1}, tag);
 }
 
-Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag) {
+Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag, wire::Lane lane) {
     if (contents.size() > max_size_) return too_large(contents.size());
     const std::size_t limit = context_.host().options().max_queued_bytes;
     if (bytes_copied_ > 0 && !fits(bytes_copied_, contents.size(), limit)) {
@@ -93,7 +117,7 @@ Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag) {
             .raise();
     }
     Buffer copy = context_.host().pool().copy(contents);
-    return enqueue({&copy, 1}, contents.size(), tag, true);
+    return enqueue({&copy, 1}, contents.size(), tag, lane, true);
 }
 
 Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
@@ -103,34 +127,38 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
         size += host_bytes(part).size();
         if (size > max_size_) return too_large(size);
     }
-    return enqueue(gather, size, tag, false);
+    return enqueue(gather, size, tag, wire::Lane::messages, false);
 }
 
-[[gnu::flatten]] bool MessageSender::send_at_once(ConstBytes contents, Tag tag) {
-    if (!queue_.empty() || !context_.outbox.ready() || contents.size() > max_size_at_once_) return false;
-    if (!window.try_take(wire::message_cost(contents.size()))) return false;
-    context_.outbox.send_copied(bytes_of(wire::WholeMessage{.tag = tag.value}), contents);
+[[gnu::flatten]] bool MessageSender::send_at_once(ConstBytes contents, Tag tag, wire::Lane lane) {
+    Lane& own = lane_for(lane);
+    if (!idle_ && !(current_.empty() && queue_.empty() && own.parked.empty())) return false;
+    if (!context_.outbox.ready() || contents.size() > max_size_at_once_) return false;
+    if (!own.window.try_take(wire::message_cost(contents.size()))) return false;
+    context_.outbox.send_copied(bytes_of(wire::WholeMessage{.lane = own.window.lane(), .tag = tag.value}),
+                                contents);
     count(contents.size());
     return true;
 }
 
-Operation<void> MessageSender::enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, bool copied) {
+Operation<void> MessageSender::enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
+                                       bool copied) {
     auto send = make_ref<WorkOperation<void, Send>>(context_.host(), context_, gather, size, tag,
-                                                    copied ? &bytes_copied_ : nullptr);
+                                                    lane_for(lane), copied ? &bytes_copied_ : nullptr);
     queue_.push_back(*send);
+    idle_ = false;
     return context_.submit(std::move(send));
 }
 
 bool MessageSender::step() {
-    if (queue_.empty()) {
-        window.on_idle();
+    if (current_.empty() && !begin_next()) {
+        rest();
         return false;
     }
-    Send& send = queue_.front();
+    if (current_.empty()) return true;
+    Send& send = current_.front();
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
-        if (!send.started() && !window.take_or_ask(wire::message_cost(send.size), context_.closed_here()))
-            return false;
         send.send_frame();
         if (send.unsent > 0) return true;
     }
@@ -140,8 +168,49 @@ bool MessageSender::step() {
     return true;
 }
 
-void MessageSender::fail_waiting(const Error& error) noexcept {
-    while (!queue_.empty() && !queue_.front().started()) context_.give_up(queue_.front(), error);
+// Returns whether a message has left its queue.
+bool MessageSender::begin_next() {
+    for (Lane& lane : lanes_) {
+        if (!lane.parked.empty() && begin(lane.parked.front())) return true;
+    }
+    while (!queue_.empty()) {
+        Send& send = queue_.front();
+        if (send.lane.parked.empty()) {
+            if (begin(send)) return true;
+            if (!send.lane.window.full()) return false;
+        }
+        send.lane.parked.push_back(send);
+    }
+    return false;
+}
+
+bool MessageSender::begin(Send& send) {
+    if (!context_.outbox.ready()) return false;
+    const std::size_t cost = wire::message_cost(send.size);
+    if (send.lane.window.covers(cost) && send.truncated()) {
+        send.fail(truncated_file());
+        return true;
+    }
+    if (!send.lane.window.take_or_ask(cost, context_.closed_here())) return false;
+    current_.push_back(send);
+    return true;
+}
+
+void MessageSender::rest() {
+    if (!queue_.empty()) return;
+    idle_ = true;
+    for (Lane& lane : lanes_) {
+        if (lane.parked.empty()) lane.window.on_idle();
+        if (!lane.parked.empty() || lane.window.asking()) idle_ = false;
+    }
+}
+
+void MessageSender::fail_waiting(wire::Lane lane, const Error& error) noexcept {
+    const auto give_up = [&](Send& send) {
+        if (&send.lane == &lane_for(lane)) context_.give_up(send, error);
+    };
+    lane_for(lane).parked.for_each(give_up);
+    queue_.for_each(give_up);
 }
 
 Operation<void> MessageSender::too_large(std::size_t size) const {

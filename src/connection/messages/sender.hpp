@@ -7,42 +7,56 @@
 
 namespace belay::detail {
 
-/// Sends messages in order, each in as many frames as it takes.
+/// Sends messages in order, each in as many frames as it takes. Only when the peer says that a lane is full
+/// are that lane's messages parked, so that those of other lanes can pass them.
 class MessageSender : Immovable {
 public:
     MessageSender(Context& context, std::size_t credit, std::size_t max_size) noexcept;
 
     /// Copies `contents`.
-    Operation<void> send(ConstBytes contents, Tag tag);
+    Operation<void> send(ConstBytes contents, Tag tag, wire::Lane lane = wire::Lane::messages);
     /// These two move from the buffers that they have to keep.
     Operation<void> send(Buffer& message, Tag tag);
     [[gnu::noinline]] Operation<void> send(std::span<Buffer> gather, Tag tag);
 
     /// Copies `contents` to the link. Returns false if the message would have to wait.
-    bool send_at_once(ConstBytes contents, Tag tag);
+    bool send_at_once(ConstBytes contents, Tag tag, wire::Lane lane);
 
     std::size_t max_size() const noexcept { return max_size_; }
-    bool idle() const noexcept { return queue_.empty() && !window.asking(); }
+    bool idle() const noexcept { return idle_; }
     /// Sends one frame, if it can.
     bool step();
-    /// Fails the messages that are still waiting, as the peer has no room for them.
-    void fail_waiting(const Error& error) noexcept;
+    /// Fails the messages that are still waiting in a lane, as the peer has no room for them.
+    void fail_waiting(wire::Lane lane, const Error& error) noexcept;
 
-    SendWindow window;
+    SendWindow& window(wire::Lane lane) noexcept { return lane_for(lane).window; }
 
 private:
     class Send;
+    struct Lane {
+        SendWindow window;
+        WorkQueue<Send> parked{};
+    };
 
-    [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag);
-    Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, bool copied);
+    /// With an older peer, all messages share one lane.
+    Lane& lane_for(wire::Lane lane) noexcept;
+    [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag, wire::Lane lane);
+    Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
+                            bool copied);
+    bool begin_next();
+    bool begin(Send& send);
+    void rest();
     Operation<void> too_large(std::size_t size) const;
     void count(std::size_t size) noexcept;
 
     Context& context_;
     std::size_t max_size_;
     std::size_t max_size_at_once_;
+    bool idle_ = true;
     std::size_t bytes_copied_ = 0;
+    WorkQueue<Send> current_;  // This has the one message that has begun, if there is one.
     WorkQueue<Send> queue_;
+    std::array<Lane, wire::message_lanes.size()> lanes_;
 };
 
 }  // namespace belay::detail

@@ -31,6 +31,7 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
         ranges[count] = {segment.local_offset, segment.size};
         ranges[most + count++] = {plan.lease_offset + segment.remote_offset, segment.size};
         size_ += segment.size;
+        local_reach_ = std::max(local_reach_, segment.local_offset + segment.size);
     }
     local_ = filling_ = Scatter(ranges.first(count));
     remote_ = Scatter(ranges.subspan(most, count));
@@ -44,10 +45,10 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
 }
 
 bool Transfer::step() {
-    if (pointless() || error_) {
-        // What has been sent may yet land, so the memory stays held until the owner says that it is through.
+    if (pointless() || error_ || !backed()) {
+        // What has been sent may yet land, so the transfer lasts until the owner says that it is through.
         if (unanswered_frames_ && !context().replies.ready()) return false;
-        halt(context().error(Errc::revoked));
+        halt(lease_->end_error());
         return true;
     }
     if (const RemoteKey* const remote_key = key()) return post_piece(*remote_key);
@@ -63,6 +64,29 @@ bool Transfer::step() {
 void Transfer::cancel(Errc why) noexcept {
     Work::cancel(why);
     if (lease_ && !sending_ && notification_) halt(context().error(why));
+    if (claim_.buffer()) context().host().schedule(*this);
+}
+
+void Transfer::run() {
+    if (posts_pending_ == 0) release_memory();
+}
+
+void Transfer::release_memory() noexcept {
+    Runnable::unlink();
+    context().outbox.reclaim(this);
+    context().host().discard(claim_.release());
+}
+
+bool Transfer::backed() noexcept {
+    if (!claim_.buffer() || is_backed(claim_.buffer(), local_reach_)) return true;
+    error_ = truncated_file();
+    return false;
+}
+
+bool Transfer::halt_if_pointless() {
+    if (!pointless()) return false;
+    halt(lease_->end_error());
+    return true;
 }
 
 void Transfer::halt(const Error& error) {
@@ -127,7 +151,7 @@ bool Transfer::post_piece(const RemoteKey& key) {
     }
     switch (posted) {
         case Posted::later: return false;
-        case Posted::revoked: halt(context().error(Errc::revoked)); return true;
+        case Posted::revoked: halt(lease_->end_error()); return true;
         case Posted::interrupted: on_moved(); [[fallthrough]];
         case Posted::declined: lease_->decline_key(); return true;
         case Posted::done:
@@ -160,6 +184,7 @@ void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
     --posts_pending_;
     lease_->on_post_done();
     previous_ = previous;
+    if (posts_pending_ == 0 && cancelled()) release_memory();
     // What the rail says about the lease is more exact than the end of the connection that it caused.
     if (error != nullptr && (!error_ || error->code() == Errc::revoked)) error_ = *error;
     if (error != nullptr && sending_) return finish_sending();
@@ -231,15 +256,15 @@ void Transfer::expect_reply(std::size_t read_size) {
     context().replies.expect_reply(*this, read_size);
 }
 
-Placement Transfer::read_destination() {
-    if (error_ || cancelled()) return {};
+Placement Transfer::read_destination() noexcept {
+    if (error_ || cancelled() || !backed()) return {};
     touched_memory_ = true;
     return {local_base(), &filling_};
 }
 
 void Transfer::on_reply(const Error* error, std::uint64_t value) {
     --replies_pending_;
-    if (error != nullptr && !error_) error_ = *error;
+    if (error != nullptr && !error_) error_ = error->code() == Errc::revoked ? lease_->end_error() : *error;
     if (error == nullptr || (verb_ == Verb::write && value != 0)) touched_memory_ = true;
     previous_ = value;
     settle();
@@ -270,7 +295,7 @@ void Transfer::finish_sending() {
 void Transfer::settle() {
     if (sending_ || replies_pending_ > 0 || posts_pending_ > 0) return;
     if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
-    if (!error_ && notification_ && pointless()) error_ = context().error(Errc::revoked);
+    if (!error_ && notification_ && pointless()) error_ = lease_->end_error();
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers_.notifications_.push_back(*this);
     if (!cancelled()) transfers_.count(verb_, size_);
@@ -280,8 +305,7 @@ void Transfer::settle() {
 void Transfer::let_go() noexcept {
     if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
     if (std::exchange(notification_deferred_, false)) --transfers_.deferred_notifications_;
-    context().outbox.reclaim(this);
-    context().host().discard(claim_.release());
+    release_memory();
     std::exchange(lease_, {})->on_transfer_done();
     many_segments_ = RecycledVector<Range>();
 }

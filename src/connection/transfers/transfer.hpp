@@ -26,7 +26,7 @@ struct TransferPlan {
 
 /// Any write, read or atomic. It goes in pieces, over the rail or as checked requests, and is over when the
 /// last piece has been answered.
-class Transfer : public Work, Request {
+class Transfer : public Work, Request, Runnable {
 public:
     Transfer(Context& context, OperationState& operation, Transfers& transfers, const TransferPlan& plan,
              Buffer local);
@@ -42,6 +42,8 @@ public:
 
     /// Whether the lease has ended, or nobody wants the transfer any more.
     bool pointless() const noexcept { return lease_->ended() || cancelled(); }
+    /// Halts the transfer if it is pointless, and returns whether it was.
+    bool halt_if_pointless();
 
 protected:
     ~Transfer() = default;
@@ -49,7 +51,9 @@ protected:
 
 private:
     void on_reply(const Error* error, std::uint64_t value) override;
-    Placement read_destination() override;
+    Placement read_destination() noexcept override;
+    /// Gives up the memory of a transfer that was cancelled, without waiting for the peer.
+    void run() override;
     bool interrupt(const Error& error) noexcept override;
     bool moves_data() const noexcept override { return true; }
     std::size_t bytes_held() const noexcept override { return claim_.bytes_held(); }
@@ -64,6 +68,8 @@ private:
     bool send_atomic();
     void expect_reply(std::size_t read_size = 0);
     void on_moved() noexcept;
+    bool backed() noexcept;
+    void release_memory() noexcept;
     void finish_sending();
     void settle();
     std::byte* local_base() const { return host_bytes(claim_.buffer()).data(); }
@@ -73,6 +79,7 @@ private:
     Claim claim_;
     Verb verb_;
     std::size_t size_ = 0;
+    std::size_t local_reach_ = 0;  // The end of the highest local range.
 
     // The local ranges come first, and then as many remote ones. The usual single segment needs no vector.
     std::array<Range, 2> one_segment_{};

@@ -59,7 +59,7 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
     if (is_atomic(plan.verb) && !plan.lease->may_be_aligned(plan.lease_offset))
         return context_.error(Errc::misaligned,
                               "an atomic needs a word that is aligned to 8 bytes at its owner");
-    if (plan.lease->unusable()) return context_.error(Errc::revoked);
+    if (plan.lease->unusable()) return plan.lease->end_error();
     return std::nullopt;
 }
 
@@ -89,6 +89,7 @@ bool Transfers::step() {
 // ---- Notifications
 
 bool Transfers::step_notification() {
+    if (notifications_.front().halt_if_pointless()) return true;
     if (!context_.replies.ready() ||
         !notification_window.take_or_ask(wire::item_cost, context_.closed_here()))
         return false;
@@ -106,10 +107,14 @@ void Transfers::aim_immediates_at(wire::LeaseId lease) {
     context_.outbox.send(bytes_of(wire::AboutLease{.kind = wire::Kind::notify_target, .lease = lease}));
 }
 
+// One sweep serves all the recalls of a turn.
+void Transfers::on_recall() noexcept {
+    if (!notifications_.empty()) context_.host().schedule(sweep_);
+}
+
 void Transfers::drop_pointless_notifications() {
-    notifications_.for_each([this](Transfer& transfer) {
-        if (transfer.pointless()) transfer.halt(context_.error(Errc::revoked));
-    });
+    notifications_.for_each([](Transfer& transfer) { transfer.halt_if_pointless(); });
+    context_.pump_soon();
 }
 
 void Transfers::fail_waiting(const Error& error) noexcept {

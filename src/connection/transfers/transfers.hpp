@@ -30,7 +30,8 @@ public:
     bool idle() const noexcept { return queue_.empty() && notifications_.empty(); }
     void on_rail_progress() noexcept override;
 
-    void drop_pointless_notifications();
+    /// A lease that has transfers has ended.
+    void on_recall() noexcept;
     /// Fails the notifications that are still waiting, as the peer has no room for them.
     void fail_waiting(const Error& error) noexcept;
 
@@ -65,6 +66,7 @@ private:
     BELAY_RARE Operation<void> resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
                                                   Segment segment);
     bool step_notification();
+    void drop_pointless_notifications();
 
     BELAY_RARE Error error_of(const Completion& completion) const;
     void on_copied(std::size_t size) noexcept;
@@ -76,6 +78,7 @@ private:
     RailSet rails_;
     WorkQueue<Transfer> queue_;
     WorkQueue<Transfer> notifications_;
+    Job sweep_{[this] { drop_pointless_notifications(); }};
     std::size_t deferred_notifications_ = 0;
     std::optional<wire::LeaseId> immediate_target_;
     std::size_t bytes_copied_ = 0;

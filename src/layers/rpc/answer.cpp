@@ -19,6 +19,7 @@ public:
         Service& service = callee_->service();
         ++(service.totals.*counter);
         hold(0);
+        if (delivering_) --callee_->replies_undelivered;
         --callee_->usage.calls;
         service.on_call_ended();
     }
@@ -31,11 +32,17 @@ public:
         callee_->service().usage.bytes += change;
     }
 
+    void begin_delivery() noexcept {
+        delivering_ = true;
+        ++callee_->replies_undelivered;
+    }
+
     std::uint64_t ServerStats::* counter = &ServerStats::cancelled;
 
 private:
     Ref<Callee> callee_;
     std::size_t bytes_ = 0;
+    bool delivering_ = false;
 };
 
 // A large message is sliced rather than copied.
@@ -55,7 +62,7 @@ Task<Reply> open_lent(Admission& admission, const CallFields& call, Request& req
 
     RemoteRegion lent = std::move(request.regions.back());
     request.regions.pop_back();
-    if (std::optional<Error> error = admission.callee().check_limits({.bytes = lent.size()})) {
+    if (std::optional<Error> error = admission.callee().make_room({.bytes = lent.size()})) {
         admission.counter = &ServerStats::refused;
         co_return *error;
     }
@@ -78,7 +85,8 @@ Error thrown_by(const std::string& method) {
 // Returns null if the reply can be sent.
 const Error* failure_of(const Reply& reply) noexcept {
     const Buffer& buffer = Internals::buffer(reply);
-    return buffer ? refusal(buffer, false) : Internals::state(reply).get();
+    if (!buffer) return Internals::state(reply).get();
+    return is_backed(buffer) ? refusal(buffer, false) : &truncated_file();
 }
 
 ConstBytes contents_of(const Reply& reply) noexcept {
@@ -92,7 +100,7 @@ Task<> lend_reply(Callee& callee, CallId id, Reply reply) {
     reply = {};
     Lease lease = callee.connection.lend(std::move(buffer), {.access = Access::read}).take().value();
     const Token token = lease.token();
-    co_await callee.connection.send(token.bytes, tag_of(Kind::lent_reply, id));
+    co_await send_data(callee.connection, Kind::lent_reply, id, token.bytes);
     static_cast<void>(co_await lease.ended().result());
 }
 
@@ -100,6 +108,7 @@ Task<> deliver(Admission& admission, CallId id, Reply reply) {
     Callee& callee = admission.callee();
     const ConstBytes contents = contents_of(reply);
     admission.hold(contents.size());
+    admission.begin_delivery();
     Result<void> sent;
     try {
         if (const Error* error = failure_of(reply)) {
@@ -107,7 +116,7 @@ Task<> deliver(Admission& admission, CallId id, Reply reply) {
         } else if (contents.size() > callee.service().options.inline_limit) {
             co_await lend_reply(callee, id, std::move(reply));
         } else {
-            co_await callee.connection.send(contents, tag_of(Kind::reply, id));
+            co_await send_data(callee.connection, Kind::reply, id, contents);
         }
     } catch (const Exception& exception) {
         sent = exception.error().with(Effect::unknown);
@@ -139,7 +148,7 @@ Task<> answer(Callee& callee, const Service::Method& method, const CallFields& c
 
     const ConstBytes contents = contents_of(reply);
     if (failure_of(reply) == nullptr && contents.size() <= callee.service().options.inline_limit &&
-        Session::of(callee.connection)->send_at_once(contents, tag_of(Kind::reply, id))) {
+        send_at_once(callee.connection, Kind::reply, id, contents)) {
         admission.counter = &ServerStats::answered;
         co_return;
     }

@@ -23,17 +23,19 @@ Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit)
 }  // namespace
 
 Token Call::lend(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
-    leases_.push_back(caller_->connection.lend_pages(std::move(memory), pages, options).take().value());
+    Lender& lender = caller_->session().leases.lender;
+    leases_.push_back(
+        Internals::make<Lease>(lender.lend(std::move(memory), pages, options, OwnedLease::Keeper::library)));
     return leases_.back().token();
 }
 
 void Call::send(CallId id, ConstBytes message) {
     id_ = id;
-    if (!caller_->session().send_at_once(message, tag_of(Kind::call, id))) enqueue(message);
+    if (!send_at_once(caller_->connection, Kind::call, id, message)) enqueue(message);
 }
 
 void Call::enqueue(ConstBytes message) {
-    Operation<void> sending = caller_->connection.send(message, tag_of(Kind::call, id_));
+    Operation<void> sending = send_data(caller_->connection, Kind::call, id_, message);
     if (!sending.ready()) {
         sending_ = std::move(sending);
     } else if (const Result<void> sent = std::move(sending).take(); !sent) {

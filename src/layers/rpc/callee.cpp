@@ -1,6 +1,7 @@
 #include "layers/rpc/callee.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "base/text.hpp"
 
 namespace belay::detail::rpc {
@@ -48,18 +49,65 @@ Task<> Callee::read_calls() {
             ++service_->totals.refused;
             // Waiting here holds back a caller that does not read its answers.
             co_await send_failure(connection, id, *error);
-        } else {
+        } else if (linked()) {
             begin(*method, *call, *message);
         }
     }
     stop();
 }
 
-std::optional<Error> Callee::refusal(const CallFields& call, const Service::Method* method) const {
+std::optional<Error> Callee::refusal(const CallFields& call, const Service::Method* method) {
     if (service_->stopping()) return Error(Errc::refused, "the server is shutting down");
     // Even an empty request needs room, as its reply will.
-    if (method != nullptr) return check_limits({1, std::max(call.body.size(), std::size_t{1})});
+    if (method != nullptr) return make_room({1, std::max(call.body.size(), std::size_t{1})});
     return failure(Errc::unsupported, "the server has no method \"{}\"", printable(call.method));
+}
+
+std::optional<Error> Callee::make_room(Usage more) {
+    const ServerOptions& limits = service_->options;
+    const auto fits_total = [&] {
+        return fits(service_->usage.bytes, more.bytes, limits.max_bytes) &&
+               fits(service_->usage.calls, more.calls, limits.max_calls);
+    };
+    if (!has_room(more)) return check_limits(more);
+    while (!fits_total()) {
+        if (!service_->evict_stalled_caller(*this)) return check_limits(more);
+    }
+    return std::nullopt;
+}
+
+// Whether only other callers can be in the way.
+bool Callee::has_room(Usage more) const noexcept {
+    const ServerOptions& limits = service_->options;
+    return fits(usage.bytes, more.bytes, std::min(limits.max_bytes_per_connection, limits.max_bytes)) &&
+           fits(usage.calls, more.calls, std::min(limits.max_calls_per_connection, limits.max_calls));
+}
+
+TimePoint Callee::observe_stall(TimePoint now) noexcept {
+    const Session& session = *Session::of(connection);
+    const bool waiting = !running_.empty() && (replies_undelivered > 0 || session.awaits_peer());
+    const bool progressed = std::exchange(progress_seen_, session.progress()) != session.progress();
+    if (!waiting || progressed) waiting_since_ = never;
+    if (waiting) waiting_since_ = std::min(waiting_since_, now);
+    return waiting_since_;
+}
+
+void Callee::evict() noexcept {
+    const Ref<Callee> alive(this);
+    Session& session = *Session::of(connection);
+    log(LogLevel::warning, "ending {} calls of a stalled caller, as others need the room (peer {} over {})",
+        running_.size(), session.info().peer, session.info().transport);
+    const RecycledVector<std::byte> failure = encode_failure(Error(
+        Errc::timed_out,
+        "the server needed the room, and this caller had made no progress for its ServerOptions::stall_time",
+        Effect::unknown));
+    while (!running_.empty()) {
+        const CallId id = running_.begin()->first;
+        cancel(id);
+        post_control(connection, Kind::failure, id, failure);
+    }
+    // Such failures would pile up for a caller that goes on calling and reads nothing.
+    if (session.open() && !session.accepts_work()) connection.abort();
 }
 
 std::optional<Error> Callee::check_limits(Usage more) const {
@@ -90,6 +138,7 @@ std::optional<Error> Callee::check_limits(Usage more) const {
 
 void Callee::add_running(CallId id, Operation<void> task, Duration timeout) {
     running_.try_emplace(id, *this, id, std::move(task).timeout(timeout));
+    service_->watch_for_stalls();
 }
 
 void Callee::on_finished(CallId id, const Result<void>& result) {

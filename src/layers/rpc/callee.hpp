@@ -19,11 +19,17 @@ public:
     void disconnect(const Error& error) noexcept;
 
     Service& service() const noexcept { return *service_; }
-    /// Returns the error if `more` would exceed one of the server's limits.
-    std::optional<Error> check_limits(Usage more) const;
+    /// Returns the error if `more` would exceed one of the server's limits, even without stalled callers.
+    std::optional<Error> make_room(Usage more);
+
+    /// Returns since when the calls have been seen waiting for the caller with no progress, or `never`.
+    TimePoint observe_stall(TimePoint now) noexcept;
+    /// Fails the running calls, because the caller has stalled.
+    void evict() noexcept;
 
     Connection connection;
     Usage usage;
+    std::size_t replies_undelivered = 0;
 
 private:
     /// A call that could not be answered at once.
@@ -42,7 +48,9 @@ private:
                                      RecyclingAllocator<std::pair<const CallId, Running>>>;
 
     Task<> read_calls();
-    std::optional<Error> refusal(const CallFields& call, const Service::Method* method) const;
+    std::optional<Error> refusal(const CallFields& call, const Service::Method* method);
+    bool has_room(Usage more) const noexcept;
+    std::optional<Error> check_limits(Usage more) const;
     void begin(const Service::Method& method, const CallFields& call, const Message& message);
     [[gnu::noinline]] void add_running(CallId id, Operation<void> task, Duration timeout);
     void on_finished(CallId id, const Result<void>& result);
@@ -52,6 +60,8 @@ private:
     Ref<Service> service_;
     Calls running_;
     Operation<void> reader_;
+    std::uint64_t progress_seen_ = 0;
+    TimePoint waiting_since_ = never;
 };
 
 /// Serves a call that was admitted: opens its leases, runs the handler, and sends the reply.

@@ -24,7 +24,10 @@ Ref<Caller> Caller::of(Connection connection) {
     if (!valid) check(method, options);
     auto call =
         make_ref<Call>(*this, limits.max_reply_size, session().host().deadline_after(options.timeout));
-    if (buffer != nullptr) bytes = buffer->bytes();
+    if (buffer != nullptr) {
+        bytes = buffer->bytes();
+        if (!is_backed(*buffer)) truncated_file().raise();
+    }
     CallFields fields{bytes, method, {}, options.timeout, bytes.size() > limits.inline_limit};
     const RecycledVector<Token> tokens = fields.body_is_lent || !options.lend.empty()
                                              ? lend_for(*call, fields, buffer, options.lend)

@@ -95,11 +95,22 @@ std::optional<Error> decode_failure(ConstBytes message) {
                  printable(message.subspan(sizeof head)), head.effect == 0 ? Effect::none : Effect::unknown);
 }
 
+bool send_at_once(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
+    Session& session = *Session::of(connection);
+    return session.open() && session.messages.sender.send_at_once(contents, tag_of(kind, id), lane_of(kind));
+}
+
+Operation<void> send_data(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
+    Session& session = *Session::of(connection);
+    if (const Error* error = session.refusal()) return session.refuse<void>(*error);
+    return send_control(connection, kind, id, contents);
+}
+
 Operation<void> send_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
     Session& session = *Session::of(connection);
     if (!session.open()) return failed<void>(&session.host(), session.end_error());
     try {
-        return session.messages.sender.send(contents, tag_of(kind, id));
+        return session.messages.sender.send(contents, tag_of(kind, id), lane_of(kind));
     } catch (const Exception& exception) {
         return failed<void>(&session.host(), exception.error());
     }

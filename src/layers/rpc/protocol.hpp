@@ -4,6 +4,7 @@
 #include <belay/rpc/handler.hpp>
 
 #include "base/bytes.hpp"
+#include "connection/wire.hpp"
 
 namespace belay::detail::rpc {
 
@@ -28,6 +29,11 @@ constexpr Tag tag_of(Kind kind, CallId id) noexcept {
 }
 constexpr Kind kind_of(std::uint64_t tag) noexcept { return static_cast<Kind>(tag >> id_bits); }
 constexpr CallId id_of(std::uint64_t tag) noexcept { return tag & ((CallId{1} << id_bits) - 1); }
+
+/// With credit of their own, answers never wait behind calls, nor either behind unread messages.
+constexpr wire::Lane lane_of(Kind kind) noexcept {
+    return kind < Kind::reply ? wire::Lane::calls : wire::Lane::answers;
+}
 
 constexpr TagFilter to_server{tag_of(Kind::call, 0).value, std::uint64_t{0xFF} << 56};
 constexpr TagFilter to_client{tag_of(Kind::reply, 0).value, std::uint64_t{0xFF} << 56};
@@ -58,6 +64,10 @@ RecycledVector<std::byte> encode_failure(const Error& error);
 /// Returns nothing if `message` is malformed.
 std::optional<Error> decode_failure(ConstBytes message);
 
+/// Returns false if the message would have to wait, or would fail.
+bool send_at_once(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
+/// Sends a call or a reply, as Connection::send would.
+Operation<void> send_data(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
 /// Sends a message that ends a call. It ignores a full queue, or the other end would wait for ever.
 Operation<void> send_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
 /// Calls send_control() without waiting. That fails only with the connection.

@@ -14,6 +14,8 @@ Service::Service(Host& host, ServerOptions options) : options(options), host_(&h
                   options.max_bytes_per_connection}) == 0) {
         raise(Errc::invalid_argument, "ServerOptions has a limit of zero, under which no call could run");
     }
+    if (options.stall_time <= Duration::zero())
+        raise(Errc::invalid_argument, "ServerOptions::stall_time must be more than zero");
 }
 
 Service::~Service() = default;
@@ -80,6 +82,35 @@ void Service::remove(Callee& callee) noexcept {
     callee.release();
 }
 
+void Service::watch_for_stalls() {
+    if (stall_timer_.deadline() == never) host_->start_after(stall_timer_, options.stall_time / 4);
+}
+
+bool Service::is_stalled(Callee& callee) const noexcept {
+    const TimePoint now = host_->now();
+    return after(callee.observe_stall(now), options.stall_time) <= now;
+}
+
+void Service::find_stalled_callers() {
+    const Ref<Service> alive(this);
+    stalled_.clear();
+    for (Callee& callee : callees_) {
+        if (is_stalled(callee)) stalled_.emplace_back(&callee);
+    }
+    if (usage.calls > 0) watch_for_stalls();
+}
+
+bool Service::evict_stalled_caller(const Callee& spared) noexcept {
+    while (!stalled_.empty()) {
+        const Ref<Callee> callee = std::move(stalled_.back());
+        stalled_.pop_back();
+        if (callee.get() == &spared || !is_stalled(*callee)) continue;
+        callee->evict();
+        return true;
+    }
+    return false;
+}
+
 void Service::on_call_ended() noexcept {
     if (--usage.calls == 0) idle_.succeed();
 }
@@ -114,6 +145,8 @@ void Service::on_handle_dropped() noexcept {
     stopping_ = true;
     acceptors_.clear();
     draining_ = {};
+    stall_timer_.stop();
+    stalled_.clear();
     const Error goodbye(Errc::closed, "the server was destroyed", Effect::unknown);
     while (!callees_.empty()) callees_.front().disconnect(goodbye);
     shutdowns_.fail(goodbye.with(Errc::cancelled));

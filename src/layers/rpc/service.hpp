@@ -40,6 +40,11 @@ public:
     void add(Callee& callee) noexcept;
     void remove(Callee& callee) noexcept;
 
+    /// Call it when a call has to wait. The watch ends by itself when no calls are left.
+    void watch_for_stalls();
+    /// Ends the calls of one stalled caller other than `spared`. Returns false if there is none.
+    bool evict_stalled_caller(const Callee& spared) noexcept;
+
     const ServerOptions options;
     Usage usage;
     ServerStats totals;
@@ -50,6 +55,8 @@ private:
     void check_serving() const;
     Task<> accept_from(Listener listener);
     Task<> drain();
+    bool is_stalled(Callee& callee) const noexcept;
+    void find_stalled_callers();
 
     Ref<Host> host_;
     Methods methods_;
@@ -57,6 +64,8 @@ private:
     std::vector<Operation<void>> acceptors_;
     List<Callee> callees_;
     std::size_t callee_count_ = 0;
+    std::vector<Ref<Callee>> stalled_;
+    Timer stall_timer_{[this] { find_stalled_callers(); }};
 
     bool stopping_ = false;
     bool stopped_ = false;

@@ -130,6 +130,8 @@ void StreamReader::complete() {
             Errc::closed, fmt::format("the stream ended after {} of {} bytes", count, request.least)));
     } else if (const Error* error = refusal(into, true)) {
         request.state.fail(*error);  // The buffer became busy while the read waited.
+    } else if (!is_backed(into, count)) {
+        request.state.fail(truncated_file());
     } else {
         unread_.peek(host_bytes(into).first(count));
         request.deliver(count);

@@ -1,5 +1,7 @@
 #include "transport/tcp/tcp_writer.hpp"
 
+#include "base/log.hpp"
+#include "base/mapping.hpp"
 #include "transport/framing.hpp"
 
 #include <sys/socket.h>
@@ -17,7 +19,17 @@ void TcpWriter::add(ConstBytes head, std::span<const Piece> payload) {
 }
 
 void TcpWriter::stop_borrowing() {
-    for (const Piece& piece : borrowed_) std::memcpy(extend(piece.size), piece.data, piece.size);
+    for (const Piece& piece : borrowed_) {
+        if (piece.size > 0 && is_past_end_of_file(piece.data + piece.size - 1)) return break_off();
+        std::memcpy(extend(piece.size), piece.data, piece.size);
+    }
+    borrowed_.clear();
+}
+
+// The frame can be neither finished nor taken back. The reader reports the end of the socket.
+void TcpWriter::break_off() noexcept {
+    log(LogLevel::error, "ending a connection: a mapped file has shrunk while a part of it was being sent");
+    shutdown(socket_.get(), SHUT_RDWR);
     borrowed_.clear();
 }
 
@@ -33,6 +45,7 @@ bool TcpWriter::write() noexcept {
     message.msg_iovlen = count;
     const ssize_t result = count == 1 ? send(socket_.get(), parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
                                       : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    if (result < 0 && errno == EFAULT) break_off();
     if (result < 0) return false;
 
     auto taken = static_cast<std::size_t>(result);

@@ -31,6 +31,7 @@ private:
     static constexpr std::size_t batch_size = 64 * kibibyte;
 
     std::byte* extend(std::size_t size);
+    void break_off() noexcept;
 
     const Descriptor& socket_;
     std::vector<std::byte> batch_;

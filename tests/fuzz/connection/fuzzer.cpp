@@ -31,7 +31,8 @@ public:
                      ledger_),
           peer_(transport_, credit_from(setup)),
           host_(new Host(small_limits(setup))) {
-        const PeerLimits limits{Ledger::block_size, credit_from(setup)};
+        PeerLimits limits{Ledger::block_size, credit_from(setup)};
+        if ((setup.flags & Setup::older_peer) == 0) limits.abilities = wire::our_abilities;
         user_.emplace(Session::start(*host_, transport_.make_link(), {}, limits), ledger_, peer_.tokens);
     }
 
@@ -100,8 +101,8 @@ private:
         // What an operation was given is the user's, and may be put back whatever the limit says.
         const std::size_t most = memory_limit + user_->most_bytes_untaken();
         check(stats.bytes_for_peers <= most, "a peer is held to its memory limit");
-        const std::size_t uncounted =
-            initial_credit(host_->options()) + (3 * Ledger::block_size);  // copied sends
+        const std::size_t uncounted = (wire::message_lanes.size() * initial_credit(host_->options())) +
+                                      (3 * Ledger::block_size);  // copied sends
         check(stats.bytes_allocated <= (most + uncounted) * 5 / 4,
               "the pool holds little more than is counted");
     }

@@ -93,7 +93,7 @@ void Peer::perform(const Command& command) {
         case Act::peer_offer:
             count_sent(wire::Lane::offers, wire::item_cost);
             return grant({.flags = wire::Grant::offered, .lease = a, .size = size_from(c)}, b);
-        case Act::peer_recall: return say(blob_of(wire::AboutLease{Kind::recall, 0, a}));
+        case Act::peer_recall: return say(blob_of(wire::AboutLease{Kind::recall, b, a}));
         case Act::peer_close: return say(blob_of(wire::Close{a % 2 == 0 ? Kind::close : Kind::close_ack, b}));
         case Act::garble: garble_ = command; return;
         case Act::trickle: trickle_ = true; return;
@@ -133,10 +133,11 @@ void Peer::start_message(const Command& command) {
     const std::size_t size = size_from(command.a);
     const std::size_t first = command.b == 0 ? size : std::min(size, size_from(command.b));
     message_left_ = size - first;
-    count_sent(wire::Lane::messages, wire::message_cost(size));
+    const wire::Lane lane = wire::message_lanes.at(command.c / 8U % wire::message_lanes.size());
+    count_sent(lane, wire::message_cost(size));
     if (first == size && command.c % 8U < 4)
-        return say(blob_of(wire::WholeMessage{.tag = command.c % 4U}), size);
-    say(blob_of(wire::Message{.tag = command.c % 4U, .size = size}), first);
+        return say(blob_of(wire::WholeMessage{.lane = lane, .tag = command.c % 4U}), size);
+    say(blob_of(wire::Message{.lane = lane, .tag = command.c % 4U, .size = size}), first);
 }
 
 void Peer::continue_message(std::size_t most) {
@@ -149,11 +150,13 @@ void Peer::talk_of_credit(const Command& command) {
     const std::size_t lane = command.b % wire::lane_count;
     const std::size_t amount = size_from(command.c);
     wire::Credit frame{
-        std::array{Kind::credit, Kind::need, Kind::no_credit, Kind::reclaim, Kind::waive}.at(command.a % 5U),
+        std::array{Kind::credit, Kind::need, Kind::no_credit, Kind::reclaim, Kind::waive, Kind::full}.at(
+            command.a % 6U),
         static_cast<wire::Lane>(lane), command.b >= 128, amount};
     if (frame.kind == Kind::credit)
         frame.amount = granted_[lane] = std::max(granted_[lane], needed_[lane]) + amount;
     if (frame.kind == Kind::need) frame.amount += sent_[lane];
+    if (frame.kind == Kind::full) frame.amount += needed_[lane];
     if (frame.kind == Kind::waive) sent_[lane] += amount;
     say(blob_of(frame));
 }

@@ -19,7 +19,7 @@ enum class Flavour : std::uint8_t {
 };
 
 struct Setup {
-    enum Flag : std::uint8_t { no_grace = 1, worker_goes_first = 2, few_operations = 4 };
+    enum Flag : std::uint8_t { no_grace = 1, worker_goes_first = 2, few_operations = 4, older_peer = 8 };
 
     Flavour flavour{};
     std::uint8_t flags = 0;
@@ -30,7 +30,7 @@ struct Setup {
 /// The comments name the arguments. Of a lease, region or operation, 0 is the newest.
 enum class Act : std::uint8_t {
     // The user.
-    send,            // size, form, tag
+    send,            // size, form and lane, tag
     receive,         // what, tag
     lend,            // shape, options
     offer,           // -, options
@@ -48,7 +48,7 @@ enum class Act : std::uint8_t {
     finish,   // how
 
     // The peer.
-    peer_message,         // size, size of the first part, tag
+    peer_message,         // size, size of the first part, tag and lane
     peer_part,            // size
     peer_credit,          // kind, lane, amount
     peer_write,           // lease, shape, flags
@@ -60,7 +60,7 @@ enum class Act : std::uint8_t {
     peer_immediate,       // lease, whether to name it first
     peer_answer,          // right, mistaken or an error; shape of a grant, size
     peer_offer,           // id, shape, size
-    peer_recall,          // id
+    peer_recall,          // id, cause
     peer_close,           // how
     garble,               // offset in the next head, value, how
     trickle,              // the next payload arrives only as Act::arrive says

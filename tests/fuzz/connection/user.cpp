@@ -83,11 +83,17 @@ RemoteRegion User::region(std::uint8_t choice) {
 void User::send(const Command& command) {
     const std::size_t size = std::min(size_from(command.a), Ledger::block_size - 8);
     const Tag tag{command.c};
+    if (command.b >= 128)
+        return send_as_rpc(size, command.b % 2 == 0 ? detail::rpc::Kind::call : detail::rpc::Kind::reply);
     if (command.b % 3 == 0) return keep(connection_.send(Blob(size, Ledger::private_byte), tag));
     const Buffer part = ledger_.adopt().slice(8, size);
     ledger_.newest().allow({8, size}, Ledger::may_be_sent);
     const std::array gather{part, part.slice(0, 0), part};
     keep(command.b % 3 == 1 ? connection_.send(part, tag) : connection_.send(gather, tag));
+}
+
+void User::send_as_rpc(std::size_t size, detail::rpc::Kind kind) {
+    if (connection_) keep(detail::rpc::send_data(connection_, kind, 0, Blob(size, Ledger::private_byte)));
 }
 
 void User::receive(const Command& command) {

@@ -2,6 +2,7 @@
 
 #include "connection/ledger.hpp"
 #include "connection/script.hpp"
+#include "layers/rpc/protocol.hpp"
 
 #include <belay/connection.hpp>
 
@@ -9,7 +10,7 @@
 
 namespace belay::fuzz {
 
-/// The program at this end. It uses only the public API, and tells the ledger what it allows.
+/// The program at this end. It uses the public API and the lanes of RPC, and tells the ledger what it allows.
 class User {
 public:
     /// The token of each lease is added to `tokens`.
@@ -42,6 +43,7 @@ private:
     RemoteRegion region(std::uint8_t choice);
 
     void send(const Command& command);
+    void send_as_rpc(std::size_t size, detail::rpc::Kind kind);
     void receive(const Command& command);
     void lend(const Command& command);
     void end_lease(const Command& command);
