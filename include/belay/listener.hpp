@@ -10,6 +10,9 @@ namespace belay {
 /// How Worker::listen takes its port.
 struct ListenOptions {
     bool share_port = false;  ///< Lets several listeners take the port, for one worker per core.
+    /// With `share_port`, fails unless the port is free. Set it for the first of a program's listeners, so
+    /// that a second copy of the program does not take a share of the clients.
+    bool first_on_port = false;
 };
 
 /// Takes in connections. Destroying it frees the port and closes those not yet accepted.
@@ -29,7 +32,8 @@ public:
     /// Cancelling: loses nothing.
     /// Errors: closed.
     Operation<Connection> accept();
-    /// The address for Worker::connect, with the real port.
+    /// The address for Worker::connect, with the real port. For a wildcard or a name, the host is the one
+    /// among the listener's addresses that other hosts are most likely to reach.
     std::string address() const;
 
 private:

@@ -84,7 +84,7 @@ struct Options {
     std::size_t max_queued_bytes = std::size_t{1} << 30;
     /// Further connections, in or out, are `refused`. One that has ended counts until it is accepted.
     std::size_t max_connections = 16384;
-    /// A listener runs this many handshakes at once. Further clients wait.
+    /// A listener runs this many handshakes at once. Further clients wait, and silent ones make way.
     std::size_t max_handshakes = 128;
     /// How long a handshake may take, at either end.
     Duration handshake_timeout = std::chrono::seconds(5);

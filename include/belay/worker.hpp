@@ -40,6 +40,7 @@ public:
     /// Takes in connections at `address`, from now on. Port 0 takes a free port.
     /// "HOST:PORT" picks the best transport; "shm://", "tcp://", "verbs://", "ucx://" or "ofi://" in front
     /// insists on one, as the environment's BELAY_TRANSPORT does for addresses without.
+    /// It blocks to look up a host name, and to load and start a transport that the address names.
     /// Errors: invalid_argument, unsupported; refused if the address cannot be bound.
     Listener listen(std::string_view address, ListenOptions options = {});
     /// Connects to the listener at `address`, written as for listen(). The peer's worker must be running.
@@ -57,7 +58,8 @@ public:
     /// As allocate(), with a copy of the text.
     Buffer copy(std::string_view contents) { return copy(std::as_bytes(std::span(contents))); }
 
-    /// Faults `memory` in and registers it with the devices that this worker has opened, on another thread.
+    /// Faults `memory` in and registers it with this worker's devices, on another thread. If the worker has
+    /// used no device yet, it opens those that a connection might use.
     /// Cancelling: stops only the wait.
     /// Errors: out_of_memory, device_error.
     Operation<void> prepare(Buffer memory);

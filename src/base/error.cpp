@@ -136,6 +136,11 @@ Error system_failure(Errc code, std::string_view action, int number) {
 }
 
 Error pinning_failure(std::string_view action, int number) {
+    if (number == EFAULT || number == EOPNOTSUPP) {
+        return failure(Errc::unsupported,
+                       "{}: the kernel will not pin such memory, as with a file that is mapped for writing",
+                       action);
+    }
     rlimit limit{};
     getrlimit(RLIMIT_MEMLOCK, &limit);
     if ((number != ENOMEM && number != EPERM) || limit.rlim_cur == RLIM_INFINITY)

@@ -39,6 +39,7 @@ inline void check_bounds(const char* what, std::size_t offset, std::size_t size,
 BELAY_API Error system_failure(Errc code, std::string_view action, int number = errno);
 
 /// Describes a failed call that pins memory, naming the locked-memory limit if that may be the cause.
+/// Memory of a kind that cannot be pinned is `unsupported`.
 BELAY_API Error pinning_failure(std::string_view action, int number);
 
 /// Throws unless `count` more descriptors can be opened. Use it before a call that hides why it fails.

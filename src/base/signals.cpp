@@ -2,7 +2,26 @@
 
 #include "base/fork.hpp"
 
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <string_view>
+
 namespace belay::detail {
+
+namespace {
+
+// The program's own thread may install a handler while another thread loads a library.
+bool is_of_a_transport_library(sighandler_t handler) noexcept {
+    constexpr std::array names{"/libuc", "/libfabric", "-fi.so", "/libpsm", "/libinfinipath"};
+    Dl_info object{};
+    if (dladdr(reinterpret_cast<void*>(handler), &object) == 0 || object.dli_fname == nullptr) return false;
+    const std::string_view file = object.dli_fname;
+    const std::string_view last = file.substr(std::min(file.rfind('/'), file.size()));
+    return std::ranges::any_of(names, [last](const char* name) { return last.find(name) != last.npos; });
+}
+
+}  // namespace
 
 // Without the lock, one thread could mistake the handlers that another is about to undo for the program's.
 KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_wide<Mutex>()) {
@@ -13,7 +32,8 @@ KeepSignalHandlers::KeepSignalHandlers() noexcept : lock_(process_wide<Mutex>())
 KeepSignalHandlers::~KeepSignalHandlers() {
     for (int number = 1; number < NSIG; ++number) {
         struct sigaction now{};
-        if (sigaction(number, nullptr, &now) == 0 && now.sa_handler != actions_[number].sa_handler)
+        if (sigaction(number, nullptr, &now) == 0 && now.sa_handler != actions_[number].sa_handler &&
+            is_of_a_transport_library(now.sa_handler))
             sigaction(number, &actions_[number], nullptr);
     }
     sigaltstack(&stack_, nullptr);

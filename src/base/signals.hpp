@@ -8,7 +8,7 @@
 
 namespace belay::detail {
 
-/// Undoes the signal handlers that a library installs within its scope, as UCX and libfabric do on loading.
+/// Undoes the signal handlers that UCX, libfabric and their parts install within its scope.
 /// One thread at a time is in such a scope.
 class BELAY_API KeepSignalHandlers : Immovable {
 public:

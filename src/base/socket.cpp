@@ -5,6 +5,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -31,8 +32,11 @@ std::vector<SocketAddress> look_up(const std::string& host, std::uint16_t port, 
     }
     std::vector<SocketAddress> addresses;
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next)
-        addresses.emplace_back(entry->ai_addr, entry->ai_addrlen);
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+        const SocketAddress address(entry->ai_addr, entry->ai_addrlen);
+        if (std::ranges::count(addresses, address.ip(), &SocketAddress::ip) == 0)
+            addresses.push_back(address);
+    }
     return addresses;
 }
 
@@ -45,13 +49,13 @@ SocketAddress::SocketAddress(const sockaddr* address, socklen_t size) noexcept :
 SocketAddress SocketAddress::local_of(const Descriptor& socket) noexcept {
     SocketAddress address;
     getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage_), &address.size_);
-    return address;
+    return address.unmapped();
 }
 
 SocketAddress SocketAddress::peer_of(const Descriptor& socket) noexcept {
     SocketAddress address;
     getpeername(socket.get(), reinterpret_cast<sockaddr*>(&address.storage_), &address.size_);
-    return address;
+    return address.unmapped();
 }
 
 SocketAddress::Ip SocketAddress::ip() const noexcept {
@@ -66,9 +70,30 @@ bool SocketAddress::is_wildcard() const noexcept {
     return family() == AF_INET6 ? ip() == Ip{} : as<sockaddr_in>(*this).sin_addr.s_addr == INADDR_ANY;
 }
 
-bool SocketAddress::is_ipv6() const noexcept {
+bool SocketAddress::is_loopback() const noexcept {
     const auto address = std::bit_cast<in6_addr>(ip());
-    return !IN6_IS_ADDR_V4MAPPED(&address);
+    return IN6_IS_ADDR_LOOPBACK(&address) || (IN6_IS_ADDR_V4MAPPED(&address) && ip()[12] == IN_LOOPBACKNET);
+}
+
+bool SocketAddress::is_link_local() const noexcept {
+    const auto address = std::bit_cast<in6_addr>(ip());
+    return IN6_IS_ADDR_LINKLOCAL(&address);
+}
+
+SocketAddress SocketAddress::unmapped() const noexcept {
+    const auto address = std::bit_cast<in6_addr>(ip());
+    if (family() != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&address)) return *this;
+    const sockaddr_in plain{AF_INET, htons(port()), {address.s6_addr32[3]}, {}};
+    return {reinterpret_cast<const sockaddr*>(&plain), sizeof plain};
+}
+
+SocketAddress SocketAddress::with_port(std::uint16_t port) const noexcept {
+    static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+    SocketAddress changed = *this;
+    const in_port_t field = htons(port);
+    std::memcpy(reinterpret_cast<std::byte*>(&changed.storage_) + offsetof(sockaddr_in, sin_port), &field,
+                sizeof field);
+    return changed;
 }
 
 std::string SocketAddress::host() const {
@@ -93,6 +118,12 @@ std::vector<SocketAddress> resolve_numeric(const std::string& host, std::uint16_
 
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port) {
     return look_up(host, port, 0);
+}
+
+std::optional<SocketAddress> local_address_towards(const SocketAddress& peer) {
+    const Descriptor socket(::socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    if (!socket || connect(socket.get(), peer.get(), peer.size()) != 0) return std::nullopt;
+    return SocketAddress::local_of(socket);
 }
 
 void set_socket_option(const Descriptor& socket, int level, int name, int value) noexcept {

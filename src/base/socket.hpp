@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,7 @@ public:
 
     SocketAddress() = default;
     SocketAddress(const sockaddr* address, socklen_t size) noexcept;
+    /// These two give an IPv4 address for an IPv4 connection, even if its socket is of IPv6.
     static SocketAddress local_of(const Descriptor& socket) noexcept;
     static SocketAddress peer_of(const Descriptor& socket) noexcept;
 
@@ -30,22 +32,29 @@ public:
     /// Returns an IPv6 or IPv4-mapped address, which is the form of a RoCE GID.
     Ip ip() const noexcept;
     bool is_wildcard() const noexcept;
-    /// An IPv4-mapped address does not count.
-    bool is_ipv6() const noexcept;
+    bool is_loopback() const noexcept;
+    /// Whether it is an IPv6 address that means nothing without its interface.
+    bool is_link_local() const noexcept;
     std::uint16_t port() const noexcept;
+    SocketAddress with_port(std::uint16_t port) const noexcept;
     std::string host() const;
     /// Returns "HOST:PORT", with brackets round an IPv6 host.
     std::string to_string() const;
 
 private:
+    SocketAddress unmapped() const noexcept;
+
     sockaddr_storage storage_{};
     socklen_t size_ = sizeof storage_;
 };
 
 /// Never blocks, and returns nothing unless `host` is a numeric address.
 std::vector<SocketAddress> resolve_numeric(const std::string& host, std::uint16_t port);
-/// May block, and throws if it finds no address.
+/// May block, and throws if it finds no address. It gives each address once.
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port);
+
+/// Returns the address that a connection to `peer` would leave by, if there is a route. It sends nothing.
+std::optional<SocketAddress> local_address_towards(const SocketAddress& peer);
 
 /// Returns a non-blocking socket, or an empty Descriptor with errno set.
 Descriptor accept_from(const Descriptor& listener);

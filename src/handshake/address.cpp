@@ -18,7 +18,9 @@ bool is_transport(std::string_view name) {
     return std::ranges::find(transport_names, name) != transport_names.end();
 }
 
-std::string transport_from_environment() {
+}  // namespace
+
+std::string Address::transport_from_environment() {
     const char* setting = std::getenv("BELAY_TRANSPORT");
     const std::string_view name = setting != nullptr ? setting : "";
     if (name.empty() || name == "auto") return {};
@@ -28,8 +30,6 @@ std::string transport_from_environment() {
     }
     return std::string(name);
 }
-
-}  // namespace
 
 Address Address::parse(std::string_view text) {
     const auto require = [text](bool holds, std::string_view problem) {

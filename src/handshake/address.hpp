@@ -10,6 +10,8 @@ namespace belay::detail {
 struct Address {
     /// Throws `invalid_argument`, and says what is wrong.
     static Address parse(std::string_view text);
+    /// Returns nothing if BELAY_TRANSPORT leaves the choice open. Throws as parse() does.
+    static std::string transport_from_environment();
 
     std::string transport;  ///< If this is empty, the best one is chosen.
     bool has_scheme = false;

@@ -10,7 +10,15 @@
 
 namespace belay::detail {
 
-Task<Connection> Handshake::run_as_client() {
+namespace {
+
+// This bounds the wait for a fallback, when Options::handshake_timeout is long.
+constexpr Duration longest_probe_before_fallback = std::chrono::seconds(5);
+
+}  // namespace
+
+Task<Connection> Handshake::run_as_client(TimePoint deadline) {
+    deadline_ = deadline;
     reserve_slot();
     co_await authenticate_server();
 
@@ -18,7 +26,7 @@ Task<Connection> Handshake::run_as_client() {
     if (address_.transport.empty()) candidates = engine_.transports.automatic();
     for (std::size_t next = 0; next < candidates.size(); ++next) {
         const std::string_view name = candidates[next];
-        const std::optional<Error> problem = co_await try_transport(name);
+        const std::optional<Error> problem = co_await try_transport(name, next + 1 == candidates.size());
         if (!problem) {
             co_await send(Step::confirm, text_blob(rejections_));
             co_return finish();
@@ -50,14 +58,16 @@ Task<> Handshake::authenticate_server() {
 }
 
 // Returns why the transport cannot be used, if it cannot. Only a broken handshake throws.
-Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
+Task<std::optional<Error>> Handshake::try_transport(std::string_view name, bool is_last) {
     transport_ = name;
     TransportName padded{};
     name.copy(padded.data(), padded.size());
     Blob proposal = to_blob(padded);
     try {
-        setup_ = engine_.transports.get(name).begin(stream_->local());
-        std::ranges::copy(setup_->propose(), std::back_inserter(proposal));
+        co_await begin_setup();
+        const SetupStep step = [](LinkSetup& setup, ConstBytes) { return setup.propose(); };
+        const Blob own = co_await take(step, Blob());
+        std::ranges::copy(own, std::back_inserter(proposal));
     } catch (const Exception& exception) {
         co_return exception.error();
     }
@@ -71,19 +81,27 @@ Task<std::optional<Error>> Handshake::try_transport(std::string_view name) {
     if (reply.step == Step::decline) co_return Error(Errc::unsupported, printable(reply.body));
     if (reply.step != Step::answer) raise(Errc::protocol_error, "the server did not answer a proposal");
     try {
-        setup_->complete(reply.body);
+        const SetupStep step = [](LinkSetup& setup, ConstBytes answer) {
+            setup.complete(answer);
+            return Blob();
+        };
+        co_await take(step, reply.body);
+        setup_->attach();
     } catch (const Exception& exception) {
         co_return exception.error();
     }
-    co_return co_await probe();
+    co_return co_await probe(is_last);
 }
 
 // The server sends nothing during the probe, unless it gives up.
-Task<std::optional<Error>> Handshake::probe() {
-    Operation<void> probing = setup_->reach_server();
+Task<std::optional<Error>> Handshake::probe(bool is_last) {
+    const wire::Credit waive_nothing{.kind = wire::Kind::waive};
+    Operation<void> probing = setup_->reach_server(bytes_of(waive_nothing));
     if (!probing) co_return std::nullopt;
-    // The probe times out before the handshake does, so that the error can name it.
-    probing = std::move(probing).timeout(options_.handshake_timeout / 2);
+    // The probe times out before the handshake does, so that the error can name it or another can follow.
+    const Duration left = deadline_ - engine_.now();
+    probing = std::move(probing).timeout(is_last ? left / 4 * 3
+                                                 : std::min(left / 2, longest_probe_before_fallback));
     Operation<Result<HandshakeMessage>> interruption = engine_.spawn(receive_result());
     if (co_await first_of(probing, interruption) == 1) {
         static_cast<void>((co_await interruption).value());

@@ -4,7 +4,10 @@
 
 #include "connection/host.hpp"
 #include "handshake/address.hpp"
+#include "handshake/errands.hpp"
 #include "transport/registry.hpp"
+
+#include <unordered_set>
 
 namespace belay::detail {
 
@@ -12,7 +15,7 @@ namespace belay::detail {
 class Engine final : public Host {
 public:
     explicit Engine(Options options)
-        : Host(std::move(options)), network(make_tcp_network(*this)), transports(*this) {}
+        : Host(std::move(options)), network(make_tcp_network(*this)), transports(*this), errands(*this) {}
 
     /// Throws `invalid_argument`. A simulated worker has one transport, which stands for any that is named.
     Address parse(std::string_view text) const {
@@ -21,20 +24,26 @@ public:
     }
 
     Listener listen(std::string_view address, ListenOptions options);
-    /// Resolves `address`, and tries each of its hosts in turn.
+    /// Resolves `address`, and tries its hosts until one serves.
     Operation<Connection> connect(std::string_view address);
     void stop_listening() {
         while (!listeners.empty()) listeners.pop_front().run();
     }
 
+    /// As TransportRegistry::get(), but a module is loaded on another thread.
+    Task<Transport*> load_transport(std::string name);
+    /// Whether another connection would exceed Options::max_connections.
+    bool is_full() const noexcept;
+
     std::unique_ptr<Network> network;
     TransportRegistry transports;
+    Errands errands;
     /// Running one of these stops its listener.
     List<Runnable> listeners;
     /// This many handshakes count against Options::max_connections.
     std::size_t slots_reserved = 0;
-    /// This many connections wait for accept(). They keep their slot, and their input, even after they end.
-    std::size_t connections_unaccepted = 0;
+    /// These wait for accept(). They keep their slot, and their input, even after they end.
+    std::unordered_set<const Session*> unaccepted;
 };
 
 }  // namespace belay::detail

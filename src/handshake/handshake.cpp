@@ -62,6 +62,8 @@ Task<> Handshake::refuse(Error error) {
 }
 
 Task<HandshakeMessage> Handshake::receive() {
+    // A client may have been silent for long before it was accepted.
+    waiting_since_ = engine_.now() - (peer_is_belay_ ? Duration() : stream_->silence());
     Header header{};
     co_await read(std::as_writable_bytes(std::span(&header, 1)), bytes_of(magic));
     peer_is_belay_ = true;
@@ -75,6 +77,7 @@ Task<HandshakeMessage> Handshake::receive() {
 
     Blob body(header.body_size);
     co_await read(body, {});
+    waiting_since_ = never;
     HandshakeMessage message{from_blob<Step>(body), Blob(body.begin() + sizeof(Step), body.end())};
     if (message.step == Step::refusal) {
         const auto code = static_cast<Errc>(from_blob<std::uint32_t>(message.body));
@@ -124,11 +127,23 @@ HelloTail Handshake::on_hello(ConstBytes hello) {
     return tail;
 }
 
+Task<> Handshake::begin_setup() {
+    Transport* const transport = co_await engine_.load_transport(transport_);
+    setup_ = transport->begin(stream_->local());
+}
+
+Task<Blob> Handshake::take(SetupStep step, Blob input) {
+    if (!setup_->may_block()) co_return step(*setup_, input);
+    const auto output = std::make_shared<Blob>();
+    Operation<void> errand = engine_.errands.run(
+        [step, setup = setup_, input = std::move(input), output] { *output = step(*setup, input); });
+    co_await errand;
+    co_return std::move(*output);
+}
+
 void Handshake::reserve_slot() {
     if (has_slot_) return;
-    const std::size_t taken =
-        std::max(engine_.session_count(), engine_.connections_unaccepted) + engine_.slots_reserved;
-    if (taken >= options_.max_connections)
+    if (engine_.is_full())
         raise(Errc::refused, "the worker is at its Options::max_connections of {}", options_.max_connections);
     ++engine_.slots_reserved;
     has_slot_ = true;

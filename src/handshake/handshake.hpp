@@ -12,21 +12,32 @@ public:
     Handshake(Engine& engine, std::unique_ptr<Stream> stream, Address address);
     ~Handshake();
 
-    Task<Connection> run_as_client();
+    /// The caller enforces `deadline`.
+    Task<Connection> run_as_client(TimePoint deadline);
     Task<Connection> run_as_server();
+
+    /// Since when the peer has owed a message, or `never` if it is this end's turn.
+    TimePoint waiting_since() const noexcept { return waiting_since_; }
+    bool has_input() const noexcept { return stream_->has_input(); }
+    bool has_slot() const noexcept { return has_slot_; }
 
 private:
     /// A proposal starts with this, and goes on with the transport's own blob.
     using TransportName = std::array<char, 8>;
 
     Task<> authenticate_server();
-    Task<std::optional<Error>> try_transport(std::string_view name);
-    Task<std::optional<Error>> probe();
+    Task<std::optional<Error>> try_transport(std::string_view name, bool is_last);
+    Task<std::optional<Error>> probe(bool is_last);
     Task<Result<HandshakeMessage>> receive_result();
 
     Task<> authenticate_client();
     Task<> negotiate_transport();
-    HandshakeMessage answer(ConstBytes proposal);
+    Task<HandshakeMessage> answer(Blob proposal);
+
+    Task<> begin_setup();
+    using SetupStep = Blob (*)(LinkSetup& setup, ConstBytes input);
+    /// Takes the step on another thread if it may block.
+    Task<Blob> take(SetupStep step, Blob input);
 
     /// Returns as much of `text` as a message has room for.
     static Blob text_blob(std::string_view text);
@@ -59,7 +70,9 @@ private:
     std::uint64_t abilities_ = 0;  // Both ends have these.
     bool relayed_ = false;
     std::string transport_;
-    std::unique_ptr<LinkSetup> setup_;
+    std::shared_ptr<LinkSetup> setup_;  // A step on another thread shares it.
+    TimePoint deadline_ = never;
+    TimePoint waiting_since_ = never;
     std::string rejections_;          // Says why each earlier transport was not chosen.
     std::string required_transport_;  // The server has insisted on this one.
     bool has_slot_ = false;

@@ -47,29 +47,35 @@ Task<> Handshake::negotiate_transport() {
         }
         if (message.step != Step::propose) break;
         reserve_slot();
-        HandshakeMessage reply = answer(message.body);
+        HandshakeMessage reply = co_await answer(message.body);
         co_await send(reply.step, std::move(reply.body));
     }
     raise(Errc::protocol_error, "the client did not settle on a transport");
 }
 
-HandshakeMessage Handshake::answer(ConstBytes proposal) {
+Task<HandshakeMessage> Handshake::answer(Blob proposal) {
     const auto padded = from_blob<TransportName>(proposal);
+    proposal.erase(proposal.begin(), proposal.begin() + sizeof padded);
     transport_.assign(padded.begin(), std::ranges::find(padded, '\0'));
     setup_.reset();
     if (!address_.transport.empty() && transport_ != address_.transport)
-        return {Step::insist, text_blob(address_.transport)};
+        co_return HandshakeMessage{Step::insist, text_blob(address_.transport)};
     if (address_.transport.empty() && !trusts_peer() && !engine_.transports.open_to_strangers(transport_)) {
-        return {Step::decline, text_blob(fmt::format("from another host, the listener takes {0} only if its "
-                                                     "address starts with {0}:// or it has a secret",
-                                                     transport_))};
+        co_return HandshakeMessage{
+            Step::decline, text_blob(fmt::format("from another host, the listener takes {0} only if its "
+                                                 "address starts with {0}:// or it has a secret",
+                                                 transport_))};
     }
     try {
-        setup_ = engine_.transports.get(transport_).begin(stream_->local());
-        return {Step::answer, setup_->answer(proposal.subspan(sizeof padded))};
+        co_await begin_setup();
+        const SetupStep step = [](LinkSetup& setup, ConstBytes input) { return setup.answer(input); };
+        Blob body = co_await take(step, std::move(proposal));
+        setup_->attach();
+        co_return HandshakeMessage{Step::answer, std::move(body)};
     } catch (const Exception& exception) {
         setup_.reset();
-        return {Step::decline, text_blob("the server says: " + cause_of(exception.error()))};
+        co_return HandshakeMessage{Step::decline,
+                                   text_blob("the server says: " + cause_of(exception.error()))};
     }
 }
 

@@ -11,7 +11,8 @@ namespace belay::detail {
 
 namespace {
 
-constexpr std::size_t max_threads = 4;
+// A name server that does not answer keeps a thread for many seconds, and must not hold up other jobs.
+constexpr std::size_t max_threads = 64;
 
 struct ThreadPool {
     std::mutex mutex;

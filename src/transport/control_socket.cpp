@@ -55,7 +55,8 @@ ssize_t ControlSocket::read() noexcept {
 
 void ControlSocket::on_readable() {
     const ssize_t size = read();
-    if (size == 0 || (size < 0 && errno != EAGAIN)) on_lost_(hang_up_error(size == 0 ? 0 : errno));
+    hung_up_ = size == 0 || (size < 0 && errno != EAGAIN);
+    if (hung_up_) on_lost_(hang_up_error(size == 0 ? 0 : errno));
 }
 
 }  // namespace belay::detail

@@ -19,6 +19,8 @@ public:
     void start(const OnLost& on_lost);
     /// Hangs up.
     void stop() noexcept;
+    /// Whether the socket has ended, as opposed to falling silent.
+    bool hung_up() const noexcept { return hung_up_; }
 
     /// Tells the peer the address of the key whose fence is about to cut the link.
     void send_fenced_key(std::uint64_t address) noexcept;
@@ -33,6 +35,7 @@ private:
     Watch watch_{[this](std::uint32_t) { on_readable(); }};
     Heartbeat heartbeat_;
     OnLost on_lost_;
+    bool hung_up_ = false;
     // A ping is a zero byte. The notice of a fenced key is a one, followed by the address.
     std::array<std::byte, 1 + sizeof(std::uint64_t)> notice_{};
     std::size_t notice_size_ = 0;

@@ -169,7 +169,8 @@ public:
     /// Returns null if the key cannot be used here. `size` is that of the key's memory.
     virtual std::unique_ptr<RemoteKey> import_key(const PackedKey& key, std::size_t size) = 0;
 
-    /// Throws, with nothing moved, if the local memory cannot be registered.
+    /// Throws, with nothing moved, if the local memory cannot be registered: `unsupported` if it never can
+    /// be.
     virtual Posted post(const RailRequest& request, Cookie cookie) = 0;
     /// A shorter way for the usual request. It leaves anything unusual to post(), by returning `later`.
     [[gnu::noinline]] virtual Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept {

@@ -11,21 +11,31 @@ namespace belay::detail {
 
 namespace {
 
-std::unique_ptr<Transport> make_transport(std::string_view name, Loop& loop) {
-    if (name == "shm") return make_shm_transport(loop);
-    if (name == "tcp") return make_tcp_transport(loop);
-    // The name may be the peer's, and must not choose a file.
-    if (std::ranges::find(transport_names, name) == transport_names.end())
-        raise(Errc::unsupported, "there is no such transport here");
-    return std::unique_ptr<Transport>(reinterpret_cast<ModuleEntry*>(load_module(name))(loop));
+// The name may be the peer's, and must not choose a file.
+bool is_module(std::string_view name) {
+    return name != "shm" && name != "tcp" && std::ranges::count(transport_names, name) != 0;
 }
 
 }  // namespace
 
 Transport& TransportRegistry::get(std::string_view name) {
-    auto known = transports_.find(name);
-    if (known == transports_.end()) known = transports_.emplace(name, make_transport(name, loop_)).first;
-    return *known->second;
+    const auto known = transports_.find(name);
+    return known != transports_.end() ? *known->second : add(name, make(name));
+}
+
+bool TransportRegistry::needs_loading(std::string_view name) const {
+    return is_module(name) && !transports_.contains(name);
+}
+
+std::unique_ptr<Transport> TransportRegistry::make(std::string_view name) const {
+    if (name == "shm") return make_shm_transport(loop_);
+    if (name == "tcp") return make_tcp_transport(loop_);
+    if (!is_module(name)) raise(Errc::unsupported, "there is no such transport here");
+    return std::unique_ptr<Transport>(reinterpret_cast<ModuleEntry*>(load_module(name))(loop_));
+}
+
+Transport& TransportRegistry::add(std::string_view name, std::unique_ptr<Transport> transport) {
+    return *transports_.emplace(name, std::move(transport)).first->second;
 }
 
 std::vector<std::string_view> TransportRegistry::automatic() const {
@@ -40,8 +50,8 @@ bool TransportRegistry::open_to_strangers(std::string_view name) const {
     return std::ranges::find(names, name) != names.end();
 }
 
-std::vector<std::function<void(Region&)>> TransportRegistry::registrars() const {
-    std::vector<std::function<void(Region&)>> all;
+std::vector<Registrar> TransportRegistry::registrars() const {
+    std::vector<Registrar> all;
     for (const auto& [name, transport] : transports_) transport->collect_registrars(all);
     return all;
 }

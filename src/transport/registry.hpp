@@ -18,7 +18,13 @@ public:
 
     /// Throws `unsupported`, with the reason, if it is unavailable.
     Transport& get(std::string_view name);
-    std::vector<std::function<void(Region&)>> registrars() const;
+    /// Whether get() would have to load a module, which takes long. The next two then do it in steps.
+    bool needs_loading(std::string_view name) const;
+    /// Any thread may call this. It throws as get() does.
+    std::unique_ptr<Transport> make(std::string_view name) const;
+    /// Keeps an earlier transport of that name, if there is one.
+    Transport& add(std::string_view name, std::unique_ptr<Transport> transport);
+    std::vector<Registrar> registrars() const;
     /// Returns the transports to try, in order, for an address that names none.
     std::vector<std::string_view> automatic() const;
     /// UCX and libfabric believe what a peer tells them, so any client may ask only for the automatic ones.

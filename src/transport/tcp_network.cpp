@@ -1,4 +1,5 @@
 #include "base/failure.hpp"
+#include "base/interfaces.hpp"
 #include "runtime/background.hpp"
 #include "transport/network.hpp"
 #include "transport/relay.hpp"
@@ -6,30 +7,66 @@
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
+#include <algorithm>
+#include <list>
+
 namespace belay::detail {
 
 namespace {
 
+// The port that is free at a name's first address may be taken at another.
+constexpr int tries_for_a_common_port = 16;
+
+// Returns an empty Descriptor, with errno set, if the kernel lacks the family.
 Descriptor make_tcp_socket(int family) {
     Descriptor socket(::socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!socket) system_failure(Errc::unsupported, "cannot make a socket").raise();
-    set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+    if (!socket && errno != EAFNOSUPPORT) system_failure(Errc::unsupported, "cannot make a socket").raise();
+    if (socket) set_socket_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
     return socket;
 }
 
-Descriptor listen_at(const std::vector<SocketAddress>& addresses, bool share_port) {
-    int number = 0;
-    for (const SocketAddress& address : addresses) {
-        Descriptor socket = make_tcp_socket(address.family());
-        set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-        remember_clients(socket);
-        if (share_port) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-        if (bind(socket.get(), address.get(), address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0)
-            return socket;
-        number = errno;
-        if (number != EADDRNOTAVAIL) break;
+tcp_info info_of(const Descriptor& socket) noexcept {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
+}
+
+// Returns an errno.
+int listen_at(const SocketAddress& address, PortSharing sharing, std::vector<Descriptor>& sockets) {
+    Descriptor socket = make_tcp_socket(address.family());
+    if (!socket) return EADDRNOTAVAIL;
+    set_socket_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+    remember_clients(socket);
+    if (sharing == PortSharing::with_any) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+    if (bind(socket.get(), address.get(), address.size()) != 0 || listen(socket.get(), SOMAXCONN) != 0)
+        return errno;
+    if (sharing == PortSharing::with_later) set_socket_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
+    sockets.push_back(std::move(socket));
+    return 0;
+}
+
+std::vector<Descriptor> listen_at_all(const std::vector<SocketAddress>& addresses, PortSharing sharing,
+                                      int tries = tries_for_a_common_port) {
+    std::vector<Descriptor> sockets;
+    for (const SocketAddress& wanted : addresses) {
+        const SocketAddress address =
+            sockets.empty() ? wanted : wanted.with_port(SocketAddress::local_of(sockets.front()).port());
+        const int number = listen_at(address, sharing, sockets);
+        // A name may also stand for other hosts, and a link-local address that it gives has no interface.
+        const bool foreign = number == EADDRNOTAVAIL || (number == EINVAL && address.is_link_local());
+        if (number == 0 || (foreign && (!sockets.empty() || &wanted != &addresses.back()))) continue;
+        if (number == EADDRINUSE && wanted.port() == 0 && tries > 1)
+            return listen_at_all(addresses, sharing, tries - 1);
+        system_failure(Errc::refused, "cannot listen on " + address.to_string(), number).raise();
     }
-    system_failure(Errc::refused, "cannot listen on " + addresses.front().to_string(), number).raise();
+    return sockets;
+}
+
+bool takes_ipv4(const Descriptor& socket) noexcept {
+    int only_ipv6 = 0;
+    socklen_t size = sizeof only_ipv6;
+    return getsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &only_ipv6, &size) != 0 || only_ipv6 == 0;
 }
 
 Operation<void> when_ready(Loop& loop, const Descriptor& socket, std::uint32_t events) {
@@ -77,6 +114,13 @@ public:
         }
     }
 
+    bool has_input() const noexcept override {
+        std::byte first{};
+        return recv(socket_.get(), &first, 1, MSG_PEEK) > 0;
+    }
+    Duration silence() const noexcept override {
+        return std::chrono::milliseconds(info_of(socket_).tcpi_last_data_recv);
+    }
     const Descriptor* socket() const noexcept override { return &socket_; }
     Descriptor release_socket() noexcept override { return std::move(socket_); }
 
@@ -87,24 +131,52 @@ private:
 
 class TcpListeningSocket final : public ListeningSocket {
 public:
-    TcpListeningSocket(Loop& loop, Descriptor socket, std::function<void()> on_pending)
-        : loop_(loop),
-          socket_(std::move(socket)),
-          watch_([on_pending = std::move(on_pending)](std::uint32_t) { on_pending(); }) {
-        watch_.start(loop.reactor(), socket_.get(), EPOLLIN);
+    TcpListeningSocket(Loop& loop, std::vector<Descriptor> sockets, const std::function<void()>& on_pending)
+        : loop_(loop), sockets_(std::move(sockets)) {
+        for (const Descriptor& socket : sockets_) {
+            watches_.emplace_back([on_pending](std::uint32_t) { on_pending(); })
+                .start(loop.reactor(), socket.get(), EPOLLIN);
+        }
     }
 
-    SocketAddress local() const override { return SocketAddress::local_of(socket_); }
-    std::unique_ptr<Stream> accept() override {
-        Descriptor client = accept_from(socket_);
-        return client ? std::make_unique<TcpStream>(loop_, std::move(client)) : nullptr;
+    SocketAddress local() const override { return SocketAddress::local_of(sockets_.front()); }
+
+    std::vector<SocketAddress> reachable_at() const override {
+        std::vector<SocketAddress> addresses;
+        if (local().is_wildcard()) addresses = addresses_behind(local(), takes_ipv4(sockets_.front()));
+        if (!addresses.empty()) return addresses;
+        for (const Descriptor& socket : sockets_) {
+            const SocketAddress address = SocketAddress::local_of(socket);
+            const auto first_loopback = std::ranges::find_if(addresses, &SocketAddress::is_loopback);
+            addresses.insert(address.is_loopback() ? addresses.end() : first_loopback, address);
+        }
+        return addresses;
     }
-    void set_paused(bool paused) noexcept override { watch_.change(paused ? 0 : std::uint32_t{EPOLLIN}); }
+
+    std::size_t backlog() const noexcept override {
+        std::size_t count = 0;
+        // That is what this field means for a listening socket.
+        for (const Descriptor& socket : sockets_) count += info_of(socket).tcpi_unacked;
+        return count;
+    }
+
+    std::unique_ptr<Stream> accept() override {
+        for (std::size_t tried = 0; tried < sockets_.size(); ++tried) {
+            if (Descriptor client = accept_from(sockets_[turn_++ % sockets_.size()]))
+                return std::make_unique<TcpStream>(loop_, std::move(client));
+        }
+        return nullptr;
+    }
+
+    void set_paused(bool paused) noexcept override {
+        for (Watch& watch : watches_) watch.change(paused ? 0 : std::uint32_t{EPOLLIN});
+    }
 
 private:
     Loop& loop_;
-    Descriptor socket_;
-    Watch watch_;
+    std::vector<Descriptor> sockets_;
+    std::list<Watch> watches_;
+    std::size_t turn_ = 0;
 };
 
 class TcpNetwork final : public Network {
@@ -120,7 +192,7 @@ public:
 
     Task<std::unique_ptr<Stream>> connect(SocketAddress address) override {
         Descriptor socket = make_tcp_socket(address.family());
-        int status = ::connect(socket.get(), address.get(), address.size()) == 0 ? 0 : errno;
+        int status = socket && ::connect(socket.get(), address.get(), address.size()) == 0 ? 0 : errno;
         if (status == EINPROGRESS) {
             co_await when_ready(loop_, socket, EPOLLOUT);
             socklen_t size = sizeof status;
@@ -135,10 +207,10 @@ public:
         co_return stream;
     }
 
-    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, bool share_port,
+    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, PortSharing sharing,
                                             std::function<void()> on_pending) override {
-        return std::make_unique<TcpListeningSocket>(loop_, listen_at(resolve(host, port), share_port),
-                                                    std::move(on_pending));
+        return std::make_unique<TcpListeningSocket>(loop_, listen_at_all(resolve(host, port), sharing),
+                                                    on_pending);
     }
 
 private:

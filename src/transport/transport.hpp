@@ -20,6 +20,8 @@ class BELAY_API LinkSetup : Immovable {
 public:
     virtual ~LinkSetup() = default;
 
+    /// If so, the next three are called on another thread, and must leave the loop alone.
+    virtual bool may_block() const noexcept { return false; }
     virtual Blob propose() { return {}; }
     virtual void complete(ConstBytes /*answer*/) {}
     /// By default the server does what the client does, in reverse order.
@@ -27,8 +29,11 @@ public:
         complete(proposal);
         return propose();
     }
+    /// Follows complete() or answer(), on the loop's thread.
+    virtual void attach() {}
     /// The client calls this last, to test the path. It returns an empty handle if there is no test.
-    virtual Operation<void> reach_server() { return {}; }
+    /// `filler` is the head of a frame that has no effect, however many zeroes follow it.
+    virtual Operation<void> reach_server(ConstBytes /*filler*/) { return {}; }
 
     /// The link takes over the handshake's stream.
     virtual std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) = 0;
@@ -36,17 +41,24 @@ public:
     virtual std::string reason() const = 0;
 };
 
-/// A transport, as one worker has it.
+/// Registers memory with a device, on any thread. It may outlive its transport.
+using Registrar = std::function<void(Region&)>;
+
+/// A transport, as one worker has it. A module's may be constructed on another thread.
 class BELAY_API Transport : Immovable {
 public:
     virtual ~Transport() = default;
 
     /// `local` is the handshake's address at this end. Throws if the transport cannot be used there.
     virtual std::unique_ptr<LinkSetup> begin(const SocketAddress& local) = 0;
+    /// Returns the slow work that the first connection at `local` needs, if any, for another thread to do.
+    virtual std::function<void()> opening_at(const SocketAddress& /*local*/) { return {}; }
     /// Throws if it could never serve a listener at `local`, which may be a wildcard.
     virtual void check_listening(const SocketAddress& /*local*/) {}
-    /// Adds a function for each open device that registers memory with it, on any thread.
-    virtual void collect_registrars(std::vector<std::function<void(Region&)>>& /*registrars*/) {}
+    /// Adds one for each device that a connection or a listener has used.
+    virtual void collect_registrars(std::vector<Registrar>& /*registrars*/) {}
+    /// Adds one for each device that a connection might use, which opens the device if need be.
+    virtual void collect_likely_registrars(std::vector<Registrar>& /*registrars*/) {}
     /// Returns the version of the library underneath, if that can tell.
     virtual std::string library_version() const { return {}; }
 };

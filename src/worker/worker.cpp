@@ -1,13 +1,10 @@
 #include <belay/version.hpp>
 #include <belay/worker.hpp>
 
-#include "base/mapping.hpp"
 #include "memory/claim.hpp"
-#include "runtime/background.hpp"
 #include "worker/options.hpp"
+#include "worker/prepare.hpp"
 #include "worker/simulation.hpp"
-
-#include <sys/mman.h>
 
 namespace belay {
 
@@ -22,13 +19,6 @@ Buffer allocate_from(detail::Engine& engine, std::size_t size, detail::Pool::Fil
                      std::align_val_t alignment) {
     engine.check_process();
     return engine.pool().allocate(size, fill, static_cast<std::size_t>(alignment));
-}
-
-// Failure is ignored: kernels before 5.14 lack this advice, which changes no byte.
-void fault_in(detail::Bytes memory, bool writable) noexcept {
-    const std::size_t slack = reinterpret_cast<std::uintptr_t>(memory.data()) % detail::page_size();
-    madvise(memory.data() - slack, memory.size() + slack,
-            writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
 
 // A device that takes longer than this to stop, when the worker is destroyed, has its memory leaked.
@@ -66,6 +56,7 @@ Worker::~Worker() {
     }
     engine.stop_listening();
     engine.close();
+    engine.errands.finish();
     engine.transports.clear();
 }
 
@@ -95,13 +86,7 @@ Operation<void> Worker::prepare(Buffer memory) {
     state_->check_thread();
     if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
     if (memory.size() == 0) return detail::succeeded<void>(*state_);
-    auto job = [memory = std::move(memory), registrars = state_->transports.registrars()] {
-        detail::Region& region = detail::region_of(memory);
-        if (region.kind() == detail::MemoryKind::host)
-            fault_in(detail::host_bytes(memory), region.writable());
-        for (const auto& register_with_device : registrars) register_with_device(region);
-    };
-    return detail::offload<void>(*state_, std::move(job));
+    return detail::prepare(*state_, std::move(memory));
 }
 
 Operation<void> Worker::settled(Buffer memory) {

@@ -1,5 +1,6 @@
 add_executable(belay_conformance
     allocation_test.cpp
+    bystander_test.cpp
     cancel_test.cpp
     cancel_loses_nothing_test.cpp
     chaos_test.cpp
@@ -16,6 +17,7 @@ add_executable(belay_conformance
     message_test.cpp
     model_test.cpp
     one_sided_test.cpp
+    probe_test.cpp
     prompt_cancel_test.cpp
     revoke_test.cpp
     shrinking_file_test.cpp

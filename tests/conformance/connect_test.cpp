@@ -102,6 +102,22 @@ TEST_P(Connecting, BeyondMaxConnectionsIsRefused) {
     EXPECT_TRUE(link().client);
 }
 
+TEST_P(Connecting, OneThatEndedUnacceptedCountsAgainstMaxConnectionsOnAnyListener) {
+    server_options.max_connections = 3;
+    connect();
+    Listener other = server_worker->listen(address());
+    for (const Listener* door : {&listener, &other}) {
+        Connection brief = get(client_worker->connect(door->address()));
+        get(brief.send("unread"));
+        get(brief.close());
+        until([&] { return server_worker->stats().connections == 1; });
+    }
+    EXPECT_TRUE(fails(client_worker->connect(listener.address()), {Errc::refused, "max_connections"}));
+    Connection late = get(other.accept());
+    EXPECT_EQ(receive_text(late), "unread");
+    EXPECT_TRUE(finish(client_worker->connect(listener.address())));
+}
+
 TEST_P(Connecting, DestroyingAListenerFreesThePortAndClosesWhatWasNotAccepted) {
     connect();
     Connection unaccepted = get(client_worker->connect(listener.address()));
@@ -120,6 +136,19 @@ TEST_P(Connecting, ListenersCanShareAPort) {
     const Listener second = client_worker->listen(first.address(), {.share_port = true});
     EXPECT_EQ(second.address(), first.address());
     EXPECT_TRUE(finish(client_worker->connect(first.address())));
+}
+
+TEST_P(Connecting, TheFirstOnASharedPortNeedsItFreeAndLetsOthersJoin) {
+    constexpr ListenOptions first{.share_port = true, .first_on_port = true};
+    start();
+    Listener founder = server_worker->listen(address(), first);
+    const std::string where = founder.address();
+    EXPECT_TRUE(throws([&] { client_worker->listen(where, first); }, {Errc::refused, "in use"}));
+    EXPECT_TRUE(throws([&] { client_worker->listen(where); }, {Errc::refused, "in use"}));
+    listener = server_worker->listen(where, {.share_port = true});
+    founder = {};
+    EXPECT_TRUE(throws([&] { client_worker->listen(where, first); }, {Errc::refused, "in use"}));
+    EXPECT_TRUE(link().client);
 }
 
 class TransportChoice : public Conformance {

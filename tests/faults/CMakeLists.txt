@@ -1,11 +1,16 @@
 add_executable(belay_faults
+    addresses_test.cpp
+    blocked_path_test.cpp
     descriptor_limit_test.cpp
     device_test.cpp
     footprint.cpp
     fork_test.cpp
+    hosts.cpp
     late_access_test.cpp
     lost_peer_test.cpp
+    names_test.cpp
     network.cpp
+    packet_loss_test.cpp
     partition_test.cpp
     peer.cpp
     plain_data_test.cpp

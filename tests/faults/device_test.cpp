@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 
 namespace belay::test {
 namespace {
@@ -30,6 +31,33 @@ TEST_P(GidChoice, ItIsThatOfTheHandshakesAddressAndTheReasonSaysSo) {
         EXPECT_TRUE(contains(info.reason, info.devices.front()));
         EXPECT_TRUE(contains(info.reason, test_host() + ", RoCE v2)"));
     }
+}
+
+class Prepare : public Faults {
+protected:
+    void SetUp() override {
+        if (!variant.on_device()) GTEST_SKIP() << "nothing is pinned for transfers on this variant";
+    }
+};
+BELAY_ON_EVERY_VARIANT(Prepare);
+
+TEST_P(Prepare, BeforeAnyConnectionItPinsWhatTheFirstTransferNeeds) {
+    if (variant.transport != "verbs") ::setenv("BELAY_TRANSPORT", variant.transport.c_str(), 1);
+    constexpr std::size_t size = 4 * mib;
+    start();
+    const Buffer source = adopted(size);
+    write_pattern(source.mutable_bytes(), 1);
+    const std::size_t at_first = Footprint::now().pinned_bytes;
+    get(client_worker->prepare(source));
+    EXPECT_GE(Footprint::now().pinned_bytes, at_first + size);
+
+    connect();
+    const Buffer memory = adopted(size);
+    const Loan loan = share(memory);
+    const std::size_t connected = Footprint::now().pinned_bytes;
+    get(client.write(source, loan.region));
+    EXPECT_LT(Footprint::now().pinned_bytes, connected + size);
+    EXPECT_TRUE(has_pattern(memory.bytes(), size, 1));
 }
 
 class LockedMemory : public WithDevice {

@@ -45,6 +45,15 @@ TEST_F(RawConnect, ARejectionCarriesPrivateDataAndDroppingARequestIsOne) {
     EXPECT_TRUE(fails(std::move(again), {Errc::refused, "rejected"}));
 }
 
+TEST_F(RawConnect, AListenerOnAWildcardGivesTheAddressOfADevice) {
+    client_options.verbs.device = server_options.verbs.device = "";
+    start();
+    door = verbs::listen(*server_worker, "0.0.0.0:0");
+    EXPECT_FALSE(door.address().starts_with("0.0.0.0"));
+    near = get(verbs::resolve(*client_worker, door.address()));
+    EXPECT_EQ(near.peer_address(), door.address());
+}
+
 TEST_F(RawConnect, AListenerHoldsItsPortUntilItIsDropped) {
     listen_raw();
     const std::string where = door.address();

@@ -80,7 +80,20 @@ test_modules_export_only_their_entry_points() {
   ((${#built_modules[@]})) || skip "the build has no modules"
   symbols --defined-only "$build"/lib/belay/*.so >"$logs/exported.out"
   expect_output exported "^belay_module_${version//./_}$"
-  if grep -v '^belay_module_' "$logs/exported.out"; then fail "those are exported"; fi
+  local module allowed
+  for module in "$build"/lib/belay/*.so; do
+    allowed='^belay_module_'
+    # This module also stands in for a function of UCX, as src/drivers/ucx/preferred_address.hpp explains.
+    [[ $module != */libbelay_ucx.so ]] || allowed+='|^ucs_netif_get_addr$'
+    if symbols --defined-only "$module" | grep -vE "$allowed"; then fail "$module exports those"; fi
+  done
+}
+
+test_modules_need_only_what_the_library_exports() {
+  ((${#built_modules[@]})) || skip "the build has no modules"
+  ldd -r "$build"/lib/belay/*.so >"$logs/resolved.out" 2>&1
+  expect_output resolved 'libbelay\.so'
+  if grep 'undefined symbol: [^[:space:]]*belay' "$logs/resolved.out"; then fail "those cannot be loaded"; fi
 }
 
 run_cases

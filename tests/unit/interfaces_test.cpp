@@ -47,6 +47,24 @@ TEST_F(Sysfs, AnInterfaceLeadsToItsRdmaPort) {
     EXPECT_EQ(rdma_port_of("eth0", root), "");
 }
 
+TEST_F(Sysfs, AnAddressLeadsToItsGidAndRoceV2IsPreferred) {
+    const auto add_gid = [this](const std::string& index, const std::string& gid, const std::string& type) {
+        write("class/infiniband/mlx5_0/ports/1/gids/" + index, gid);
+        write("class/infiniband/mlx5_0/ports/1/gid_attrs/types/" + index, type);
+    };
+    const auto index_of = [this](const std::string& host) {
+        return gid_index_of(resolve_numeric(host, 0).at(0), "mlx5_0:1", root);
+    };
+    add_gid("1", "0000:0000:0000:0000:0000:ffff:c000:0201", "RoCE v2");
+    add_gid("2", "0000:0000:0000:0000:0000:ffff:c633:6401", "IB/RoCE v1");
+    add_gid("3", "0000:0000:0000:0000:0000:ffff:c633:6401", "RoCE v2");
+    add_gid("4", "2001:0db8:0000:0000:0000:0000:0000:0001", "IB/RoCE v1");
+    EXPECT_EQ(index_of("192.0.2.1"), 1U);
+    EXPECT_EQ(index_of("198.51.100.1"), 3U);
+    EXPECT_EQ(index_of("2001:db8::1"), 4U);
+    EXPECT_EQ(index_of("203.0.113.1"), std::nullopt);
+}
+
 TEST(Interfaces, AllOfTheLoopbackNetworkIsOneInterface) {
     EXPECT_EQ(interface_with(resolve_numeric("127.0.0.1", 0).at(0)), "lo");
     EXPECT_EQ(interface_with(resolve_numeric("127.1.2.3", 0).at(0)), "lo");

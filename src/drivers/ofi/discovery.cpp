@@ -22,7 +22,7 @@ void apply(const std::map<std::string, std::string>& settings) {
 
 // These are set whichever provider is wanted now, since libfabric will not read them again for the next.
 void apply_defaults_for_devices() {
-    if (std::error_code absent; !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent) {
+    if (has_rdma_device()) {
         // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
         setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
         // Without a shared receive queue, closing rxm reposts unread buffers to a freed queue pair.
@@ -96,11 +96,14 @@ std::vector<Provider> find_providers(const Query& query) {
     return providers;
 }
 
+void set_environment(const OfiOptions& options) {
+    apply(options.settings);
+    apply_defaults_for_devices();
+}
+
 Provider choose_provider(const SocketAddress& local, const OfiOptions& options, Query query,
                          std::size_t packet_size) {
     const KeepSignalHandlers handlers;
-    apply(options.settings);
-    apply_defaults_for_devices();
     query.domain = options.domain;
     for (const std::string& name : candidates(local, options.provider)) {
         query.provider = name;

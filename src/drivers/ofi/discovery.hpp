@@ -28,8 +28,12 @@ bool can_be_fenced(std::string_view provider);
 /// Returns the matches that can be fenced, in libfabric's order of preference.
 std::vector<Provider> find_providers(const Query& query);
 
-/// Puts `options.settings` in the environment, and returns the best provider at `local` for messages of
-/// `packet_size` bytes and one-sided operations. `query` gives the queue sizes. Errors: unsupported.
+/// Puts `options.settings`, and what devices need, in the environment. Call it before choose_provider(), and
+/// on one of the program's own threads, as no other thread may read the environment meanwhile.
+void set_environment(const OfiOptions& options);
+
+/// Returns the best provider at `local` for messages of `packet_size` bytes and one-sided operations.
+/// `query` gives the queue sizes. Errors: unsupported.
 Provider choose_provider(const SocketAddress& local, const OfiOptions& options, Query query,
                          std::size_t packet_size);
 

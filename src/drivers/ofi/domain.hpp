@@ -31,7 +31,8 @@ public:
     fid_domain* get() const noexcept { return domain_.get(); }
 
     /// Binds the registration to `endpoint` if the provider has FI_MR_ENDPOINT; it must then be closed before
-    /// the endpoint. try_close() tells whether it closed. Errors: out_of_memory, device_error.
+    /// the endpoint. try_close() tells whether it closed. Errors: out_of_memory, device_error; unsupported
+    /// for memory that cannot be pinned.
     Handle<fid_mr> register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint) const;
     /// Errors: unsupported if the key is longer than 64 bits.
     RemoteKey remote_key(fid_mr& registration, MemoryRange memory) const;

@@ -5,6 +5,7 @@
 
 #include <ucs/debug/log_def.h>
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstdlib>
 #include <mutex>
@@ -52,6 +53,10 @@ using Config = std::map<std::string, std::string>;
 void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
     const std::string tcp = is_older_than(16) ? "" : "TCP_";
     if (wanted.ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
+    // A blocking connect waits for minutes on a peer whose firewall drops it.
+    settings[tcp + "CONN_NB"] = "y";
+    // The handshake's socket judges whether the peer is there.
+    settings[tcp + "KEEPIDLE"] = "inf";
     // A packet that fits a segment is a "short" message: the socket gets it from where it is, and only what
     // the socket does not take is copied.
     settings[tcp + "TX_SEG_SIZE"] = settings[tcp + "RX_SEG_SIZE"] =
@@ -61,6 +66,20 @@ void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
     if (!is_older_than(16)) settings.insert({{"ZCOPY_THRESH", "inf"}, {"RNDV_THRESH", "inf"}});
 }
 
+void add_device_settings(Config& settings, const Context::Settings& wanted) {
+    using namespace std::chrono_literals;
+    if (is_older_than(15)) settings["REG_METHODS"] = "direct";
+    // UCX's queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
+    settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
+    // A device tries again seven times, and UCX may round the time down by almost a third.
+    if (std::getenv("UCX_RC_TIMEOUT") == nullptr)
+        settings["RC_TIMEOUT"] =
+            fmt::format("{}ms", std::clamp<Duration>(wanted.longest_outage / 4, 1s, 17s) / 1ms);
+    // Left to itself, UCX takes the port's first address.
+    if (wanted.gid_index && std::getenv("UCX_IB_GID_INDEX") == nullptr)
+        settings[is_older_than(16) ? "GID_INDEX" : "IB_GID_INDEX"] = std::to_string(*wanted.gid_index);
+}
+
 Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOptions& options) {
     Config settings{{"TLS", on_rdma ? "rc" : "tcp"},
                     {"KEEPALIVE_INTERVAL", "inf"},
@@ -68,11 +87,7 @@ Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOpti
                     {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
     // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
     settings["RCACHE_ENABLE"] = "n";
-    if (on_rdma && is_older_than(15)) settings["REG_METHODS"] = "direct";
-    // UCX's queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
-    if (on_rdma)
-        settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
-    if (!on_rdma) add_tcp_settings(settings, wanted);
+    on_rdma ? add_device_settings(settings, wanted) : add_tcp_settings(settings, wanted);
 
     for (const auto& [name, value] : options.settings) {
         if (name.ends_with("X_SEG_SIZE")) {
@@ -176,7 +191,14 @@ Context::Memory Context::map(MemoryRange memory, unsigned protection) {
     parameters.prot = protection;
     parameters.memory_type = UCS_MEMORY_TYPE_HOST;
     ucp_mem_h handle = nullptr;
-    check(ucp_mem_map(context_, &parameters, &handle), "register memory");
+    errno = 0;
+    const ucs_status_t status = ucp_mem_map(context_, &parameters, &handle);
+    // UCX's status is the same whatever the kernel said.
+    if (const int number = errno; status != UCS_OK && number != 0) {
+        take_warning();
+        pinning_failure(fmt::format("UCX cannot register {} bytes", memory.size), number).raise();
+    }
+    check(status, "register memory");
     return {handle, {shared_from_this()}};
 }
 

@@ -53,9 +53,13 @@ public:
 
     struct Settings {
         std::string devices;  ///< A list, as for UCX_NET_DEVICES.
+        std::optional<unsigned> gid_index;
         bool ipv6;
         bool one_sided;
         std::size_t tcp_message_size;  ///< Over TCP, messages up to this size are sent without a copy.
+        Duration longest_outage;       ///< A device goes on trying for this long.
+
+        auto operator<=>(const Settings&) const = default;
     };
 
     /// Throws if UCX cannot use the devices, or refuses one of `options.settings`.
@@ -67,6 +71,7 @@ public:
     const std::vector<std::string>& rdma_ports() const noexcept { return rdma_ports_; }
     bool has_one_sided() const noexcept { return has_one_sided_; }
 
+    /// Errors: out_of_memory, device_error; unsupported for memory that cannot be pinned.
     Memory map(MemoryRange memory, unsigned protection);
     /// If UCX refuses, this returns false and `memory` keeps the registration, for another try.
     [[nodiscard]] static bool try_unmap(Memory& memory) noexcept;

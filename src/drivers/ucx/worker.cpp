@@ -1,10 +1,12 @@
 #include "drivers/ucx/worker.hpp"
 
 #include "base/failure.hpp"
+#include "drivers/ucx/preferred_address.hpp"
 
 namespace belay::detail::ucx {
 
-Worker::Worker(std::shared_ptr<Context> context) : context_(std::move(context)) {
+Worker::Worker(std::shared_ptr<Context> context, const SocketAddress& local) : context_(std::move(context)) {
+    const PreferredAddress preference(local);
     ucp_worker_params_t parameters{};
     parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
     parameters.thread_mode = UCS_THREAD_MODE_SERIALIZED;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/socket.hpp"
 #include "drivers/ucx/context.hpp"
 
 namespace belay::detail::ucx {
@@ -8,12 +9,14 @@ namespace belay::detail::ucx {
 /// finishes before the endpoint's operations do, and lets a peer's put land afterwards.
 class Worker : Immovable {
 public:
-    explicit Worker(std::shared_ptr<Context> context);
+    /// Over TCP, it listens at `local` if its interface has that address.
+    Worker(std::shared_ptr<Context> context, const SocketAddress& local);
 
     ucp_worker_h get() const noexcept { return worker_.get(); }
     int fd() const noexcept { return fd_; }
     std::vector<std::byte> address() const;
-    /// Makes an endpoint to the worker at `address`. It is destroyed with this worker. Errors: unsupported.
+    /// Makes an endpoint to the worker at `address`. It is destroyed with this worker. On RoCE, the call
+    /// blocks while the kernel looks for the peer's hardware address. Errors: unsupported.
     ucp_ep_h connect(ConstBytes address, ucp_err_handler_t on_error);
 
 private:

@@ -26,7 +26,10 @@ Context open_context(ibv_device* entry) {
 }  // namespace
 
 Error device_failure(std::string_view device, std::string_view action, int number) {
-    return pinning_failure(fmt::format("{} cannot {}", device, action), number);
+    const std::string text = fmt::format("{} cannot {}", device, action);
+    // Queues are pinned too, so the locked-memory limit can fail any verb.
+    return number == ENOMEM || number == EPERM ? pinning_failure(text, number)
+                                               : system_failure(Errc::device_error, text, number);
 }
 
 DeviceList::DeviceList() {
@@ -78,6 +81,11 @@ bool Device::has_windows() const noexcept {
            0;
 }
 
+bool Device::retries_for_ever(unsigned retry_count) const noexcept {
+    constexpr std::uint32_t soft_roce_vendor = 0xffffff;
+    return retry_count == 7 && attributes_.vendor_id == soft_roce_vendor;
+}
+
 // Some devices scatter a read over fewer entries than they gather a write from.
 std::size_t Device::max_scatter_entries() const noexcept {
     const int for_reads = attributes_.max_sge_rd > 0 ? attributes_.max_sge_rd : attributes_.max_sge;
@@ -121,7 +129,7 @@ MemoryRegion Device::register_memory(MemoryRange memory, unsigned access) const 
     MemoryRegion region(ibv_reg_mr(domain(), opaque_pointer(memory.start), memory.size, access));
     if (region) return region;
     const int number = errno;
-    device_failure(name_, fmt::format("register {} bytes", memory.size), number).raise();
+    pinning_failure(fmt::format("{} cannot register {} bytes", name_, memory.size), number).raise();
 }
 
 ibv_mr* Device::register_region(Region& region) {

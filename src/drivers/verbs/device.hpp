@@ -47,6 +47,8 @@ public:
     EventFeed& events() noexcept { return events_; }
     bool has_windows() const noexcept;
     bool has_atomics() const noexcept { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
+    /// Soft-RoCE takes a retry count of 7 to mean for ever. Hardware does not.
+    bool retries_for_ever(unsigned retry_count) const noexcept;
     std::size_t max_scatter_entries() const noexcept;
     unsigned max_outstanding_reads() const noexcept;
 
@@ -59,6 +61,7 @@ public:
     /// Returns the whole table, unused entries too.
     std::vector<std::uint16_t> partition_keys(unsigned port) const;
 
+    /// Errors: out_of_memory, device_error; unsupported for memory that cannot be pinned.
     MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
     /// Registers `region` on first use, for local access and for windows, but never for remote access.
     ibv_mr* registration_of(Region& region) {

@@ -4,6 +4,21 @@
 
 namespace belay::detail::verbs {
 
+namespace {
+
+std::function<void(Region&)> registrar_for(std::shared_ptr<Device> device) {
+    return [device = std::move(device)](Region& region) { device->registration_of(region); };
+}
+
+}  // namespace
+
+DeviceSet::DeviceSet(Loop& loop) : loop_(loop) {
+    try {
+        devices_ = Device::open_all();
+    } catch (const Exception&) {  // route_from() tries again, and reports it.
+    }
+}
+
 Route DeviceSet::route_from(const SocketAddress& local, const VerbsOptions& options) {
     // A monitor stays until it has told the user of its device's failure.
     std::erase_if(in_use_, [](const auto& entry) { return entry.second->device_failed(); });
@@ -33,8 +48,15 @@ QueuePairResources DeviceSet::resources_for(Route route, const Settings& setting
 
 void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const {
     for (const auto& entry : in_use_) {
-        if (entry.second->device_failed()) continue;
-        registrars.emplace_back([device = entry.first](Region& region) { device->registration_of(region); });
+        if (!entry.second->device_failed()) registrars.push_back(registrar_for(entry.first));
+    }
+}
+
+void DeviceSet::collect_likely_registrars(std::vector<std::function<void(Region&)>>& registrars,
+                                          const VerbsOptions& options) const {
+    for (const std::shared_ptr<Device>& device : devices_) {
+        if ((options.device.empty() || options.device == device->name()) && has_active_port(device))
+            registrars.push_back(registrar_for(device));
     }
 }
 

@@ -19,7 +19,8 @@ struct QueuePairResources {
 /// What one worker's connections share, the transport's and raw ones alike.
 class DeviceSet : Immovable {
 public:
-    explicit DeviceSet(Loop& loop) noexcept : loop_(loop) {}
+    /// Opens the devices, which takes long. It leaves the loop alone, so any thread may construct it.
+    explicit DeviceSet(Loop& loop);
 
     Loop& loop() const noexcept { return loop_; }
     /// Calls find_route() with this machine's devices.
@@ -28,6 +29,9 @@ public:
     const std::shared_ptr<Monitor>& use(const std::shared_ptr<Device>& device);
     QueuePairResources resources_for(Route route, const Settings& settings);
     void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const;
+    /// Adds one for each device that `options` allow and that has an active port.
+    void collect_likely_registrars(std::vector<std::function<void(Region&)>>& registrars,
+                                   const VerbsOptions& options) const;
 
 private:
     std::shared_ptr<CompletionQueue> completion_queue(const std::shared_ptr<Device>& device,

@@ -28,6 +28,7 @@ public:
     /// Returns what the two ends agree on: addresses, partition, MTU, sequence numbers and reads in flight.
     ibv_qp_attr path_to(const Endpoint& peer) const;
     /// Makes it ready to send and receive along `path`. All else comes from the options.
+    /// On RoCE, it blocks for up to a second while the kernel looks for the peer's hardware address.
     void connect(ibv_qp_attr path);
     /// Returns the current attributes.
     ibv_qp_attr query() const;

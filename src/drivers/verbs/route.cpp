@@ -88,6 +88,12 @@ std::string Route::describe() const {
                        gid_text(gid.gid), type);
 }
 
+bool has_active_port(const std::shared_ptr<Device>& device) {
+    std::vector<Route> routes;
+    add_routes(device, routes);
+    return !routes.empty();
+}
+
 Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,
                  const VerbsOptions& options) {
     const std::vector<Route> routes = active_routes(devices, options);

@@ -17,6 +17,8 @@ struct Route {
     std::string describe() const;
 };
 
+bool has_active_port(const std::shared_ptr<Device>& device);
+
 /// The active port and GID that have the address `local`, within the device and port that `options` name.
 /// Failing a match, a named device's best GID serves. Throws `unsupported`, with the reason.
 Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const SocketAddress& local,

@@ -37,6 +37,12 @@ public:
 
     std::uint32_t id() const noexcept { return id_; }
     std::size_t room() const noexcept { return room_; }
+    /// Whether every work request is known to be over.
+    bool idle() const noexcept { return retired_ == added_; }
+    /// This count wraps around.
+    std::uint32_t retired() const noexcept { return retired_; }
+    /// Has the next post() ask for a completion. Call it after add().
+    void signal_next() noexcept { signal_after_ = added_ - 1; }
     bool has_unposted() const noexcept { return next_ != chain_.begin(); }
     bool chain_is_full() const noexcept { return next_ == chain_.end(); }
     /// Each unfinished work request has an index of its own, below index_count().

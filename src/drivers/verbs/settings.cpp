@@ -98,6 +98,15 @@ Settings::Settings(const VerbsOptions& options, const Route& route, Duration pee
     rnr_timer = encode_rnr_timer(options.rnr_timer);
 }
 
+void Settings::outlast_outages(const Options& options, const Device& device) noexcept {
+    const VerbsOptions& verbs = options.verbs;
+    if (verbs.ack_timeout) return;
+    Duration least = options.peer_timeout / std::max(verbs.retry_count, 1U);
+    if (device.retries_for_ever(verbs.retry_count))
+        least = std::min(least, std::max<Duration>(options.revoke_grace / 4, 50ms));
+    ack_timeout = encode_ack_timeout(least, longest_derived_ack_timeout);
+}
+
 Duration decode_ack_timeout(unsigned code) noexcept {
     return code == 0 ? Duration::max() : Duration(4096ns * (std::int64_t{1} << code));
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/verbs/options.hpp>
+#include <belay/options.hpp>
 
 #include "drivers/verbs/route.hpp"
 
@@ -12,6 +12,10 @@ struct Settings {
     /// Throws `unsupported`, naming the option and the limit.
     Settings(const VerbsOptions& options, const Route& route, Duration peer_timeout,
              std::size_t extra_receives = 0);
+
+    /// For a connection that has a heartbeat to say when the peer is lost: the device must not give up
+    /// sooner.
+    void outlast_outages(const Options& options, const Device& device) noexcept;
 
     /// How many entries of a completion queue a connection needs.
     std::size_t completions() const noexcept { return sends + receives; }

@@ -1,6 +1,9 @@
 #include <belay/verbs/connect.hpp>
 
+#include "base/interfaces.hpp"
 #include "interop/verbs/raw_connection.hpp"
+
+#include <algorithm>
 
 namespace belay::detail::verbs {
 
@@ -9,14 +12,15 @@ namespace {
 /// The state behind a raw Listener.
 class RawListener final : public RefCounted, Meter {
 public:
-    RawListener(Engine& engine, const Address& address)
-        : engine_(&engine), cm_id_(make_cm_id(engine)), requests_(engine, *this, this) {
-        bind_first_of(detail::resolve(address.host, address.port));
-        cm_id_->start([this](CmEvent event) { on_event(std::move(event)); });
+    RawListener(Engine& engine, const Address& address) : engine_(&engine), requests_(engine, *this, this) {
+        listen_at_all(detail::resolve(address.host, address.port));
+        for (const std::unique_ptr<CmId>& cm_id : cm_ids_)
+            cm_id->start([this](CmEvent event) { on_event(std::move(event)); });
+        address_ = address_to_publish().to_string();
         engine.listeners.push_back(shutdown_job_);
     }
 
-    std::string address() const { return cm_id_->local.to_string(); }
+    const std::string& address() const noexcept { return address_; }
     Operation<api::Connection> next_request() {
         engine_->check_thread();
         return requests_.take();
@@ -26,19 +30,33 @@ public:
     void stop(const Error& error = Error(Errc::closed, "the listener has stopped")) noexcept {
         shutdown_job_.unlink();
         requests_.discard(error);
-        cm_id_->stop();
+        for (const std::unique_ptr<CmId>& cm_id : cm_ids_) cm_id->stop();
     }
 
 private:
-    void bind_first_of(const std::vector<SocketAddress>& addresses) {
+    // Some of a name's addresses may be other hosts', or have no device.
+    void listen_at_all(const std::vector<SocketAddress>& addresses) {
         for (const SocketAddress& local : addresses) {
+            std::unique_ptr<CmId> cm_id = make_cm_id(*engine_);
             try {
-                return cm_id_->listen(local, engine_->options().max_handshakes);
+                cm_id->listen(cm_ids_.empty() ? local : local.with_port(cm_ids_.front()->local.port()),
+                              engine_->options().max_handshakes);
+                cm_ids_.push_back(std::move(cm_id));
             } catch (const Exception&) {
-                if (&local == &addresses.back()) throw;
-                cm_id_ = make_cm_id(*engine_);
+                if (cm_ids_.empty() && &local == &addresses.back()) throw;
             }
         }
+    }
+
+    SocketAddress address_to_publish() const {
+        const SocketAddress& first = cm_ids_.front()->local;
+        std::vector<SocketAddress> addresses;
+        if (first.is_wildcard()) addresses = addresses_behind(first, first.family() == AF_INET);
+        for (const std::unique_ptr<CmId>& cm_id : cm_ids_) addresses.push_back(cm_id->local);
+        const auto on_device = std::ranges::find_if(addresses, [](const SocketAddress& local) {
+            return !rdma_port_of(interface_with(local)).empty();
+        });
+        return on_device != addresses.end() ? *on_device : first;
     }
 
     void on_event(CmEvent event) {
@@ -55,7 +73,8 @@ private:
     void on_put_back(std::size_t count) noexcept override { waiting_ += count; }
 
     Ref<Engine> engine_;
-    std::unique_ptr<CmId> cm_id_;
+    std::vector<std::unique_ptr<CmId>> cm_ids_;
+    std::string address_;
     Inbox<api::Connection> requests_;
     std::size_t waiting_ = 0;
     Job shutdown_job_{[this] { stop(); }};

@@ -36,29 +36,31 @@ std::string unpadded(const std::array<char, 32>& field) {
 
 class CarrierSetup final : public LinkSetup {
 public:
-    CarrierSetup(Loop& loop, std::unique_ptr<Carrier> carrier)
-        : carrier_(*carrier),
-          traits_(carrier->traits()),
-          link_(std::make_unique<CarrierLink>(loop, std::move(carrier), cookie_)) {}
+    CarrierSetup(Loop& loop, OpenCarrier open) : loop_(loop), open_(std::move(open)) {}
 
+    bool may_block() const noexcept override { return true; }
     Blob propose() override {
+        std::unique_ptr<Carrier> carrier = open_();
+        carrier_ = carrier.get();
+        traits_ = carrier->traits();
+        link_ = std::make_unique<CarrierLink>(loop_, std::move(carrier), cookie_);
         Blob blob = to_blob(
-            Introduction{cookie_, static_cast<std::uint32_t>(carrier_.staging().packet_size()),
+            Introduction{cookie_, static_cast<std::uint32_t>(carrier_->staging().packet_size()),
                          traits_.has_atomics ? 1U : 0U, padded(traits_.lanes), padded(traits_.library)});
-        std::ranges::copy(carrier_.address(), std::back_inserter(blob));
+        std::ranges::copy(carrier_->address(), std::back_inserter(blob));
+        return blob;
+    }
+    Blob answer(ConstBytes proposal) override {
+        Blob blob = propose();
+        connect(proposal);
         return blob;
     }
     void complete(ConstBytes answer) override {
-        const auto peer = from_blob<Introduction>(answer);
-        peer_library_ = unpadded(peer.library);
-        if (peer.lanes != padded(traits_.lanes) || peer.packet_size != carrier_.staging().packet_size()) {
-            raise(Errc::unsupported, "one end has {} over {}, and the other {} over {}", traits_.library,
-                  traits_.lanes, peer_library_, unpadded(peer.lanes));
-        }
-        if (peer.has_atomics == 0) carrier_.forgo_atomics();
-        link_->connect(answer.subspan(sizeof peer), peer.cookie);
+        connect(answer);
+        link_->greet();
     }
-    Operation<void> reach_server() override { return link_->greet(); }
+    void attach() override { link_->attach(); }
+    Operation<void> reach_server(ConstBytes /*filler*/) override { return link_->greeted(); }
 
     std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
         link_->adopt_socket(stream.release_socket(), liveness);
@@ -69,8 +71,21 @@ public:
     }
 
 private:
+    void connect(ConstBytes introduction) {
+        const auto peer = from_blob<Introduction>(introduction);
+        peer_library_ = unpadded(peer.library);
+        if (peer.lanes != padded(traits_.lanes) || peer.packet_size != carrier_->staging().packet_size()) {
+            raise(Errc::unsupported, "one end has {} over {}, and the other {} over {}", traits_.library,
+                  traits_.lanes, peer_library_, unpadded(peer.lanes));
+        }
+        if (peer.has_atomics == 0) carrier_->forgo_atomics();
+        link_->connect(introduction.subspan(sizeof peer), peer.cookie);
+    }
+
+    Loop& loop_;
+    OpenCarrier open_;
     std::uint64_t cookie_ = random_value<std::uint64_t>();
-    Carrier& carrier_;
+    Carrier* carrier_ = nullptr;
     CarrierTraits traits_;
     std::unique_ptr<CarrierLink> link_;
     std::string peer_library_;
@@ -95,8 +110,8 @@ void Staging::free_pages(Bytes slot) noexcept {
         madvise(first, size - (size % page_size()), MADV_DONTNEED);
 }
 
-std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier) {
-    return std::make_unique<CarrierSetup>(loop, std::move(carrier));
+std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, OpenCarrier open) {
+    return std::make_unique<CarrierSetup>(loop, std::move(open));
 }
 
 const void* atomic_domain_named(const std::string& name) {

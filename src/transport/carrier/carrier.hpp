@@ -150,8 +150,10 @@ private:
     Staging staging_;
 };
 
-/// Brings up a link over `carrier`.
-BELAY_API std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, std::unique_ptr<Carrier> carrier);
+using OpenCarrier = std::function<std::unique_ptr<Carrier>()>;
+
+/// Brings up a link. Libraries block, so `open`, Carrier::connect() and the first send are on other threads.
+BELAY_API std::unique_ptr<LinkSetup> make_carrier_setup(Loop& loop, OpenCarrier open);
 
 /// Returns the process's one CarrierTraits::atomic_domain for `name`.
 BELAY_API const void* atomic_domain_named(const std::string& name);

@@ -2,6 +2,7 @@
 
 #include "base/leak.hpp"
 #include "transport/framing.hpp"
+#include "transport/nudge.hpp"
 
 #include <algorithm>
 
@@ -17,6 +18,9 @@ constexpr Duration longest_sleep = 50ms;
 // A library may need a few rounds to get from its sockets to a completion.
 constexpr int quiet_rounds_when_drained = 4;
 constexpr int most_rounds_to_drain = 256;
+// Each takes up one of the library's own receives for as long as the peer is stalled.
+constexpr unsigned most_unanswered_nudges = 16;
+constexpr unsigned nudges_per_burst = 2;
 
 }  // namespace
 
@@ -48,15 +52,18 @@ CarrierLink::~CarrierLink() {
 void CarrierLink::connect(ConstBytes address, std::uint64_t peer_cookie) {
     packets_.set_peer_cookie(peer_cookie);
     carrier_->connect(address, *this);
+}
+
+void CarrierLink::greet() noexcept {
+    packets_.greet();
+    packets_.flush();
+}
+
+void CarrierLink::attach() {
+    attached_ = true;
     // The watch is edge-triggered, as some libraries' descriptors stay readable with nothing to do.
     if (carrier_->fd() >= 0) watch_.start(loop_.reactor(), carrier_->fd(), EPOLLIN | EPOLLET);
     loop_.wake(*this);
-}
-
-Operation<void> CarrierLink::greet() {
-    packets_.greet();
-    flush();
-    return greetings_.wait(loop_);
 }
 
 void CarrierLink::adopt_socket(Descriptor socket, Liveness liveness) {
@@ -97,6 +104,7 @@ void CarrierLink::stop_using_carrier() noexcept {
     watch_.stop();
     poll_timer_.stop();
     shrink_timer_.stop();
+    nudge_timer_.stop();
     flush_job_.unlink();
 }
 
@@ -107,6 +115,7 @@ void CarrierLink::on_sent(std::size_t slot) noexcept {
 
 bool CarrierLink::on_received(std::size_t slot, std::size_t size) noexcept {
     had_event_ = true;
+    unanswered_nudges_ = 0;
     return packets_.on_received(slot, size);
 }
 
@@ -119,12 +128,12 @@ void CarrierLink::on_failure(const Error& error) noexcept {
     if (failure_ || !open_) return;
     failure_ = error;
     rail_.stop();
-    loop_.wake(*this);
+    if (attached_) loop_.wake(*this);
 }
 
 // ---- Sending
 
-// The first frame of a turn goes at once; the sleep share packets.
+// The first frame of a turn goes at once; the rest share packets.
 void CarrierLink::send(ConstBytes head, std::span<const Piece> payload) {
     if (!open_) return;
     packets_.add(head, payload);
@@ -144,6 +153,21 @@ void CarrierLink::flush() noexcept {
 void CarrierLink::wake() noexcept {
     active_ = true;
     loop_.wake(*this);
+    ticks_since_post_ = 0;
+    if (!carrier_->traits().devices.empty() && nudge_timer_.deadline() == never)
+        loop_.start_after(nudge_timer_, nudge_interval(loop_.options()));
+}
+
+// A library does not say what its device has yet to deliver, so the end of every burst is nudged.
+void CarrierLink::nudge_when_quiet() noexcept {
+    if (!open_ || failure_ || unanswered_nudges_ == most_unanswered_nudges) return;
+    if (ticks_since_post_++ > 0) {
+        ++unanswered_nudges_;
+        packets_.nudge();
+        loop_.wake(*this);
+    }
+    if (ticks_since_post_ <= nudges_per_burst)
+        loop_.start_after(nudge_timer_, nudge_interval(loop_.options()) * ticks_since_post_);
 }
 
 // ---- Progress

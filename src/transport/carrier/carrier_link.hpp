@@ -13,10 +13,13 @@ public:
     CarrierLink(Loop& loop, std::unique_ptr<Carrier> carrier, std::uint64_t cookie);
     ~CarrierLink() override;
 
-    // The handshake calls these. The loop polls the link from connect() on.
+    // The handshake calls these. Up to attach(), the link leaves the loop alone and may be on any thread.
     void connect(ConstBytes address, std::uint64_t peer_cookie);
-    /// Succeeds when a packet has gone each way. Libraries connect only on first use.
-    Operation<void> greet();
+    /// Sends the first packet. Libraries connect only on first use.
+    void greet() noexcept;
+    void attach();
+    /// Succeeds when a packet has come back.
+    Operation<void> greeted() { return greetings_.wait(loop_); }
     void adopt_socket(Descriptor socket, Liveness liveness);
 
     void start(LinkEvents& events) override;
@@ -39,6 +42,7 @@ private:
     void report_loss(const Error& error);
     void flush() noexcept;
     void wake() noexcept;
+    void nudge_when_quiet() noexcept;
     void cut_for_fence(std::uint64_t key_address) noexcept;
     void stop_using_carrier() noexcept;
 
@@ -50,6 +54,7 @@ private:
     LinkEvents* events_ = nullptr;
     Signal<void> greetings_;
     std::optional<Error> failure_;
+    bool attached_ = false;
     bool open_ = true;
     bool had_event_ = false;  // A library may call back without saying that it made progress.
 
@@ -59,6 +64,10 @@ private:
     Job flush_job_{[this] { flush(); }};
     bool active_ = true;  // Whether it has had work since it was last armed.
     TimePoint idle_since_;
+
+    Timer nudge_timer_{[this] { nudge_when_quiet(); }};
+    unsigned ticks_since_post_ = 0;
+    unsigned unanswered_nudges_ = 0;
 };
 
 }  // namespace belay::detail

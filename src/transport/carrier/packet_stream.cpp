@@ -18,6 +18,7 @@ constexpr std::size_t small_packet = 4 * kibibyte;
 PacketStream::PacketStream(Carrier& carrier, std::uint64_t cookie)
     : carrier_(carrier), staging_(carrier.staging()), cookie_(cookie), free_slots_(Staging::window) {
     std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
+    sealed_.reserve(Staging::send_slots);
 }
 
 std::size_t PacketStream::max_payload() const noexcept {
@@ -69,9 +70,13 @@ void PacketStream::flush() noexcept {
     if (!due_ &&
         (read_ - read_as_told_ >= Staging::window / 2 || bytes_read_untold_ >= most_unread_bytes / 2))
         due_ = Header::credit;
-    if (due_ && std::exchange(bare_slot_free_, false))
-        seal({bare_slot, sizeof(Header)}, *std::exchange(due_, std::nullopt));
-    while (!sealed_.empty() && carrier_.send(sealed_.front().slot, sealed_.front().size)) sealed_.pop_front();
+    if (due_ && std::exchange(bare_slot_free_, false)) {
+        // A greeting fills the largest MTU of a device, as a switch may drop only such packets.
+        const std::size_t size = due_ == Header::greeting ? small_packet : sizeof(Header);
+        seal({bare_slot, std::min(size, staging_.packet_size())}, *std::exchange(due_, std::nullopt));
+    }
+    while (!sealed_.empty() && carrier_.send(sealed_.front().slot, sealed_.front().size))
+        sealed_.erase(sealed_.begin());
 }
 
 void PacketStream::write_header(std::size_t slot, Header::Kind kind) noexcept {
@@ -84,7 +89,7 @@ void PacketStream::write_header(std::size_t slot, Header::Kind kind) noexcept {
 void PacketStream::seal(Filled packet, Header::Kind kind) noexcept {
     write_header(packet.slot, kind);
     sealed_sizes_[packet.slot] = packet.size;
-    sealed_.push_back(Filled(packet));
+    sealed_.push_back(packet);
 }
 
 void PacketStream::on_sent(std::size_t slot) noexcept {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/queue.hpp"
 #include "transport/carrier/carrier.hpp"
 
 namespace belay::detail {
@@ -41,6 +40,8 @@ public:
     void add(ConstBytes head, std::span<const Piece> payload) noexcept;
     /// Has the peer answer with a packet of any kind.
     void greet() noexcept { due_ = Header::greeting; }
+    /// Has the next flush() send a packet, even if there is nothing to say.
+    void nudge() noexcept { due_ = due_.value_or(Header::credit); }
     void flush() noexcept;
     /// Whether a packet waits for the library to take it.
     bool stuck() const noexcept { return !sealed_.empty(); }
@@ -78,7 +79,7 @@ private:
     std::vector<std::size_t> free_slots_;
     std::array<std::size_t, Staging::send_slots> sealed_sizes_{};
     Filled open_;
-    Queue<Filled> sealed_;
+    std::vector<Filled> sealed_;
     bool bare_slot_free_ = true;
     std::optional<Header::Kind> due_;
     std::uint64_t opened_ = 0;

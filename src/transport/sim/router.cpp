@@ -27,7 +27,7 @@ SocketAddress Router::resolve(const std::string& host, std::uint16_t port) {
 
 void Router::add(BoundPort& listener, const std::string& host, std::uint16_t port) {
     const auto shares = [&](const BoundPort* other) {
-        return port != 0 && listener.shares_port && other->shares_port;
+        return port != 0 && listener.sharing == PortSharing::with_any && other->sharing != PortSharing::none;
     };
     for (std::size_t tries = port != 0 ? 1 : free_ports; tries > 0; --tries) {
         listener.address = resolve(host, port != 0 ? port : next_port());

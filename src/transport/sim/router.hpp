@@ -15,7 +15,7 @@ public:
 
     NodeId node = 0;
     SocketAddress address;
-    bool shares_port = false;
+    PortSharing sharing = PortSharing::none;
 
 protected:
     ~BoundPort() = default;

@@ -45,6 +45,7 @@ public:
           }) {}
 
     SocketAddress local() const override { return address; }
+    std::size_t backlog() const noexcept override { return backlog_.size(); }
     std::unique_ptr<Stream> accept() override {
         if (backlog_.empty()) return nullptr;
         std::unique_ptr<Stream> caller = std::move(backlog_.front());
@@ -87,12 +88,12 @@ public:
         co_return std::make_unique<SimStream>(node_.loop(), cable->client, own, address);
     }
 
-    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, bool share_port,
+    std::unique_ptr<ListeningSocket> listen(const std::string& host, std::uint16_t port, PortSharing sharing,
                                             std::function<void()> on_pending) override {
         refuse_if_killed();
         auto socket = std::make_unique<SimListeningSocket>(node_.loop(), std::move(on_pending));
         socket->node = node_.id();
-        socket->shares_port = share_port;
+        socket->sharing = sharing;
         router_.add(*socket, host, port);
         return socket;
     }

@@ -14,6 +14,7 @@ public:
 
     Task<std::size_t> read_some(Bytes bytes) override;
     Task<> write(ConstBytes bytes) override;
+    bool has_input() const noexcept override { return !device_.handshake_input.empty(); }
 
     Device& device() const noexcept { return device_; }
     /// A link has taken the device over.

@@ -58,10 +58,11 @@ private:
 /// A worker with one endpoint, since only destroying a worker stops a transfer.
 class UcxCarrier final : public Carrier {
 public:
-    explicit UcxCarrier(std::shared_ptr<Context> context)
+    UcxCarrier(std::shared_ptr<Context> context, const SocketAddress& local)
         : Carrier(traits_of(*context),
                   context->rdma_ports().empty() ? Staging::socket_packet_size : device_packet_size, 0),
           context_(std::move(context)),
+          worker_(std::in_place, context_, local),
           free_slots_(Staging::receive_slots) {
         std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
     }
@@ -259,7 +260,7 @@ private:
     }
 
     std::shared_ptr<Context> context_;
-    std::optional<Worker> worker_{std::in_place, context_};
+    std::optional<Worker> worker_;
     ucp_ep_h endpoint_ = nullptr;
     CarrierEvents* events_ = nullptr;
     std::vector<std::size_t> free_slots_;
@@ -271,8 +272,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Context> context) {
-    return std::make_unique<UcxCarrier>(std::move(context));
+std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Context> context, const SocketAddress& local) {
+    return std::make_unique<UcxCarrier>(std::move(context), local);
 }
 
 }  // namespace belay::detail::ucx

@@ -5,6 +5,6 @@
 
 namespace belay::detail::ucx {
 
-std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Context> context);
+std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Context> context, const SocketAddress& local);
 
 }  // namespace belay::detail::ucx

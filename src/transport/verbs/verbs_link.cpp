@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "transport/framing.hpp"
+#include "transport/nudge.hpp"
 
 #include <endian.h>
 
@@ -12,6 +13,8 @@ namespace {
 // An empty send returns at least half of the credits, so no more than two can be on their way.
 constexpr std::size_t receives_for_credits = 2;
 constexpr std::size_t most_send_slots = 16;
+constexpr unsigned most_nudges = 8;
+constexpr Duration longest_wait_for_refusal = std::chrono::milliseconds(100);
 
 Error completion_error(const std::string& device, ibv_wc_status status) {
     switch (status) {
@@ -28,7 +31,9 @@ Error completion_error(const std::string& device, ibv_wc_status status) {
 }  // namespace
 
 Settings VerbsLink::settings_for(const Options& options, const Route& route) {
-    return {options.verbs, route, options.peer_timeout, receives_for_credits};
+    Settings settings(options.verbs, route, options.peer_timeout, receives_for_credits);
+    settings.outlast_outages(options, *route.device);
+    return settings;
 }
 
 VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
@@ -76,13 +81,29 @@ std::size_t VerbsLink::connect(const Endpoint& peer) {
     return bytes_in(path.path_mtu);
 }
 
+// The peer's worker takes no part. The packet is a full one, as a switch may drop only those.
+Operation<void> VerbsLink::probe(ConstBytes filler, std::size_t size) {
+    if (credits_ == 0) return failed<void>(&loop_, {Errc::protocol_error, "the peer has no receives"});
+    std::array<std::byte, max_head_size> head{};
+    std::ranges::copy(filler, head.begin());
+    while (slot_filled_ < size) copy_frame(add_frame(head.size(), 0), head, ConstBytes());
+    seal_slot();
+    send_queue_.signal_next();
+    send_queue_.post();
+    completions_->wake();
+    update_room();
+    if (const int status = send_queue_.failure())
+        return failed<void>(&loop_, device_failure(device_.name(), "post work", status));
+    return probed_.wait(loop_);
+}
+
 void VerbsLink::adopt_socket(Descriptor socket, Liveness liveness) {
     control_.emplace(loop_, std::move(socket), liveness);
 }
 
 void VerbsLink::start(LinkEvents& events) {
     events_ = &events;
-    control_->start(std::bind_front(&VerbsLink::lose, this));
+    control_->start(std::bind_front(&VerbsLink::on_socket_lost, this));
     loop_.schedule(early_job_);
 }
 
@@ -93,6 +114,8 @@ void VerbsLink::stop() noexcept {
     failure_watch_.unlink();
     flush_job_.unlink();
     early_job_.unlink();
+    nudge_timer_.stop();
+    refusal_timer_.stop();
     if (control_) control_->stop();
 }
 
@@ -142,7 +165,7 @@ void VerbsLink::add_send(Bytes contents) noexcept {
 // The first work of a turn goes at once. The rest shares a doorbell at the turn's end.
 void VerbsLink::submit() noexcept {
     if (std::exchange(last_submit_turn_, loop_.turns()) != loop_.turns()) {
-        completions_->wake();
+        on_posted();
         seal_slot();
         send_queue_.post();
         if (send_queue_.failure() == 0) return;
@@ -155,7 +178,33 @@ void VerbsLink::submit() noexcept {
     if (owes_credits() && send_queue_.room() > 0) add_send({});
     if (!send_queue_.has_unposted()) return;
     send_queue_.post();
+    on_posted();
+    update_room();
+}
+
+void VerbsLink::on_posted() noexcept {
     completions_->wake();
+    if (!watching_for_loss_) watch_for_loss();
+}
+
+void VerbsLink::watch_for_loss() noexcept {
+    watching_for_loss_ = true;
+    if (std::exchange(retired_at_last_look_, send_queue_.retired()) != send_queue_.retired()) nudges_ = 0;
+    loop_.start_after(nudge_timer_, nudge_interval(loop_.options()));
+}
+
+// A write of no bytes needs neither a key nor a receive, and the peer's worker never sees it.
+void VerbsLink::nudge_if_stuck() noexcept {
+    watching_for_loss_ = false;
+    if (send_queue_.idle()) return;
+    seal_slot();
+    if (send_queue_.retired() == retired_at_last_look_ && nudges_ < most_nudges && send_queue_.room() > 0) {
+        ++nudges_;
+        send_queue_.add(IBV_WR_RDMA_WRITE, {}, {}).wr.rdma = {};
+        send_queue_.signal_next();
+    }
+    watch_for_loss();
+    loop_.before_sleep(flush_job_);
     update_room();
 }
 
@@ -186,7 +235,11 @@ void VerbsLink::bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& 
 }
 
 void VerbsLink::keep_for_later(const ibv_wc& completion) {
-    if (!stopped_) early_.push_back(completion);
+    if (stopped_) return;
+    early_.push_back(completion);
+    if (completion.status != IBV_WC_SUCCESS)
+        return probed_.fail(completion_error(device_.name(), completion.status));
+    probed_.succeed();
 }
 
 void VerbsLink::deliver_early() {
@@ -259,11 +312,19 @@ int VerbsLink::post_receive(std::uint32_t slot) noexcept {
         slots_.part(slots_.receive_slot(slot)));
 }
 
+// An owner hangs up when its device refuses a fenced key. The refusal says more, but may arrive later.
+void VerbsLink::on_socket_lost(const Error& error) {
+    if (!control_->hung_up() || send_queue_.oldest_context() == nullptr) return lose(error);
+    hang_up_ = error;
+    control_->stop();
+    loop_.start_after(refusal_timer_, longest_wait_for_refusal);
+}
+
 // The end must not overtake what has arrived.
 void VerbsLink::lose(const Error& error) {
     if (events_ == nullptr) {
         early_failure_ = error;
-        return;
+        return probed_.fail(error);
     }
     deliver_early();
     completions_->drain();

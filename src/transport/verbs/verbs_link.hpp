@@ -6,6 +6,7 @@
 #include "drivers/verbs/device_set.hpp"
 #include "drivers/verbs/send_queue.hpp"
 #include "drivers/verbs/slots.hpp"
+#include "runtime/signal.hpp"
 #include "transport/control_socket.hpp"
 #include "transport/link.hpp"
 #include "transport/verbs/verbs_rail.hpp"
@@ -23,8 +24,11 @@ public:
     ~VerbsLink() override;
 
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
-    /// Returns the MTU.
+    /// Returns the MTU. It may block, and may be called on another thread.
     std::size_t connect(const Endpoint& peer);
+    /// Succeeds when the peer's device has acknowledged `size` bytes of frames whose heads start with
+    /// `filler`.
+    Operation<void> probe(ConstBytes filler, std::size_t size);
     void adopt_socket(Descriptor socket, Liveness liveness);
 
     void start(LinkEvents& events) override;
@@ -53,6 +57,9 @@ private:
     bool flush_is_due() const noexcept { return flush_job_.linked(); }
     [[gnu::noinline]] void flush() noexcept;
     void update_room() noexcept;
+    void on_posted() noexcept;
+    BELAY_RARE void watch_for_loss() noexcept;
+    void nudge_if_stuck() noexcept;
 
     void on_completion(const ibv_wc& completion) override;
     void deliver_early();
@@ -62,6 +69,7 @@ private:
     [[gnu::noinline]] void on_received(const ibv_wc& completion);
     void deliver_frames(ConstBytes frames);
     int post_receive(std::uint32_t slot) noexcept;
+    void on_socket_lost(const Error& error);
     void lose(const Error& error);
     BELAY_RARE void fail(const Error& error);
     BELAY_RARE void fail(const ibv_wc& completion);
@@ -85,6 +93,15 @@ private:
     // What happens before start(), as the peer may finish the handshake first.
     std::vector<ibv_wc> early_;
     std::optional<Error> early_failure_;
+    Signal<void> probed_;
+
+    Error hang_up_;
+    Timer refusal_timer_{[this] { lose(hang_up_); }};
+
+    Timer nudge_timer_{[this] { nudge_if_stuck(); }};
+    bool watching_for_loss_ = false;
+    std::uint32_t retired_at_last_look_ = 0;
+    unsigned nudges_ = 0;  // Since a work request was last retired.
 
     std::uint64_t last_submit_turn_ = ~std::uint64_t{0};
     std::size_t credits_ = 0;

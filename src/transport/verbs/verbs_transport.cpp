@@ -11,8 +11,10 @@ class VerbsSetup final : public LinkSetup {
 public:
     explicit VerbsSetup(std::unique_ptr<VerbsLink> link) noexcept : link_(std::move(link)) {}
 
+    bool may_block() const noexcept override { return true; }
     Blob propose() override { return to_blob(link_->queue_pair().endpoint()); }
     void complete(ConstBytes answer) override { mtu_ = link_->connect(from_blob<Endpoint>(answer)); }
+    Operation<void> reach_server(ConstBytes filler) override { return link_->probe(filler, mtu_); }
 
     std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
         link_->adopt_socket(stream.release_socket(), liveness);
@@ -31,7 +33,7 @@ private:
 
 class VerbsTransport final : public Transport {
 public:
-    explicit VerbsTransport(Loop& loop) noexcept : device_set_(loop), options_(loop.options()) {}
+    explicit VerbsTransport(Loop& loop) : device_set_(loop), options_(loop.options()) {}
 
     DeviceSet& device_set() noexcept { return device_set_; }
 
@@ -50,8 +52,11 @@ public:
         device_set_.use(route.device);
     }
 
-    void collect_registrars(std::vector<std::function<void(Region&)>>& registrars) override {
+    void collect_registrars(std::vector<Registrar>& registrars) override {
         device_set_.collect_registrars(registrars);
+    }
+    void collect_likely_registrars(std::vector<Registrar>& registrars) override {
+        device_set_.collect_likely_registrars(registrars, options_.verbs);
     }
 
 private:

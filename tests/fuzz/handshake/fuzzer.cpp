@@ -1,6 +1,7 @@
 // What a client says to a real Listener, what a server says to a real Worker::connect, or an address.
 // An input is a Plan, and then those bytes.
 #include "handshake/address.hpp"
+#include "handshake/engine.hpp"
 #include "handshake/messages.hpp"
 #include "handshake/network.hpp"
 
@@ -25,7 +26,9 @@ struct Plan {
         with_secret = 2,
         knows_secret = 4,  ///< The body of the second message is replaced with a true proof.
         only_tcp = 8,
-        hangs_up = 16,  ///< In order, before the reset that ends every input.
+        hangs_up = 16,       ///< In order, before the reset that ends every input.
+        in_a_crowd = 32,     ///< More silent clients than Options::max_connections come first.
+        accepted_late = 64,  ///< Only once the socket has gone.
         is_address = 128,
     };
 
@@ -66,8 +69,9 @@ struct Target {
         }
         const Stats stats = worker.stats();
         check(stats.unhandled_exceptions == 0, "no exception reaches the loop");
+        const detail::Engine& engine = *detail::Internals::state(worker);
         return stats.connections == 0 && stats.bytes_allocated == 0 && stats.bytes_for_peers == 0 &&
-               stats.leases == 0;
+               stats.leases == 0 && engine.slots_reserved == 0 && engine.unaccepted.empty();
     }
 
     Worker worker;
@@ -124,6 +128,12 @@ void speak(const Plan& plan, Target& target, const Descriptor& socket, Blob spee
 void converse(const Plan& plan, View speech, Speech kind) {
     Target& target = plan.has(Plan::with_secret) ? stage().guarded : stage().open;
     const bool only_tcp = plan.has(Plan::only_tcp) || !stage().alone;
+    Listener& listener = only_tcp ? target.tcp_listener : target.any_listener;
+    const std::uint16_t port = detail::Address::parse(listener.address()).port;
+    const bool late = plan.has(Plan::accepted_late) && !plan.has(Plan::as_server);
+    std::vector<Descriptor> crowd(plan.has(Plan::in_a_crowd) ? 3 : 0);
+    for (Descriptor& silent : crowd) silent = connect_on_loopback(port);
+
     Operation<Connection> outcome;
     Descriptor socket;
     if (plan.has(Plan::as_server)) {
@@ -132,16 +142,17 @@ void converse(const Plan& plan, View speech, Speech kind) {
         target.poll_until("the client connects",
                           [&] { return bool(socket = accept_waiting(stage().listener)); });
     } else {
-        Listener& listener = only_tcp ? target.tcp_listener : target.any_listener;
-        outcome = listener.accept();
-        socket = connect_on_loopback(detail::Address::parse(listener.address()).port);
+        if (!late) outcome = listener.accept();
+        socket = connect_on_loopback(port);
     }
 
     speak(plan, target, socket, Blob(speech.begin(), speech.end()), kind);
     if (kind == Speech::proper) target.poll_until("a proper handshake ends", [&] { return outcome.ready(); });
     const std::string own_address = "127.0.0.1:" + std::to_string(port_of(socket));
     socket = {};
+    crowd.clear();
     target.poll_until_idle();
+    if (late) outcome = listener.accept();
     if (plan.has(Plan::as_server))
         target.poll_until("a connect ends with its socket", [&] { return outcome.ready(); });
     const bool connected =
@@ -188,6 +199,7 @@ std::vector<Blob> make_seeds() {
     const Blob decline = message(Step::decline, blob_of("no"));
     const Blob refusal = message(Step::refusal, blob_of(Errc::unauthorized, "no"));
     const Blob frame = blob_of(24U, 3U, 1U, 0U, std::uint64_t{0}, std::uint64_t{3}, "hi");
+    const Blob probe = blob_of(64U, 0U, 7U, std::array<std::uint32_t, 15>{});
     // It has every ability, and speaks of a relay in either role.
     const Blob tail = blob_of(~std::uint64_t{0}, std::uint64_t{0}, std::uint64_t{1});
 
@@ -198,6 +210,8 @@ std::vector<Blob> make_seeds() {
             seed_of({client}, {verbs, tcp, confirm, frame}), seed_of({client}, {tcp, confirm, frame}, tail),
             seed_of({static_cast<std::uint8_t>(server | Plan::only_tcp)}, {answer, frame}, tail),
             seed_of({static_cast<std::uint8_t>(server | Plan::only_tcp), 9}, {answer, frame})};
+        proper.push_back(
+            seed_of({static_cast<std::uint8_t>(client | Plan::in_a_crowd)}, {tcp, confirm, probe, frame}));
         if (stage().alone) proper.push_back(seed_of({client}, {shm, confirm}));
         // Or else a change to the handshake would leave the fuzzer stuck at its start, unnoticed.
         for (const Blob& seed : proper) {
@@ -206,6 +220,8 @@ std::vector<Blob> make_seeds() {
             converse(plan, input.rest(), Speech::proper);
             seeds.push_back(seed);
         }
+        seeds.push_back(
+            seed_of({static_cast<std::uint8_t>(client | Plan::accepted_late)}, {tcp, confirm, frame}));
         seeds.push_back(seed_of({server}, {answer, answer, frame}));
         seeds.push_back(seed_of({server}, {decline, refusal}));
     }
