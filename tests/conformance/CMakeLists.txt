@@ -14,6 +14,7 @@ add_executable(belay_conformance
     lease_test.cpp
     library_test.cpp
     loop_test.cpp
+    mapped_file_test.cpp
     message_test.cpp
     model_test.cpp
     one_sided_test.cpp

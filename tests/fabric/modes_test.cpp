@@ -25,6 +25,21 @@ TEST_F(Modes, TransfersAreSplitAndKeepToEveryMode) {
     EXPECT_EQ(posts() - before, 22U);
 }
 
+TEST_F(Modes, MemoryThatCannotBePinnedForWritingIsStillFilled) {
+    constexpr std::size_t size = (10 * max_message_size) + 1;
+    const Buffer memory = adopted(size);
+    const Remote client = connect(memory);
+    std::vector<std::byte> file(size);
+    refuse_to_pin(file);
+    for (const bool is_storage : {false, true}) {
+        if (is_storage) service().register_storage(file);
+        belay::test::write_pattern(memory.mutable_bytes(), is_storage ? 1 : 2);
+        EXPECT_TRUE(succeeds(read(client, Hook{[&] { return std::span(file); }})));
+        EXPECT_TRUE(same(file, memory.bytes()));
+        EXPECT_TRUE(service().invalidate(file));
+    }
+}
+
 TEST_F(Modes, ATargetMustKnowTheService) {
     Target target(options.endpoint);
     const Remote client = add(target.expose(adopted(4 * kib)));

@@ -40,6 +40,7 @@ struct StrictState {
     std::set<std::string> inserted;
     std::size_t posts = 0, max_regions = SIZE_MAX;
     std::uint64_t next_key = 0x1000;
+    std::uintptr_t unpinnable_begin = 0, unpinnable_end = 0;
 };
 
 std::recursive_mutex strict_mutex;
@@ -160,10 +161,13 @@ int strict_register(fid* domain, const void* memory, std::size_t size, std::uint
                     void* context) {
     const std::lock_guard lock(strict_mutex);
     if (strict.regions.size() >= strict.max_regions) return -FI_ENOMEM;
+    const auto begin = reinterpret_cast<std::uintptr_t>(memory);
+    const bool device_writes = (access & (FI_READ | FI_REMOTE_WRITE)) != 0;
+    if (device_writes && begin < strict.unpinnable_end && begin + size > strict.unpinnable_begin)
+        return -EFAULT;
     const std::uint64_t key = strict.next_key++;
     const int status = real_registration.reg(domain, memory, size, access, offset, key, flags, made, context);
     if (status != 0) return status;
-    const auto begin = reinterpret_cast<std::uintptr_t>(memory);
     strict.regions.emplace(&(*made)->fid, StrictRegion{begin, begin + size, access, key, fi_mr_desc(*made)});
     replace_table((*made)->fid.ops, real_region, make_region_strict);
     return 0;
@@ -264,6 +268,12 @@ void StrictProvider::jam_regions(bool jammed) {
 void StrictProvider::limit_regions(std::size_t most) {
     const std::lock_guard lock(strict_mutex);
     strict.max_regions = most;
+}
+
+void StrictProvider::refuse_to_pin(std::span<const std::byte> memory) {
+    const std::lock_guard lock(strict_mutex);
+    strict.unpinnable_begin = reinterpret_cast<std::uintptr_t>(memory.data());
+    strict.unpinnable_end = strict.unpinnable_begin + memory.size();
 }
 
 void StrictProvider::jam() {

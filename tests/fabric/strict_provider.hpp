@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace belay::fabric::test {
 
@@ -29,6 +30,8 @@ public:
     void jam_regions(bool jammed);
     /// Has registration fail with FI_ENOMEM while there are this many.
     void limit_regions(std::size_t most);
+    /// Has registration fail with EFAULT if the device could write to any of `memory`, as for a mapped file.
+    void refuse_to_pin(std::span<const std::byte> memory);
     /// Has posts be accepted and never complete, and endpoints refuse to close.
     void jam();
 };

@@ -1,5 +1,6 @@
 #include "interop/raw.hpp"
 #include "interop/spy.hpp"
+#include "support/mapped_file.hpp"
 
 namespace belay::test {
 namespace {
@@ -55,6 +56,25 @@ TEST_F(RawData, SeveralBuffersCountAsTheirBytesInARow) {
     Operation<void> send = near.send(std::array{client_worker->copy("in a "), client_worker->copy("row")});
     EXPECT_EQ(text_in(next_at(far).message()), "in a row");
     get(std::move(send));
+}
+
+TEST_F(RawData, AMappedFileServesAsLocalMemory) {
+    constexpr std::size_t size = 64 * kib;
+    join();
+    const Buffer file = mapped_file(size), memory = patterned(*server_worker, size, 1);
+    const verbs::Exposure exposure = far.expose(memory);
+    const std::array halves{file.slice(0, size / 2), file.slice(size / 2, size / 2)};
+    get(near.read(halves, exposure.remote()));
+    EXPECT_TRUE(has_pattern(file.bytes(), size, 1));
+
+    write_pattern(file.mutable_bytes(), 2);
+    get(near.write(halves, exposure.remote()));
+    EXPECT_TRUE(has_pattern(memory.bytes(), size, 2));
+
+    near.post_receive(file);
+    get(far.send(patterned(*server_worker, 5000, 3)));
+    EXPECT_TRUE(has_pattern(get(near.receive()).message(), 5000, 3));
+    EXPECT_TRUE(has_pattern(file.bytes().first(5000), 5000, 3));
 }
 
 TEST_F(RawData, MoreAtomicsThanTheQueueHoldsEachGiveTheirOwnResult) {

@@ -1,5 +1,5 @@
 add_library(belay_test_support STATIC
-    checks.cpp fixture.cpp process.cpp simulated_program.cpp socket.cpp variant.cpp)
+    checks.cpp fixture.cpp mapped_file.cpp process.cpp simulated_program.cpp socket.cpp variant.cpp)
 target_include_directories(belay_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(belay_test_support PUBLIC belay::belay GTest::gtest Threads::Threads)
 belay_configure_target(belay_test_support)

@@ -146,7 +146,10 @@ bool Transfer::post_piece(const RemoteKey& key) {
     try {
         posted = rails.post(request);
     } catch (const Exception& exception) {
-        halt(exception.error());
+        // The checked path serves for local memory that the device cannot pin.
+        rail_reaches_ = exception.code() != Errc::unsupported || request.region == nullptr ||
+                        request.region->kind() != MemoryKind::host;
+        if (rail_reaches_) halt(exception.error());
         return true;
     }
     switch (posted) {

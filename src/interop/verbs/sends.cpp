@@ -41,10 +41,20 @@ public:
     void abandon() {
         for (Claim& claim : claims) claim.abandon();
     }
+    void copy_stand_in() const {
+        Bytes rest = host_bytes(stand_in);
+        for (const Claim& claim : claims) {
+            const Bytes own = host_bytes(claim.buffer());
+            request.opcode == Opcode::read ? std::memcpy(own.data(), rest.data(), own.size())
+                                           : std::memcpy(rest.data(), own.data(), own.size());
+            rest = rest.subspan(own.size());
+        }
+    }
 
     OperationState& operation;
     WorkRequest request;
     std::list<Claim, RecyclingAllocator<Claim>> claims;
+    Buffer stand_in;  ///< The device has this instead, if it cannot pin the memory of the claims.
     bool posted = false;
 
 protected:
@@ -55,7 +65,7 @@ template <class T>
 class Sends::WorkOperation final : public Outcome<T>, public Work {
 public:
     WorkOperation(Sends& sends, const WorkRequest& request) noexcept
-        : Outcome<T>(&sends.loop_), Work(*this, request), sends_(sends) {}
+        : Outcome<T>(&sends.host_), Work(*this, request), sends_(sends) {}
 
 private:
     void finish_with([[maybe_unused]] std::uint64_t previous) override {
@@ -81,9 +91,9 @@ template <class T>
 Operation<T> Sends::submit(const WorkRequest& request, std::span<const Buffer> buffers,
                            const RawQueuePair::Limits& limits) {
     if (const std::optional<Error> error = find_fault(request, buffers, limits))
-        return failed<T>(&loop_, *error);
-    if (count_ >= loop_.options().max_queued_operations) {
-        return failed<T>(&loop_,
+        return failed<T>(&host_, *error);
+    if (count_ >= host_.options().max_queued_operations) {
+        return failed<T>(&host_,
                          failure(Errc::queue_full,
                                  "{} operations are unfinished: see Options::max_queued_operations", count_));
     }
@@ -112,11 +122,7 @@ void Sends::post_waiting() {
     while (queue_pair_ != nullptr && !waiting_.empty() && queue_pair_->can_post()) {
         Work& work = waiting_.front();
         try {
-            RecycledVector<Segment> segments;
-            segments.reserve(work.claims.size());
-            for (const Claim& claim : work.claims)
-                segments.push_back({&region_of(claim.buffer()), host_bytes(claim.buffer())});
-            queue_pair_->post(work.request, segments);
+            post(work);
             work.posted = true;
             posted_.push_back(work);
         } catch (const Exception& exception) {
@@ -125,8 +131,28 @@ void Sends::post_waiting() {
     }
 }
 
+void Sends::post(Work& work) {
+    RecycledVector<Segment> segments;
+    segments.reserve(work.claims.size());
+    std::size_t size = 0;
+    for (const Claim& claim : work.claims) {
+        segments.push_back({&region_of(claim.buffer()), host_bytes(claim.buffer())});
+        size += claim.buffer().size();
+    }
+    try {
+        return queue_pair_->post(work.request, segments);
+    } catch (const Exception& exception) {
+        if (exception.code() != Errc::unsupported || size == 0) throw;
+    }
+    work.stand_in = host_.pool().allocate(size, Pool::Fill::anything);
+    if (work.request.opcode != Opcode::read) work.copy_stand_in();
+    const Segment whole{&region_of(work.stand_in), host_bytes(work.stand_in)};
+    queue_pair_->post(work.request, {&whole, 1});
+}
+
 void Sends::on_send_completed(std::uint64_t previous) {
     Work& work = posted_.front();
+    if (work.stand_in && work.request.opcode == Opcode::read) work.copy_stand_in();
     const Ref<OperationState> alive = retire(work);
     work.finish_with(previous);
     post_waiting();
@@ -147,7 +173,8 @@ void Sends::fail_all(const Error& error, bool fenced) noexcept {
 Ref<OperationState> Sends::retire(Work& work) noexcept {
     work.unlink();
     --count_;
-    for (Claim& claim : work.claims) loop_.discard(claim.release());
+    for (Claim& claim : work.claims) host_.discard(claim.release());
+    work.stand_in = {};
     Ref<OperationState> operation(&work.operation);
     operation->release();
     return operation;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "connection/host.hpp"
 #include "interop/verbs/raw_queue_pair.hpp"
 
 namespace belay::detail::verbs {
@@ -9,7 +10,7 @@ namespace belay::detail::verbs {
 class Sends : Immovable {
 public:
     /// `on_idle` is called when a cancel or a completion leaves no work.
-    Sends(Loop& loop, std::function<void()> on_idle) noexcept : loop_(loop), on_idle_(std::move(on_idle)) {}
+    Sends(Host& host, std::function<void()> on_idle) noexcept : host_(host), on_idle_(std::move(on_idle)) {}
 
     /// T is void, or the result of an atomic.
     template <class T>
@@ -29,9 +30,10 @@ private:
     class WorkOperation;
 
     void post_waiting();
+    void post(Work& work);
     Ref<OperationState> retire(Work& work) noexcept;
 
-    Loop& loop_;
+    Host& host_;
     std::function<void()> on_idle_;
     RawQueuePair* queue_pair_ = nullptr;
     List<Work> waiting_;

@@ -28,7 +28,13 @@ RegistrationCache::Entry* RegistrationCache::find_overlapping(ConstBytes memory,
 void RegistrationCache::add_storage(ConstBytes storage, Use use) {
     if (storage.empty()) raise(Errc::invalid_argument, "the storage to register is empty");
     const std::lock_guard lock(mutex_);
-    add(storage, use, Kind::storage);
+    try {
+        add(storage, use, Kind::storage);
+    } catch (const Exception& exception) {
+        // A device can read a mapped file that it cannot write.
+        if (exception.code() != Errc::unsupported || use == Use::source) throw;
+        add(storage, Use::source, Kind::storage);
+    }
 }
 
 RegistrationCache::Hold RegistrationCache::acquire(ConstBytes memory, Use use, bool may_cache) {

@@ -103,8 +103,12 @@ void TransferScheduler::complete(const WorkCompletion& completion) {
         return finish(transfer, completion.error);
     }
     client.lost = false;
-    transfer->moved += transfer->piece.local.iov_len;
     if (transfer->phase != Phase::posted) return finish(transfer, Error(Errc::cancelled));
+    const std::size_t size = transfer->piece.local.iov_len;
+    if (transfer->stand_in_registration)
+        std::memcpy(const_cast<std::byte*>(&transfer->memory[transfer->moved]), transfer->stand_in.data(),
+                    size);
+    transfer->moved += size;
     if (transfer->moved == transfer->memory.size()) return finish(transfer, std::nullopt);
     transfer->phase = Phase::ready;
     client.ready.splice(client.ready.end(), client.posted, transfer);
@@ -184,11 +188,7 @@ bool TransferScheduler::start(Position transfer) {
                 raise(Errc::out_of_bounds, "{} bytes at remote address {} pass the end of the address space",
                       transfer->memory.size(), remote);
             }
-            const Use use =
-                request.direction == Direction::to_client ? Use::source : Use::source_or_destination;
-            // Nobody could invalidate memory that is freed with the job.
-            const bool may_cache = !transfer->job->embeds(transfer->memory);
-            transfer->registration = cache_.acquire(transfer->memory, use, may_cache);
+            register_memory(*transfer);
         }
     } catch (...) {
         error = Error(std::current_exception());
@@ -204,6 +204,22 @@ bool TransferScheduler::start(Position transfer) {
     return true;
 }
 
+void TransferScheduler::register_memory(TransferState& transfer) {
+    const bool fills = transfer.job->request().direction == Direction::from_client;
+    // Nobody could invalidate memory that is freed with the job.
+    const bool may_cache = !transfer.job->embeds(transfer.memory);
+    try {
+        transfer.registration =
+            cache_.acquire(transfer.memory, fills ? Use::source_or_destination : Use::source, may_cache);
+    } catch (const Exception& exception) {
+        if (!fills || exception.code() != Errc::unsupported) throw;
+        transfer.stand_in.resize(std::min(transfer.memory.size(), options_.piece_size));
+        transfer.stand_in_registration = cache_.acquire(transfer.stand_in, Use::source_or_destination, false);
+        // This hold is what invalidate() waits for.
+        transfer.registration = cache_.acquire(transfer.memory, Use::source, may_cache);
+    }
+}
+
 // Returns false if the provider is not ready for this client.
 bool TransferScheduler::post(Position transfer) {
     Client& client = transfer->client;
@@ -213,6 +229,10 @@ bool TransferScheduler::post(Position transfer) {
     ofi::WorkRequest& piece = transfer->piece;
     piece.local = {const_cast<std::byte*>(transfer->memory.data() + transfer->moved), size};
     piece.descriptor = transfer->registration->descriptor;
+    if (transfer->stand_in_registration) {
+        piece.local.iov_base = transfer->stand_in.data();
+        piece.descriptor = transfer->stand_in_registration->descriptor;
+    }
     piece.remote = {request.advertisement.remote_address + transfer->moved, size, request.advertisement.key};
 
     const Result<bool> accepted = endpoint_.post(piece, request.direction, client.peer.handle);

@@ -28,6 +28,9 @@ struct TransferState {
     ConstBytes memory{};
     std::size_t moved = 0;
     RegistrationCache::Hold registration{};
+    /// Each piece lands here first, if the device cannot pin `memory` for writing.
+    std::vector<std::byte> stand_in{};
+    RegistrationCache::Hold stand_in_registration{};
     ofi::WorkRequest piece{};
 };
 
@@ -86,6 +89,7 @@ private:
     void expire();
     bool take_turn(Client& client);
     bool start(Position transfer);
+    void register_memory(TransferState& transfer);
     bool post(Position transfer);
 
     TimePoint silence_limit(const Client& client) const noexcept;
