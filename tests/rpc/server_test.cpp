@@ -121,6 +121,12 @@ TEST_F(ServerGroup, SpreadsConnectionsOverItsThreads) {
     wind_down();
 }
 
+TEST_F(ServerGroup, ASecondOneOnItsPortIsRefused) {
+    const auto setup = [](Worker&, rpc::Server& server) { server.add("who", name_thread); };
+    const rpc::ServerGroup group(address(), setup, {.threads = 2});
+    EXPECT_TRUE(throws([&] { rpc::ServerGroup(group.address(), setup); }, {Errc::refused, "in use"}));
+}
+
 TEST_F(ServerGroup, StopWaitsForCallsUntilTheGraceRunsOut) {
     start();
     for (const bool in_time : {true, false}) {

@@ -31,10 +31,10 @@ public:
     void add_thread(const Setup& setup, const ServerGroupOptions& options) {
         std::promise<std::string> listening;
         std::future<std::string> where = listening.get_future();
-        threads.emplace_back(
-            [this, &setup, options, listening = std::move(listening)](const std::stop_token& stop) mutable {
-                run(setup, options, listening, stop);
-            });
+        threads.emplace_back([this, &setup, options, first = threads.empty(),
+                              listening = std::move(listening)](const std::stop_token& stop) mutable {
+            run(setup, options, first, listening, stop);
+        });
         address = where.get();
     }
 
@@ -51,14 +51,14 @@ public:
     detail::ForkGuard fork_guard;
 
 private:
-    void run(const Setup& setup, const ServerGroupOptions& options, std::promise<std::string>& listening,
-             const std::stop_token& stop) noexcept {
+    void run(const Setup& setup, const ServerGroupOptions& options, bool first,
+             std::promise<std::string>& listening, const std::stop_token& stop) noexcept {
         bool started = false;
         try {
             Worker worker(options.worker);
             Server server(worker, options.server);
             setup(worker, server);
-            Listener listener = worker.listen(address, {.share_port = true});
+            Listener listener = worker.listen(address, {.share_port = true, .first_on_port = first});
             const std::string where = listener.address();
             server.serve(std::move(listener));
             started = true;
