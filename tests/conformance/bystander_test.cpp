@@ -21,10 +21,9 @@ protected:
 BELAY_ON_EVERY_VARIANT(F5Connecting);
 
 TEST_P(F5Connecting, ACrowdThatSaysNothingOrStopsShortKeepsNobodyOut) {
-    // At a second for each batch of silent clients, the real one would wait for five times its timeout.
+    // At a second for each batch of silent clients, the real one would wait far beyond its timeout.
     server_options.max_handshakes = 4;
-    server_options.handshake_timeout = 2s;
-    client_options.handshake_timeout = 10s;
+    server_options.handshake_timeout = stretched(4s);
     connect();
     const std::vector<Socket> silent = crowd(100, ""), halting = crowd(100, "BEL");
     Link late = link();
