@@ -134,8 +134,13 @@ TEST_F(DeviceEvents, ACompletionQueueThatFailsDuringAHandshakeEndsItsConnection)
         poll_only(client_worker);
     }
     // The server makes its queue pair second, and then waits for the client to confirm.
+    const ibv_qp* const clients = spy.newest;
+    for (const auto limit = now() + patience; spy.newest == clients && now() < limit;) {
+        poll_only(client_worker);
+        poll_only(server_worker);
+    }
+    ASSERT_NE(spy.newest, clients);
     stall(client_worker);
-    until([clients = spy.newest] { return spy.newest != clients; });
     forge({{.cq = spy.newest->send_cq}, IBV_EVENT_CQ_ERR});
     until([&] {
         return std::ranges::count(at_server, Kind::completion_queue_failed, &verbs::Event::kind) > 0;
