@@ -3,6 +3,7 @@
 //     example_blob_server server 127.0.0.1:7471
 //     example_blob_server client 127.0.0.1:7471
 #include <belay/rpc.hpp>
+#include <belay/when_all.hpp>
 
 #include <algorithm>
 #include <array>
@@ -75,7 +76,7 @@ void serve(std::string_view address) {
 // ---- The client
 
 // Each of the two connections may have reached another thread.
-belay::Task<> store_and_check(belay::Worker& worker, rpc::Client writer, rpc::Client reader,
+belay::Task<> store_and_check(belay::Worker& worker, rpc::Channel writer, rpc::Channel reader,
                               std::size_t size) {
     const std::string key = "blob-" + std::to_string(size);
     const belay::Buffer blob = worker.allocate_for_overwrite(size);
@@ -89,14 +90,11 @@ belay::Task<> store_and_check(belay::Worker& worker, rpc::Client writer, rpc::Cl
 }
 
 belay::Task<> use(belay::Worker& worker, std::string address) {
-    const rpc::Client writer(co_await worker.connect(address));
-    rpc::Client reader(co_await worker.connect(address));
+    rpc::Channel writer(worker, address),
+        reader(worker, address);  // which connect, and reconnect, by themselves
+    const auto check = [&](std::size_t size) { return store_and_check(worker, writer, reader, size); };
+    co_await when_all(check(0), check(100), check(1'000'000));
     std::cout << "connected over " << writer.connection().info().transport << '\n';
-
-    belay::TaskGroup blobs(worker);
-    for (const std::size_t size : {0, 100, 1'000'000})
-        blobs.spawn(store_and_check(worker, writer, reader, size));
-    co_await blobs.join();
 
     const belay::Result<belay::Message> missing = co_await reader.call("get", "nonesuch").result();
     if (!missing) std::cout << missing.error().message() << '\n';

@@ -34,7 +34,7 @@ belay::Task<> prefill(belay::Worker& worker, belay::Connection server, Request r
         std::ranges::fill(contents.as<std::uint64_t>(), stamp(request.id, page));
         writes.push_back(server.write(contents, pages.slice(page * page_size, page_size), {.notify = page}));
     }
-    for (belay::Operation<void>& write : writes) co_await write;
+    co_await when_all(std::move(writes));
 } catch (const belay::Exception& exception) {
     if (exception.code() != belay::Errc::revoked) throw;  // which is how we learn of an abort
 }
@@ -46,7 +46,6 @@ belay::Task<> client(belay::Worker& worker, belay::Connection server) {
         prefills.spawn(prefill(worker, server, message.load<Request>()));
     }
     co_await prefills.join();
-    co_await server.send("done");
 }
 
 // ---- The server
@@ -92,7 +91,7 @@ belay::Task<> server(belay::Worker& worker, belay::Connection client) {
         decodes.spawn(decode(client, id, std::move(pages), pages_before_abort, tally));
     }
     co_await decodes.join();
-    co_await client.receive();  // "done"
+    co_await client.ended();
     co_await worker.settled(pool->memory());
 
     std::cout << tally.completed << " requests completed and " << tally.aborted << " aborted\n"

@@ -8,6 +8,7 @@
 #include <belay/access.hpp>
 #include <belay/buffer.hpp>
 #include <belay/connection.hpp>
+#include <belay/connection_set.hpp>
 #include <belay/duration.hpp>
 #include <belay/error.hpp>
 #include <belay/first_of.hpp>
@@ -24,5 +25,6 @@
 #include <belay/task.hpp>
 #include <belay/task_group.hpp>
 #include <belay/version.hpp>
+#include <belay/when_all.hpp>
 #include <belay/worker.hpp>
 #include <belay/worker_ref.hpp>

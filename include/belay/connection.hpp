@@ -32,6 +32,7 @@ struct ConnectionInfo {
     std::string peer;                  ///< The peer's handshake address, as "HOST:PORT".
     std::vector<std::string> devices;  ///< The RDMA devices in use.
     std::string reason;                ///< Why this transport, and why not the ones before it.
+    std::string greeting{};            ///< What the connecting end gave to Worker::connect.
 };
 
 /// A reliable, ordered connection to one peer. Releasing the last handle closes it in the background.
@@ -45,6 +46,8 @@ public:
     Connection() noexcept = default;
     /// False for an empty handle. It stays true after the connection has ended.
     explicit operator bool() const noexcept { return static_cast<bool>(state_); }
+    /// Whether both are handles of one end of one connection, or both are empty.
+    bool operator==(const Connection& other) const noexcept { return state_.get() == other.state_.get(); }
 
     // Messages arrive whole, once and in order.
 
@@ -69,6 +72,17 @@ public:
     Operation<Message> receive();
     /// As receive(), for the oldest whose tag matches. It is served before waiting receives without a filter.
     Operation<Message> receive(TagFilter filter);
+    /// As receive(), but the message is the start of `destination`. One that has not begun to arrive goes
+    /// straight there. Leave the memory alone until you have the result, or have dropped the operation.
+    /// Cancelling: loses nothing, and frees the memory at once. What had arrived there is copied out.
+    /// Errors: too_large if the message does not fit, which leaves it unread; access_denied.
+    Operation<Message> receive_into(Buffer destination);
+    /// As receive_into(Buffer), for the oldest whose tag matches.
+    Operation<Message> receive_into(Buffer destination, TagFilter filter);
+    /// As receive(), and adds those that have arrived after it, up to `most` in all.
+    Operation<std::vector<Message>> receive_batch(std::size_t most);
+    /// As receive_batch(std::size_t), for those whose tag matches.
+    Operation<std::vector<Message>> receive_batch(std::size_t most, TagFilter filter);
     /// Returns a message that has already arrived, if there is one. It does not poll.
     std::optional<Message> try_receive();
 
@@ -109,6 +123,11 @@ public:
     /// As lend(), for just `pages`, which the peer sees as one contiguous region.
     /// Errors: also out_of_bounds.
     Operation<Lease> lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options = {});
+    /// As lend(), for several buffers, which the peer sees as one contiguous region. It can be native only if
+    /// they are all slices of one allocation or adoption.
+    /// Put the list in a named variable first: see 'g++ 12 and coroutines' in the manual.
+    /// Errors: also invalid_argument for an empty list.
+    Operation<Lease> lend_buffers(std::span<const Buffer> buffers, LeaseOptions options = {});
     /// Gives the memory that the peer lent under `token`.
     /// Cancelling: leaves nothing behind, and the token can still be opened.
     /// Errors: revoked.
@@ -125,7 +144,8 @@ public:
     Operation<RemoteRegion> receive_region();
     /// Has the peer allocate zeroed memory, aligned to 64 bytes, and lend it to us.
     /// Cancelling: leaves nothing behind.
-    /// Errors: out_of_memory beyond the peer's limits; unsupported.
+    /// Errors: out_of_memory beyond the peer's limits; access_denied beyond its
+    /// Options::max_requested_access; unsupported.
     Operation<RemoteRegion> request_region(std::size_t size, LeaseOptions options = {});
     /// Waits for the region's operations, then returns all of it to the owner's receive_buffer().
     /// Every copy and slice of the handle ends with it.
@@ -147,6 +167,18 @@ public:
     Operation<void> close();
     /// Ends the connection now. Pending operations fail with `cancelled`, and the peer sees `peer_lost`.
     void abort() noexcept;
+
+    /// How far the connection has come, as far as this worker has heard.
+    enum class State {
+        open,     ///< It takes new work.
+        closing,  ///< This end has closed it, and is finishing what was submitted.
+        ended,    ///< Nothing more will be sent or arrive. What had arrived may still be unread.
+    };
+    /// Returns `ended` for an empty handle.
+    State state() const noexcept;
+    /// Succeeds once state() is `ended`, with the error that new work gets: `closed` or `peer_lost`, as a
+    /// rule. It does not keep the connection open. Cancelling: stops only the wait.
+    Operation<Error> ended();
 
     /// The transport and the peer. It is valid for as long as the handle, and blank for an empty one.
     const ConnectionInfo& info() const noexcept;

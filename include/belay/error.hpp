@@ -2,6 +2,7 @@
 
 #include <belay/detail/export.hpp>
 
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <string>
@@ -66,6 +67,11 @@ public:
     /// The cause, the peer and, where there is one, the remedy.
     std::string message() const;
 
+    /// What with_application_code() gave it, or else zero.
+    std::uint32_t application_code() const noexcept { return application_code_; }
+    /// Returns a copy that also has a code of your own, which RPC carries to the caller. It does not
+    /// allocate.
+    Error with_application_code(std::uint32_t code) const noexcept;
     /// Returns a copy with another effect. It does not allocate.
     Error with(Effect effect) const noexcept;
     /// Returns a copy with another code. It does not allocate.
@@ -80,6 +86,7 @@ private:
 
     Errc code_{};
     Effect effect_ = Effect::none;
+    std::uint32_t application_code_ = 0;
     bool of_one_step_ = false;
     std::shared_ptr<const Cause> cause_;
 };

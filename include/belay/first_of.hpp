@@ -36,6 +36,7 @@ private:
 }  // namespace detail
 
 /// Awaits the index of the first operation to be ready; of several that already are, the lowest.
+/// That is not fair to busy connections, which a ConnectionSet is.
 /// All of them stay with the caller, untouched. Empty and already awaited ones are passed over.
 /// Cancelling: stops only the wait.
 /// Errors: invalid_argument if none is left to wait for.

@@ -57,6 +57,11 @@ public:
     /// Errors: revoked once the lease has ended; closed, peer_lost.
     Operation<std::uint32_t> notification();
 
+    /// Has the lease expire `lifetime` from now, sooner or later than before. Returns false if it has ended,
+    /// which includes a lifetime that has just passed.
+    /// Errors: invalid_argument for an empty handle.
+    bool renew(Duration lifetime);
+
     /// Ends the lease, and succeeds once the peer cannot touch the memory. It is busy until then.
     /// Cancelling: stops only the wait.
     Operation<void> revoke();

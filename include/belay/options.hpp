@@ -104,6 +104,12 @@ struct Options {
     VerbsOptions verbs{};
     UcxOptions ucx{};
     OfiOptions ofi{};
+
+    /// A peer that owes an answer, and whose worker is silent for this long, is `peer_lost`. By default a
+    /// stalled peer never is.
+    Duration stall_timeout = Duration::max();
+    /// A peer's Connection::request_region may ask for no access beyond this.
+    Access max_requested_access = Access::all;
 };
 
 }  // namespace belay

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <belay/belay.hpp>
+#include <belay/rpc/channel.hpp>
 #include <belay/rpc/client.hpp>
 #include <belay/rpc/handler.hpp>
 #include <belay/rpc/server.hpp>

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <belay/detail/export.hpp>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +22,12 @@ struct Counters {
 
     /// Leases that the peer did not let go of within Options::revoke_grace.
     std::uint64_t forced_fences = 0;
+
+    /// What the peer did with our leases on the checked path. Native access passes this worker by.
+    std::uint64_t bytes_written_by_peer = 0, bytes_read_by_peer = 0, atomics_by_peer = 0;
+
+    /// Adds each of the other's to ours.
+    BELAY_API Counters& operator+=(const Counters& other) noexcept;
 };
 
 /// A connection at one moment.
@@ -44,6 +52,9 @@ struct Stats {
     std::size_t bytes_for_peers = 0;         ///< Counted against Options::total_peer_memory_limit.
     std::uint64_t unhandled_exceptions = 0;  ///< So far; see Options::on_unhandled_exception.
     Counters totals{};                       ///< Connections that have ended count too.
+
+    /// Adds each of the other's to ours, for a sum over workers.
+    BELAY_API Stats& operator+=(const Stats& other) noexcept;
 };
 
 }  // namespace belay

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/detail/internals.hpp>
+#include <belay/detail/spawned.hpp>
 #include <belay/detail/task_promise.hpp>
 
 #include <coroutine>
@@ -39,6 +40,10 @@ public:
     /// Cancelling: destroying the awaiting coroutine destroys this one too.
     auto operator co_await() && { return std::move(*this).await_under(nullptr); }
 
+    /// Returns a task that runs this one, but destroys it and throws `timed_out` once `limit` has passed from
+    /// its start. Only a Task may await the result, unless it is spawned.
+    Task timeout(Duration limit) && { return run_within(std::move(*this), limit); }
+
 private:
     friend class detail::TaskPromiseBase;
     friend struct detail::Internals;
@@ -46,6 +51,12 @@ private:
     class Awaiter;
 
     explicit Task(Frame frame) noexcept : state_(frame) {}
+
+    static Task run_within(Task task, Duration limit) {
+        detail::Scheduler& worker = co_await detail::OwnWorker();
+        Operation<T> running = detail::Spawned<T>::start(worker, std::move(task)).timeout(limit);
+        co_return co_await running;
+    }
 
     Awaiter await_under(detail::TaskRoot* root) && {
         if (!state_) detail::raise(Errc::invalid_argument, "the Task is empty, or was already awaited");

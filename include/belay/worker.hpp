@@ -47,6 +47,9 @@ public:
     /// Cancelling: leaves nothing behind on either side.
     /// Errors: invalid_argument, refused, unauthorized, incompatible_peer, unsupported, timed_out.
     Operation<Connection> connect(std::string_view address);
+    /// As connect(), with up to 1024 bytes for the listener's Screen and ConnectionInfo::greeting.
+    /// Errors: also too_large; unsupported if there are any, and the listener is of version 0.1.
+    Operation<Connection> connect_with(std::string_view address, std::string_view greeting);
 
     /// Returns zeroed memory from the pool. It goes back once no handle, operation or lease has it.
     /// Errors: out_of_memory; invalid_argument unless the alignment is a power of two.
@@ -66,6 +69,9 @@ public:
     /// Succeeds once no operation or lease of any worker, live or abandoned, covers the range.
     /// Cancelling: stops only the wait.
     Operation<void> settled(Buffer memory);
+    /// Succeeds once the range is not Buffer::busy(). Unlike settled(), it ignores live leases and
+    /// operations. Cancelling: stops only the wait.
+    Operation<void> not_busy(Buffer memory);
 
     /// Spawns `task`, runs the loop until it has ended, and returns its value or throws its exception.
     /// Errors: invalid_argument from inside the loop, where `co_await` does this job.

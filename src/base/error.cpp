@@ -77,6 +77,7 @@ Error::Error(const std::exception_ptr& exception) : code_(Errc::task_failed), ef
     } catch (const Exception& thrown) {
         code_ = thrown.error().code_;
         effect_ = thrown.error().effect_;
+        application_code_ = thrown.error().application_code_;
         of_one_step_ = thrown.error().of_one_step_;
         text = detail::cause_of(thrown.error());
     } catch (const std::exception& thrown) {
@@ -96,6 +97,12 @@ Error Error::with(Effect effect) const noexcept {
     Error changed = *this;
     changed.effect_ = effect;
     changed.of_one_step_ = false;
+    return changed;
+}
+
+Error Error::with_application_code(std::uint32_t code) const noexcept {
+    Error changed = *this;
+    changed.application_code_ = code;
     return changed;
 }
 

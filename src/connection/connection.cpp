@@ -2,6 +2,7 @@
 #include <belay/connection.hpp>
 
 #include "base/failure.hpp"
+#include "connection/messages/receives.hpp"
 #include "connection/session.hpp"
 
 namespace belay {
@@ -103,6 +104,27 @@ Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
         *this, [&](Session& session) { return session.messages.receiver.inbox.take(filter); });
 }
 
+Operation<Message> Connection::receive_into(Buffer destination) {
+    return with_session<Message>(
+        *this, [&](Session& session) { return detail::receive_into(session, std::move(destination), {}); });
+}
+
+Operation<Message> Connection::receive_into(Buffer destination, TagFilter filter) {
+    return with_session<Message>(*this, [&](Session& session) {
+        return detail::receive_into(session, std::move(destination), filter);
+    });
+}
+
+Operation<std::vector<Message>> Connection::receive_batch(std::size_t most) {
+    return with_session<std::vector<Message>>(
+        *this, [&](Session& session) { return detail::receive_batch(session, most, {}); });
+}
+
+Operation<std::vector<Message>> Connection::receive_batch(std::size_t most, TagFilter filter) {
+    return with_session<std::vector<Message>>(
+        *this, [&](Session& session) { return detail::receive_batch(session, most, filter); });
+}
+
 std::optional<Message> Connection::try_receive() {
     Session* session = Session::of(*this);
     if (session == nullptr) detail::empty_handle("Connection").raise();
@@ -163,6 +185,13 @@ Operation<Lease> Connection::lend_pages(Buffer memory, std::span<const Range> pa
     });
 }
 
+Operation<Lease> Connection::lend_buffers(std::span<const Buffer> buffers, LeaseOptions options) {
+    return submit<Lease>(*this, [&](Session& session) {
+        return detail::succeeded<Lease>(
+            session.host(), detail::Internals::make<Lease>(session.leases.lender.lend(buffers, options)));
+    });
+}
+
 Operation<RemoteRegion> Connection::open(Token token) {
     return submit<RemoteRegion>(*this, [&](Session& session) { return session.leases.borrower.open(token); });
 }
@@ -204,6 +233,16 @@ Operation<void> Connection::close() {
 
 void Connection::abort() noexcept {
     if (Session* session = Session::of(*this)) session->abort();
+}
+
+Connection::State Connection::state() const noexcept {
+    const Session* session = Session::of(*this);
+    if (session == nullptr || session->over()) return State::ended;
+    return session->open() ? State::open : State::closing;
+}
+
+Operation<Error> Connection::ended() {
+    return with_session<Error>(*this, [](Session& session) { return session.when_over(); });
 }
 
 const ConnectionInfo& Connection::info() const noexcept {

@@ -53,10 +53,12 @@ void Dispatcher::on_payload(std::size_t size) {
     if (payload_left_ == 0) guarded([&] { end_frame(); });
 }
 
-// Between two reads of a socket, a lease can end or a read be cancelled, and its memory be reused.
+// Between two reads of a socket, a lease can end or a read or receive be cancelled, and its memory be reused.
 bool Dispatcher::may_place() noexcept {
     if (kind_ == Kind::write && !session_.leases.responder.may_place()) placement_ = {};
     if (kind_ == Kind::read_data && !session_.replies.may_place()) placement_ = {};
+    if (kind_ == Kind::message || kind_ == Kind::whole_message || kind_ == Kind::message_part)
+        placement_.base = session_.messages.receiver.destination();
     return placement_.base != nullptr;
 }
 

@@ -5,20 +5,6 @@
 
 namespace belay::detail {
 
-namespace {
-
-void add_to(Counters& total, const Counters& part) noexcept {
-    for (const auto counter :
-         {&Counters::messages_sent, &Counters::messages_received, &Counters::bytes_sent,
-          &Counters::bytes_received, &Counters::writes, &Counters::reads, &Counters::atomics,
-          &Counters::bytes_written, &Counters::bytes_read, &Counters::credit_stalls, &Counters::failed,
-          &Counters::cancelled, &Counters::abandoned, &Counters::forced_fences}) {
-        total.*counter += part.*counter;
-    }
-}
-
-}  // namespace
-
 Host::Host(Options options) : Loop(std::move(options)), pool_(Pool::make(*this)), peer_memory_(*this) {}
 
 Host::~Host() = default;
@@ -31,7 +17,7 @@ void Host::add(Session& session) noexcept {
 void Host::remove(Session& session) noexcept {
     session.unlink();
     --session_count_;
-    add_to(past_totals_, session.counters);
+    past_totals_ += session.counters;
     check_drained();
 }
 
@@ -101,7 +87,7 @@ Stats Host::stats() {
         session.workload.add_to(part);
         stats.operations_abandoned += part.operations_abandoned;
         stats.bytes_held += part.bytes_held;
-        add_to(stats.totals, session.counters);
+        stats.totals += session.counters;
     }
     for (const OwnedLease& lease : leases_) {
         ++stats.leases;

@@ -13,6 +13,8 @@
 
 namespace belay::detail {
 
+class Claim;
+
 /// Items that have arrived, and the operations that wait for them. Whatever an operation was given but its
 /// caller never took comes back here, to its place in the order.
 ///
@@ -21,6 +23,18 @@ namespace belay::detail {
 template <class T, std::derived_from<Meter> MeterType = Meter>
 class Inbox : Immovable {
 public:
+    struct Label {
+        std::uint64_t sequence;
+        MeterType* meter;
+        std::size_t cost;
+        std::uint64_t tag;
+    };
+    /// An item, with what put_back() needs to know.
+    struct Entry {
+        T item;
+        Label label;
+    };
+
     /// Operations keep `owner`, of which this is a part, alive. `meter` is for push(), and may be null.
     Inbox(Scheduler& scheduler, RefCounted& owner, MeterType* meter)
         : scheduler_(scheduler), owner_(owner), meter_(meter) {}
@@ -35,6 +49,7 @@ public:
         if (discarding_) return credit(label);
         if (Request* request = request_for(tag)) return hand(*request, make, label);
         entries_.push_result([&] { return Entry{make(), label}; });
+        if (!watchers_.empty()) wake_watchers();
     }
 
     Operation<T> take() {
@@ -65,22 +80,69 @@ public:
 
     std::optional<T> try_take() {
         if (sorted_) return take_sorted(sorted_->oldest());
-        return entries_.empty() ? std::nullopt : take_queued(entries_.front());
+        if (entries_.empty()) return std::nullopt;
+        return take_queued(entries_.front());
     }
 
-    /// Takes back the oldest unread item with this tag.
-    std::optional<T> withdraw(std::uint64_t tag) {
-        if (Entry* sorted = sorted_ ? find_sorted({tag}) : nullptr) return take_sorted(*sorted);
-        Entry* const entry = find_queued({tag});
-        return entry == nullptr ? std::nullopt : take_queued(*entry);
+    // For operations that are built on these, and put back what their own callers never take.
+
+    std::optional<Entry> try_take_entry(std::optional<TagFilter> filter) {
+        if (Entry* sorted = !sorted_ ? nullptr : filter ? find_sorted(*filter) : &sorted_->oldest()) {
+            const Label label = sorted->label;
+            return Entry{take_sorted(*sorted), label};
+        }
+        Entry* const queued = find_queued(filter.value_or(TagFilter{0, 0}));
+        if (queued == nullptr) return std::nullopt;
+        const Label label = queued->label;
+        return Entry{take_queued(*queued), label};
+    }
+    /// `taking` came from take(), and is ready.
+    static Result<Entry> entry_of(Operation<T> taking) {
+        const Ref request(static_cast<Request*>(Internals::state(taking).get()));
+        Result<T> item = std::move(taking).take();
+        if (!item) return item.error();
+        return Entry{std::move(*item), request->label};
+    }
+    BELAY_RARE void put_back(T&& item, const Label& label) {
+        if (label.meter != nullptr) label.meter->on_put_back(label.cost);
+        if (discarding_) return credit(label);
+        Entry entry{std::move(item), label};
+        if (Request* request = request_for(label.tag)) return hand(*request, entry);
+        while (!entries_.empty() && entries_.front().label.sequence < label.sequence) sort_oldest(1);
+        sort(std::move(entry));
+        wake_watchers();
+    }
+    /// Schedules `watcher` once, when an item is left unread or the inbox finishes.
+    void when_unread(Runnable& watcher) noexcept { watchers_.push_back(watcher); }
+    const std::optional<Error>& end() const noexcept { return end_; }
+
+    // For an item that is to be built in the memory of the operation that will get it.
+
+    static void set_destination(Operation<T>& taking, const Claim& memory) noexcept {
+        static_cast<Request&>(*Internals::state(taking)).destination = &memory;
+    }
+    /// If the operation that would get this tag has memory that `suits`, promises it the next item.
+    template <class Suits>
+    const Claim* reserve(std::uint64_t tag, Suits suits) {
+        Request* const request = first_request_for(tag);
+        if (request == nullptr || request->destination == nullptr || !suits(*request->destination))
+            return nullptr;
+        reserved_.push_back(unlist(*request));
+        return request->destination;
+    }
+    /// Gives the item to the operation that reserve() chose, which is still waiting.
+    void push_reserved(T&& item, MeterType* meter, std::size_t cost, std::uint64_t tag) {
+        Entry entry{std::move(item), {next_sequence_++, meter, cost, tag}};
+        hand(reserved_.pop_front(), entry);
     }
 
     /// Once what is here has been taken, operations fail with `error`. The first such error stands.
     void finish(const Error& error) noexcept {
         if (!end_) end_ = error;
         while (indexed_) unlist(indexed_->requests.front()).fail(*end_);
-        for (List<Request>* requests : {&filtered_, &plain_})
+        for (List<Request>* requests : {&reserved_, &filtered_, &plain_})
             while (!requests->empty()) requests->pop_front().fail(*end_);
+        wake_watchers();
     }
 
     /// Finishes, and drops the items that are here or come later.
@@ -96,17 +158,6 @@ public:
 private:
     static constexpr std::size_t longest_search = 8;
 
-    struct Label {
-        std::uint64_t sequence;
-        MeterType* meter;
-        std::size_t cost;
-        std::uint64_t tag;
-    };
-    struct Entry {
-        T item;
-        Label label;
-    };
-
     class Request final : public Outcome<T>, public ListNode<Request> {
     public:
         explicit Request(Inbox& inbox) noexcept : Outcome<T>(&inbox.scheduler_), inbox_(inbox) {
@@ -115,6 +166,7 @@ private:
 
         TagFilter filter;
         Label label;
+        const Claim* destination = nullptr;
         std::uint64_t age_in_index = 0;  ///< Zero unless it is indexed.
 
     private:
@@ -145,23 +197,28 @@ private:
         request.mark_pending();
     }
 
-    // Takes the request that should get an item with this tag off its list.
-    Request* request_for(std::uint64_t tag) {
-        if (Request* request = indexed_ ? indexed_request_for(tag) : nullptr) return request;
+    [[gnu::noinline]] void wake_watchers() noexcept {
+        while (!watchers_.empty()) scheduler_.schedule(watchers_.pop_front());
+    }
+
+    Request* first_request_for(std::uint64_t tag) {
+        if (Request* request = indexed_ ? indexed_->index.oldest_matching(tag) : nullptr) return request;
         std::size_t passed = 0;
+        Request* first = plain_.empty() ? nullptr : &plain_.front();
         for (Request& request : filtered_) {
             if (matches(request.filter, tag)) {
-                request.ListNode<Request>::unlink();
-                index_requests(passed);
-                return &request;
+                first = &request;
+                break;
             }
             ++passed;
         }
         index_requests(passed);
-        return plain_.empty() ? nullptr : &plain_.pop_front();
+        return first;
     }
-    [[gnu::noinline]] Request* indexed_request_for(std::uint64_t tag) noexcept {
-        Request* const request = indexed_->index.oldest_matching(tag);
+    // Takes the request that should get an item with this tag off its list.
+    Request* request_for(std::uint64_t tag) {
+        if (!indexed_ && filtered_.empty()) return plain_.empty() ? nullptr : &plain_.pop_front();
+        Request* const request = first_request_for(tag);
         return request != nullptr ? &unlist(*request) : nullptr;
     }
     void index_requests(std::size_t passed) {
@@ -190,8 +247,8 @@ private:
         if (passed > longest_search) sort_oldest(std::exchange(passed, 0));
         return passed < entries_.size() ? entries_.begin() + passed : nullptr;
     }
-    std::optional<T> take_queued(Entry& entry) {
-        std::optional<T> item(std::move(entry.item));
+    T take_queued(Entry& entry) {
+        T item(std::move(entry.item));
         credit(entry.label);
         entries_.erase(&entry);
         return item;
@@ -226,15 +283,6 @@ private:
         hand(request, [&entry] { return std::move(entry.item); }, entry.label);
     }
 
-    BELAY_RARE void put_back(T&& item, const Label& label) {
-        if (label.meter != nullptr) label.meter->on_put_back(label.cost);
-        if (discarding_) return credit(label);
-        Entry entry{std::move(item), label};
-        if (Request* request = request_for(label.tag)) return hand(*request, entry);
-        while (!entries_.empty() && entries_.front().label.sequence < label.sequence) sort_oldest(1);
-        sort(std::move(entry));
-    }
-
     static void credit(const Label& label) noexcept {
         if (label.meter != nullptr) label.meter->on_taken(label.cost);
     }
@@ -247,6 +295,8 @@ private:
     Queue<Entry> entries_;
     List<Request> filtered_;
     List<Request> plain_;
+    List<Request> reserved_;  // It has at most one.
+    List<Runnable> watchers_;
     std::uint64_t next_sequence_ = 0;
     std::optional<Error> end_;
     bool discarding_ = false;

@@ -31,6 +31,7 @@ public:
     /// Call it when sending a request. `read_size` is how many bytes the request reads.
     void expect_reply(Request& request, std::size_t read_size = 0);
     bool idle() const noexcept { return awaited_.empty(); }
+    std::size_t size() const noexcept { return awaited_.size(); }
     std::size_t bytes_awaited() const noexcept { return bytes_awaited_; }
 
     void on_reply(ConstBytes head);

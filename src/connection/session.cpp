@@ -21,6 +21,8 @@ Connection Session::start(Host& host, std::unique_ptr<Link> link, ConnectionInfo
     session->link_->start(session->dispatcher_);
     session->retain();  // The dispose job releases it.
     host.add(*session);
+    if (host.options().stall_timeout != Duration::max())
+        session->stall_watch_ = std::make_unique<StallWatch>(*session);
     log(LogLevel::info, "connected to peer {} over {}", session->info().peer, session->info().reason);
     auto connection = Internals::make<Connection>(make_ref<Handle<Session>>(session));
     if (host.draining()) session->begin_close();
@@ -84,11 +86,15 @@ bool Session::step(unsigned sender) {
 }
 
 Operation<void> Session::flush() {
-    if (state_ >= peer_closed) return failed<void>(&host(), end_error());
+    if (over()) return failed<void>(&host(), end_error());
     return workload.flush(host());
 }
 
 // ---- Closing
+
+Operation<Error> Session::when_over() {
+    return over() ? succeeded<Error>(host(), end_error()) : ends_.wait(host(), true);
+}
 
 Operation<void> Session::close() {
     begin_close();
@@ -115,6 +121,7 @@ void Session::on_close(bool withdrawn) {
     const Error closed = error(Errc::closed, "the peer closed it");
     enter(peer_closed, closed);
     if (interrupt_work(closed)) close_error_ = closed.with(Effect::unknown);
+    ends_.succeed(end_error());
     if (withdrawn && on_withdrawn) std::exchange(on_withdrawn, nullptr)();
 }
 
@@ -154,6 +161,7 @@ void Session::abort() noexcept {
     const Ref<Session> alive(this);
     if (state_ < quiescing) {
         const Error aborted = error(Errc::cancelled, "this end aborted the connection");
+        ends_.succeed(aborted.with(Errc::closed));
         stop(aborted);
         end_error_ = aborted.with(Errc::closed);
     }
@@ -163,7 +171,7 @@ void Session::abort() noexcept {
 }
 
 void Session::on_link_lost(const Error& error) noexcept {
-    stop(state_ >= peer_closed ? end_error() : this->error(code_of(error), cause_of(error)));
+    stop(over() ? end_error() : this->error(code_of(error), cause_of(error)));
 }
 
 void Session::on_exception() noexcept {
@@ -186,6 +194,7 @@ void Session::stop(const Error& error) noexcept {
     // Most rails quiesce at once, which spares the leases a fence that has to be tried again.
     transfers.quiesce(error);
     interrupt_work(error);
+    ends_.succeed(end_error());
     transfers.on_rail_progress();
 }
 

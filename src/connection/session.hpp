@@ -4,6 +4,7 @@
 #include "connection/dispatcher.hpp"
 #include "connection/leases/leases.hpp"
 #include "connection/messages/messages.hpp"
+#include "connection/stall_watch.hpp"
 #include "connection/transfers/transfers.hpp"
 #include "runtime/handle.hpp"
 
@@ -33,14 +34,19 @@ public:
     }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
-    /// Whether any work is waiting for the peer's worker.
-    bool awaits_peer() const noexcept { return !idle() || !replies.idle(); }
+    /// Whether any work is waiting for the peer's worker, other than `probes` that only test it.
+    bool awaits_peer(std::size_t probes = 0) const noexcept { return !idle() || replies.size() > probes; }
+    /// A number that changes whenever anything comes from the peer's worker.
+    std::uint64_t heard() const noexcept { return dispatcher_.events() + counters.messages_received; }
     /// A number that changes whenever the peer answers anything, or takes any bytes.
     std::uint64_t progress() const noexcept {
         return dispatcher_.events() + outbox.bytes_sent() + counters.bytes_sent + counters.bytes_read +
                counters.bytes_written;
     }
 
+    /// Whether nothing more can be sent or heard, apart from the last frames of a close.
+    bool over() const noexcept { return state_ >= ConnectionState::peer_closed; }
+    Operation<Error> when_over();
     Operation<void> close();
     /// `withdrawn` tells the peer that no user ever had this connection.
     void begin_close(bool withdrawn = false) noexcept;
@@ -89,6 +95,8 @@ private:
     Dispatcher dispatcher_;
     unsigned first_sender_ = 0;
     Signal<void> closes_;
+    Signal<Error> ends_;
+    std::unique_ptr<StallWatch> stall_watch_;  // It is null unless Options::stall_timeout is set.
     Timer hang_up_timer_;
     Job dispose_job_;
 };

@@ -44,11 +44,13 @@ enum class Kind : std::uint32_t {
 
 /// What an end can do beyond version 1. Each is used only if both ends announce it in the handshake.
 enum Ability : std::uint64_t {
-    pulses = 1,      ///< Through a relay, it sends pings whether or not its worker is polled.
-    rpc_lanes = 2,   ///< Calls and answers have credit of their own, and pass messages that find no room.
-    lease_ends = 4,  ///< Grants and recalls say what may end a lease, and what did.
+    pulses = 1,       ///< Through a relay, it sends pings whether or not its worker is polled.
+    rpc_lanes = 2,    ///< Calls and answers have credit of their own, and pass messages that find no room.
+    lease_ends = 4,   ///< Grants and recalls say what may end a lease, and what did.
+    rpc_extras = 16,  ///< A reply can lend memory, and a failure carries the application's code.
+    greetings = 32,   ///< The client may send a greeting before its first proposal.
 };
-constexpr std::uint64_t our_abilities = pulses | rpc_lanes | lease_ends;
+constexpr std::uint64_t our_abilities = pulses | rpc_lanes | lease_ends | rpc_extras | greetings;
 
 using LeaseId = std::uint64_t;
 
@@ -71,7 +73,7 @@ enum class Lane : std::uint16_t { messages, notifications, offers, calls, answer
 constexpr std::size_t lane_count = 5;
 
 /// Those that carry messages.
-constexpr std::array message_lanes{Lane::messages, Lane::calls, Lane::answers};
+inline constexpr std::array message_lanes{Lane::messages, Lane::calls, Lane::answers};
 constexpr bool carries_messages(Lane lane) noexcept {
     return lane == Lane::messages || lane == Lane::calls || lane == Lane::answers;
 }

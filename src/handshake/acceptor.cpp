@@ -54,6 +54,11 @@ public:
         return inbox_.take();
     }
 
+    void set_screen(Screen screen) {
+        engine_->check_thread();
+        screen_ = screen ? std::make_shared<const Screen>(std::move(screen)) : nullptr;
+    }
+
     void on_handle_dropped() noexcept { stop(); }
 
     void stop() noexcept {
@@ -63,6 +68,7 @@ public:
         socket_.reset();
         published_host_.reset();
         handshakes_.clear();
+        screen_.reset();
         inbox_.discard(Error(Errc::closed, "the listener on " + name_ + " has stopped"));
     }
 
@@ -165,10 +171,10 @@ private:
     Task<> admit(std::uint64_t id, std::unique_ptr<Stream> stream) {
         const auto handshake = std::make_shared<Handshake>(*engine_, std::move(stream), address_);
         handshakes_.at(id).handshake = handshake;
-        Connection connection = co_await handshake->run_as_server();
+        Connection connection = co_await handshake->run_as_server(screen_);
         last_success_ = engine_->now();
         Session::of(connection)->on_withdrawn = [self = Ref<Acceptor>(this), id] {
-            static_cast<void>(self->inbox_.withdraw(id));
+            static_cast<void>(self->inbox_.try_take_entry(TagFilter{id}));
         };
         const Session* const session = Session::of(connection);
         engine_->unaccepted.insert(session);
@@ -180,6 +186,7 @@ private:
     std::string name_;
     std::unique_ptr<ListeningSocket> socket_;
     std::optional<PublishedHost> published_host_;
+    std::shared_ptr<const Screen> screen_;  // A handshake keeps the one that it began with.
     Timer retry_timer_;
     Job stop_job_{[this] { stop(); }};
     std::map<std::uint64_t, Pending> handshakes_;
@@ -202,6 +209,11 @@ Listener Engine::listen(std::string_view address, ListenOptions options) {
 Operation<Connection> Listener::accept() {
     if (state_) return detail::Handle<detail::Acceptor>::get(state_)->accept();
     return detail::failed<Connection>(nullptr, detail::empty_handle("Listener"));
+}
+
+void Listener::screen(Screen screen) {
+    if (!state_) detail::empty_handle("Listener").raise();
+    detail::Handle<detail::Acceptor>::get(state_)->set_screen(std::move(screen));
 }
 
 std::string Listener::address() const {

@@ -17,10 +17,16 @@ constexpr Duration longest_probe_before_fallback = std::chrono::seconds(5);
 
 }  // namespace
 
-Task<Connection> Handshake::run_as_client(TimePoint deadline) {
+Task<Connection> Handshake::run_as_client(TimePoint deadline, std::string greeting) {
     deadline_ = deadline;
+    greeting_ = std::move(greeting);
     reserve_slot();
     co_await authenticate_server();
+    if (!greeting_.empty()) {
+        if ((abilities_ & wire::greetings) == 0)
+            raise(Errc::unsupported, "{} is of version 0.1, which takes no greeting", peer_);
+        co_await send(Step::greeting, text_blob(greeting_));
+    }
 
     std::vector<std::string_view> candidates{address_.transport};
     if (address_.transport.empty()) candidates = engine_.transports.automatic();

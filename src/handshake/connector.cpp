@@ -15,7 +15,8 @@ constexpr Duration head_start = std::chrono::milliseconds(250);
 /// A connection that nobody ends up taking is withdrawn, so that the server's user never sees it either.
 class Connect final : public Outcome<Connection> {
 public:
-    explicit Connect(Engine& engine) noexcept : Outcome(&engine), engine_(engine) {}
+    Connect(Engine& engine, std::string_view greeting)
+        : Outcome(&engine), engine_(engine), greeting_(greeting) {}
 
     void start(Address address) { task_ = engine_.spawn(run(std::move(address))); }
 
@@ -106,7 +107,7 @@ private:
     // This succeeds in the same step that makes the connection, so a cancel cannot come in between.
     Task<> shake_hands(Address address) {
         Handshake handshake(engine_, std::move(stream_), std::move(address));
-        Connection connection = co_await handshake.run_as_client(dials_.front().deadline);
+        Connection connection = co_await handshake.run_as_client(dials_.front().deadline, greeting_);
         succeed(std::move(connection));
     }
 
@@ -132,6 +133,7 @@ private:
     }
 
     Engine& engine_;
+    std::string greeting_;
     std::deque<SocketAddress> untried_;
     std::vector<Dial> dials_;
     std::unique_ptr<Stream> stream_;
@@ -142,8 +144,13 @@ private:
 
 }  // namespace
 
-Operation<Connection> Engine::connect(std::string_view address) {
-    auto state = make_ref<Connect>(*this);
+Operation<Connection> Engine::connect(std::string_view address, std::string_view greeting) {
+    if (greeting.size() > max_greeting_size) {
+        return failed<Connection>(
+            this, failure(Errc::too_large, "a greeting of {} bytes is over the limit of {}", greeting.size(),
+                          max_greeting_size));
+    }
+    auto state = make_ref<Connect>(*this, greeting);
     try {
         state->start(parse(address));
     } catch (const Exception& exception) {

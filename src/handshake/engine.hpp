@@ -25,7 +25,7 @@ public:
 
     Listener listen(std::string_view address, ListenOptions options);
     /// Resolves `address`, and tries its hosts until one serves.
-    Operation<Connection> connect(std::string_view address);
+    Operation<Connection> connect(std::string_view address, std::string_view greeting = {});
     void stop_listening() {
         while (!listeners.empty()) listeners.pop_front().run();
     }

@@ -168,7 +168,7 @@ Connection Handshake::finish() {
     // The setup must be asked for its reason before it gives its link away.
     std::string reason = fmt::format("{}: {}{}{}", transport_, named_by, setup_->reason(), rejections_);
     std::unique_ptr<Link> link = setup_->finish(*stream_, liveness);
-    ConnectionInfo info{transport_, peer_, link->devices(), std::move(reason)};
+    ConnectionInfo info{transport_, peer_, link->devices(), std::move(reason), greeting_};
     return Session::start(engine_, std::move(link), std::move(info),
                           {theirs_.max_message_size, theirs_.initial_credit, abilities_});
 }

@@ -13,8 +13,9 @@ public:
     ~Handshake();
 
     /// The caller enforces `deadline`.
-    Task<Connection> run_as_client(TimePoint deadline);
-    Task<Connection> run_as_server();
+    Task<Connection> run_as_client(TimePoint deadline, std::string greeting);
+    /// `screen` may be null.
+    Task<Connection> run_as_server(std::shared_ptr<const Screen> screen);
 
     /// Since when the peer has owed a message, or `never` if it is this end's turn.
     TimePoint waiting_since() const noexcept { return waiting_since_; }
@@ -31,7 +32,8 @@ private:
     Task<Result<HandshakeMessage>> receive_result();
 
     Task<> authenticate_client();
-    Task<> negotiate_transport();
+    Task<> screen_client(const Screen& screen);
+    Task<> negotiate_transport(HandshakeMessage message);
     Task<HandshakeMessage> answer(Blob proposal);
 
     Task<> begin_setup();
@@ -69,6 +71,7 @@ private:
     Hello theirs_{};
     std::uint64_t abilities_ = 0;  // Both ends have these.
     bool relayed_ = false;
+    std::string greeting_;
     std::string transport_;
     std::shared_ptr<LinkSetup> setup_;  // A step on another thread shares it.
     TimePoint deadline_ = never;

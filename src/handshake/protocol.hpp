@@ -8,7 +8,19 @@ namespace belay::detail {
 
 constexpr std::uint16_t wire_version = 1;
 
-enum class Step : std::uint32_t { hello = 1, proof, propose, answer, decline, confirm, refusal, insist };
+enum class Step : std::uint32_t {
+    hello = 1,
+    proof,
+    propose,
+    answer,
+    decline,
+    confirm,
+    refusal,
+    insist,
+    greeting
+};
+
+constexpr std::size_t max_greeting_size = 1024;
 
 struct Hello {
     std::array<std::byte, 32> nonce;

@@ -8,11 +8,19 @@
 
 namespace belay::detail {
 
-Task<Connection> Handshake::run_as_server() {
+Task<Connection> Handshake::run_as_server(std::shared_ptr<const Screen> screen) {
     Error refusal;
     try {
         co_await authenticate_client();
-        co_await negotiate_transport();
+        HandshakeMessage message = co_await receive();
+        if (message.step == Step::greeting && (abilities_ & wire::greetings) != 0) {
+            if (message.body.size() > max_greeting_size)
+                raise(Errc::protocol_error, "the client's greeting is too long");
+            greeting_.assign(reinterpret_cast<const char*>(message.body.data()), message.body.size());
+            message = co_await receive();
+        }
+        if (screen) co_await screen_client(*screen);
+        co_await negotiate_transport(std::move(message));
         co_return finish();
     } catch (const Exception& exception) {
         refusal = exception.error();
@@ -38,9 +46,25 @@ Task<> Handshake::authenticate_client() {
     }
 }
 
-Task<> Handshake::negotiate_transport() {
+Task<> Handshake::screen_client(const Screen& screen) {
+    const Applicant applicant{peer_, greeting_};
+    Result<void> verdict;
+    try {
+        verdict = co_await screen(applicant);
+    } catch (...) {
+        // What was thrown is not meant for a stranger to read.
+        report_unhandled(engine_, std::current_exception());
+        verdict = Error(Errc::refused, "the listener's Screen threw");
+    }
+    if (verdict) co_return;
+    const Errc code = verdict.error().code() == Errc::unauthorized ? Errc::unauthorized : Errc::refused;
+    const std::string cause = cause_of(verdict.error());
+    raise(code, "{}", cause.empty() ? "the listener's Screen has rejected this client" : cause);
+}
+
+Task<> Handshake::negotiate_transport(HandshakeMessage message) {
     for (std::size_t round = 0; round <= transport_names.size(); ++round) {
-        const HandshakeMessage message = co_await receive();
+        if (round > 0) message = co_await receive();
         if (message.step == Step::confirm && setup_) {
             rejections_ = printable(message.body);
             co_return;

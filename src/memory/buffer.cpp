@@ -49,11 +49,9 @@ BELAY_RARE const Error* error_for(Fault fault) noexcept {
     static const std::array errors{
         constant_error(Errc::invalid_argument, "the Buffer is empty"),
         constant_error(Errc::access_denied, "the Buffer was adopted read-only"),
-        constant_error(Errc::buffer_busy,
-                       "abandoned work may still touch this memory; use another Buffer, or wait until "
-                       "Buffer::busy() is false "
-                       "(Worker::settled() waits for that, but also for every live lease and operation over "
-                       "the memory)"),
+        constant_error(
+            Errc::buffer_busy,
+            "abandoned work may still touch this memory; await Worker::not_busy(), or use another Buffer"),
         constant_error(Errc::out_of_bounds, "the Buffer is part of a mapped file that has shrunk")};
     return errors[static_cast<std::size_t>(fault)];
 }

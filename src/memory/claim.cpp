@@ -9,12 +9,13 @@ namespace belay::detail {
 /// Sets a promise when one claim that covers a buffer is released.
 class ClaimWatch : public ListNode<ClaimWatch> {
 public:
-    ClaimWatch(const Buffer& buffer, Promise<void> released)
+    enum class Among { all, abandoned };
+
+    ClaimWatch(const Buffer& buffer, Among among, Promise<void> released)
         : released(std::move(released)), storage_(storage_of(buffer)) {
         const std::lock_guard lock(storage_.mutex_);
         // The newest claim is likely to be the last to go.
-        if (Footprint* claim = storage_.claims_.find(range_of(buffer)))
-            static_cast<Claim*>(claim)->watches_.push_back(*this);
+        if (Claim* claim = find(range_of(buffer), among)) claim->watches_.push_back(*this);
         found_claim_ = linked();
     }
     ~ClaimWatch() {
@@ -27,6 +28,14 @@ public:
     Promise<void> released;
 
 private:
+    Claim* find(MemoryRange range, Among among) noexcept {
+        if (among == Among::all) return static_cast<Claim*>(storage_.claims_.find(range));
+        for (FootprintSet* set : {&storage_.abandoned_writers_, &storage_.abandoned_readers_}) {
+            if (Footprint* busy = set->find(range)) return &static_cast<Claim::Busy*>(busy)->claim;
+        }
+        return nullptr;
+    }
+
     Storage& storage_;
     bool found_claim_ = false;
 };
@@ -93,12 +102,13 @@ FootprintSet& Claim::busy_set() const noexcept {
 
 namespace {
 
-Task<> settle(Loop& loop, Buffer buffer) {
+Task<> settle(Loop& loop, Buffer buffer, ClaimWatch::Among among) {
     for (Backoff backoff;;) {
-        // Another worker does not say when it releases a lazy claim.
-        while (!LazyClaims::build_all(loop, range_of(buffer))) co_await loop.sleep(backoff.next());
+        // Another worker does not say when it releases a lazy claim. One that is abandoned is no longer lazy.
+        while (among == ClaimWatch::Among::all && !LazyClaims::build_all(loop, range_of(buffer)))
+            co_await loop.sleep(backoff.next());
         Promise<void> released = loop.promise<void>();
-        const ClaimWatch watch(buffer, released);
+        const ClaimWatch watch(buffer, among, released);
         if (!watch.found_claim()) co_return;
         co_await released.operation();
     }
@@ -107,7 +117,11 @@ Task<> settle(Loop& loop, Buffer buffer) {
 }  // namespace
 
 Operation<void> when_settled(Loop& loop, Buffer buffer) {
-    return loop.spawn(settle(loop, std::move(buffer)));
+    return loop.spawn(settle(loop, std::move(buffer), ClaimWatch::Among::all));
+}
+
+Operation<void> when_not_busy(Loop& loop, Buffer buffer) {
+    return loop.spawn(settle(loop, std::move(buffer), ClaimWatch::Among::abandoned));
 }
 
 }  // namespace belay::detail

@@ -36,13 +36,19 @@ public:
 private:
     friend class ClaimWatch;
 
+    /// The same memory again, as a footprint is in one set at a time.
+    struct Busy : Footprint {
+        explicit Busy(Claim& claim) noexcept : claim(claim) {}
+        Claim& claim;
+    };
+
     BELAY_RARE void drop() noexcept { static_cast<void>(release()); }
     BELAY_RARE void release_observed(std::unique_lock<SpinLock> lock) noexcept;
     FootprintSet& busy_set() const noexcept;
 
     Buffer buffer_;
     Range whole_{};
-    Footprint busy_;  // The same memory again, as a footprint is in one set at a time.
+    Busy busy_{*this};
     List<ClaimWatch> watches_;
     bool writes_ = false;
     bool abandoned_ = false;
@@ -50,5 +56,7 @@ private:
 
 /// Succeeds once no claim of any thread covers `buffer`.
 Operation<void> when_settled(Loop& loop, Buffer buffer);
+/// As when_settled(), for the claims that are abandoned.
+Operation<void> when_not_busy(Loop& loop, Buffer buffer);
 
 }  // namespace belay::detail

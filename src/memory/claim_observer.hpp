@@ -12,7 +12,7 @@ namespace belay::detail {
 /// Learns what memory this thread's workers hold for their transports. The simulator's oracle is one.
 class ClaimObserver : public ListNode<ClaimObserver> {
 public:
-    /// `parts` count from `base`.
+    /// `parts` count from `base`. If `holder` has a hold already, that moves to this memory.
     virtual void on_hold(const void* holder, VirtualAddress base, std::span<const Range> parts,
                          bool writes) = 0;
     virtual void on_release(const void* holder) noexcept = 0;

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <belay/detail/buffer_state.hpp>
-#include <belay/detail/spawned.hpp>
 #include <belay/options.hpp>
 #include <belay/promise.hpp>
+#include <belay/task.hpp>
 
 #include "base/fork.hpp"
 #include "base/rare.hpp"

@@ -71,6 +71,8 @@ Options validated(Options options) {
                    static_cast<unsigned>(Polling::blocking));
     require_within("Options::path", static_cast<unsigned>(options.path), 0,
                    static_cast<unsigned>(Path::native));
+    require_within("Options::max_requested_access", static_cast<unsigned>(options.max_requested_access), 0,
+                   static_cast<unsigned>(Access::all));
     require_within("Options::message_window", options.message_window, 1, SIZE_MAX / 4);
     require_within("Options::max_queued_operations", options.max_queued_operations, 1);
     require_within("Options::max_connections", options.max_connections, 1);
@@ -78,6 +80,7 @@ Options validated(Options options) {
 
     require_within("Options::peer_timeout", options.peer_timeout, Duration(1));
     require_within("Options::handshake_timeout", options.handshake_timeout, Duration(1));
+    require_within("Options::stall_timeout", options.stall_timeout, std::chrono::milliseconds(1));
     require_within("Options::revoke_grace", options.revoke_grace, Duration::zero());
     require_within("Options::linger", options.linger, Duration::zero());
     require_within("Options::spin_time", options.spin_time, Duration::zero());

@@ -68,6 +68,10 @@ Operation<Connection> Worker::connect(std::string_view address) {
     return on_own_thread(state_).connect(address);
 }
 
+Operation<Connection> Worker::connect_with(std::string_view address, std::string_view greeting) {
+    return on_own_thread(state_).connect(address, greeting);
+}
+
 Buffer Worker::allocate(std::size_t size, std::align_val_t alignment) {
     return allocate_from(on_own_thread(state_), size, detail::Pool::Fill::zero, alignment);
 }
@@ -93,6 +97,12 @@ Operation<void> Worker::settled(Buffer memory) {
     state_->check_thread();
     if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
     return detail::when_settled(*state_, std::move(memory));
+}
+
+Operation<void> Worker::not_busy(Buffer memory) {
+    state_->check_thread();
+    if (!memory) return detail::failed<void>(state_.get(), *detail::refusal(memory, false));
+    return detail::when_not_busy(*state_, std::move(memory));
 }
 
 Operation<void> Worker::sleep(Duration duration) { return on_own_thread(state_).sleep(duration); }

@@ -5,6 +5,8 @@ add_executable(belay_conformance
     cancel_loses_nothing_test.cpp
     chaos_test.cpp
     connect_test.cpp
+    connection_end_test.cpp
+    connection_set_test.cpp
     credit_test.cpp
     device_test.cpp
     diagnostics_test.cpp
@@ -12,6 +14,7 @@ add_executable(belay_conformance
     hygiene_test.cpp
     large_packet_test.cpp
     lease_test.cpp
+    lease_terms_test.cpp
     library_test.cpp
     loop_test.cpp
     mapped_file_test.cpp
@@ -20,7 +23,9 @@ add_executable(belay_conformance
     one_sided_test.cpp
     probe_test.cpp
     prompt_cancel_test.cpp
+    receive_test.cpp
     revoke_test.cpp
+    screen_test.cpp
     shrinking_file_test.cpp
     stream_test.cpp)
 target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)

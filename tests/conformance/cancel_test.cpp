@@ -240,7 +240,7 @@ TEST_P(C2, ARangeThatMayBeWrittenRefusesEveryUse) {
     EXPECT_EQ(client_worker->stats().operations_abandoned, 1U);
     EXPECT_GE(client_worker->stats().bytes_held, local.size());
     EXPECT_TRUE(throws([&] { local.bytes(); }, busy));
-    EXPECT_TRUE(throws([&] { local.text(); }, {Errc::buffer_busy, "also for every live lease"}));
+    EXPECT_TRUE(throws([&] { local.text(); }, {Errc::buffer_busy, "Worker::not_busy()"}));
     EXPECT_TRUE(throws([&] { local.load<int>(); }, busy));
     EXPECT_TRUE(throws([&] { local.as<const int>(); }, busy));
     EXPECT_TRUE(throws([&] { local.mutable_bytes(); }, busy));

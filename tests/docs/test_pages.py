@@ -36,7 +36,7 @@ def spelt(initialiser: str) -> str:
         return f"{shift[1]} {unit}" if unit else str(int(shift[1]) << int(shift[2]))
     if time := re.fullmatch(r"std::chrono::(\w*)seconds\((\d+)\)", initialiser):
         return time[2] + {"": " s", "milli": " ms", "micro": " µs"}[time[1]]
-    return "None" if initialiser in ("", "nullptr") else initialiser.split("::")[-1]
+    return "None" if initialiser in ("", "nullptr", "Duration::max()") else initialiser.split("::")[-1]
 
 
 class Pages(unittest.TestCase):

@@ -1,5 +1,7 @@
 add_executable(belay_rpc_tests
     call_test.cpp
+    channel_test.cpp
+    lending_reply_test.cpp
     lending_test.cpp
     limits_test.cpp
     server_test.cpp

@@ -170,6 +170,19 @@ TEST_F(Call, AnErrorThatIsPassedOnDoesNotClaimThatNothingWasDone) {
     EXPECT_TRUE(fails(caller.call("fail", "passed on"), {Errc::invalid_argument, Effect::unknown}));
 }
 
+TEST_F(Call, TheApplicationsOwnCodeReachesTheCaller) {
+    serve_calls();
+    service->add("fail", [](rpc::Request request) -> Task<rpc::Reply> {
+        const Error error =
+            Error(Errc::invalid_argument, std::string(600, 'x')).with_application_code(0xdead'0404);
+        if (request.body.text() == "throw") error.raise();
+        co_return error;
+    });
+    for (const char* how : {"return", "throw"})
+        EXPECT_EQ(finish(caller.call("fail", how)).error().application_code(), 0xdead'0404U);
+    EXPECT_EQ(finish(caller.call("nonesuch")).error().application_code(), 0U);
+}
+
 TEST_F(Call, BadArgumentsAreNamed) {
     serve_calls();
     EXPECT_TRUE(has_failed(rpc::Client().call("echo"), {Errc::invalid_argument, "Client is empty"}));

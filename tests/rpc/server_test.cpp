@@ -121,6 +121,42 @@ TEST_F(ServerGroup, SpreadsConnectionsOverItsThreads) {
     wind_down();
 }
 
+TEST_F(ServerGroup, SumsItsThreadsFiguresAlsoForAHandlerAndAfterItStops) {
+    start();
+    std::atomic<const rpc::ServerGroup*> running = nullptr;
+    const auto count = [&running](Worker& worker) -> Task<rpc::Reply> {
+        EXPECT_TRUE(throws([&] { running.load()->stats(); }, Errc::invalid_argument));
+        const rpc::ServerGroupStats sum = co_await running.load()->stats(worker);
+        co_return std::to_string(sum.servers.answered);
+    };
+    const auto setup = [&count](Worker& worker, rpc::Server& server) {
+        server.add("count", [&](rpc::Request) { return count(worker); });
+    };
+    rpc::ServerGroup group(address(), setup, {.threads = 3});
+    running = &group;
+    where = group.address();
+    for (int calls = 0; calls < 12; ++calls)
+        EXPECT_EQ(text_of(new_caller().call("count")), std::to_string(calls));
+    EXPECT_EQ(group.stats().workers.totals.messages_received, 12U);
+    wind_down();
+    group.stop();
+    EXPECT_EQ(group.stats().servers.answered, 12U);
+}
+
+TEST_F(ServerGroup, ScreensTheClientsOfAChannel) {
+    start();
+    const auto screen = [](const Applicant& applicant) -> Task<Result<void>> {
+        if (applicant.greeting != "friend") co_return Error(Errc::unauthorized);
+        co_return {};
+    };
+    const rpc::ServerGroup group(address(),
+                                 [](Worker&, rpc::Server& server) { server.add("who", name_thread); },
+                                 {.threads = 2, .screen = screen});
+    EXPECT_TRUE(fails(rpc::Channel(*client_worker, group.address()).call("who"), Errc::unauthorized));
+    get(rpc::Channel(*client_worker, group.address(), {.greeting = "friend"}).call("who"));
+    wind_down();
+}
+
 TEST_F(ServerGroup, ASecondOneOnItsPortIsRefused) {
     const auto setup = [](Worker&, rpc::Server& server) { server.add("who", name_thread); };
     const rpc::ServerGroup group(address(), setup, {.threads = 2});

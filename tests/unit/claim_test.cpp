@@ -38,8 +38,8 @@ TEST(Claim, C8AbandoningAndReleasingNeverLookAtTheParts) {
 }
 
 TEST(Claim, SearchesStopScanningOneThatTheyMeetOften) {
-    const Mapping list = Mapping::anonymous(1000 * sizeof(Range));
-    const std::span parts(reinterpret_cast<Range*>(list.bytes().data()), 1000);
+    const Mapping list = Mapping::anonymous(5000 * sizeof(Range));
+    const std::span parts(reinterpret_cast<Range*>(list.bytes().data()), 5000);
     for (std::size_t index = 0; index < parts.size(); ++index) parts[index] = {2 * index, 1};
     Worker worker;
     const Buffer memory = worker.allocate(2 * parts.size());

@@ -18,6 +18,10 @@ struct Internals {
     static auto& buffer(Handle& handle) noexcept {
         return handle.buffer_;
     }
+    template <class Handle>
+    static auto& attachments(Handle& handle) noexcept {
+        return handle.attachments_;
+    }
     template <class Handle, class... Arguments>
     static Handle make(Arguments&&... arguments) {
         return Handle(std::forward<Arguments>(arguments)...);

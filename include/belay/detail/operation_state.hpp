@@ -178,6 +178,8 @@ public:
         return std::move(value_);
     }
 
+    bool has_value() const noexcept { return has_value_; }
+
     void discard_value() {
         if (untaken() != nullptr) mark_taken();
     }

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <belay/detail/task_promise.hpp>
 #include <belay/operation.hpp>
-#include <belay/task.hpp>
 
 #include <exception>
 
@@ -41,6 +41,8 @@ private:
         if (exception_ && (cancelled || !this->taken())) report_unhandled(*this->scheduler(), exception_);
     }
 
+    Scheduler& worker() const noexcept override { return *this->scheduler(); }
+
     void on_return() noexcept override {
         try {
             this->succeed(Internals::state(task_).promise().take());
@@ -73,6 +75,41 @@ private:
     Task<T> task_;
     std::exception_ptr exception_;
     Author author_;
+};
+
+/// These let a function take either an Operation or a Task.
+template <class T>
+Operation<T> started(Scheduler& /*worker*/, Operation<T> operation) noexcept {
+    return operation;
+}
+template <class T>
+Operation<T> started(Scheduler& worker, Task<T> task) {
+    return Spawned<T>::start(worker, std::move(task));
+}
+template <class T>
+T value_type_of(const Operation<T>& work);
+template <class T>
+T value_type_of(const Task<T>& work);
+template <class Work>
+using ValueOf = decltype(detail::value_type_of(std::declval<Work>()));
+
+/// A Task awaits this to get its worker. It never suspends.
+class OwnWorker : public std::suspend_always {
+public:
+    template <class Promise>
+    bool await_suspend(std::coroutine_handle<Promise> coroutine) noexcept {
+        root_ = coroutine.promise().root;
+        return false;
+    }
+    Scheduler& await_resume() const {
+        if (root_ == nullptr)
+            raise(Errc::invalid_argument,
+                  "a Task that another kind of coroutine awaits has no worker; use Worker::spawn");
+        return root_->worker();
+    }
+
+private:
+    const TaskRoot* root_ = nullptr;
 };
 
 }  // namespace belay::detail

@@ -15,12 +15,15 @@ class Task;
 
 namespace belay::detail {
 
+class Scheduler;
+
 /// A spawned task and the tasks that it awaits share this, to know when their frames may be destroyed.
 class BELAY_API TaskRoot {
 public:
     int frames_running = 0;
     bool cancelled = false;
 
+    virtual Scheduler& worker() const noexcept = 0;
     virtual void on_return() noexcept = 0;
 
 protected:

@@ -1,54 +1,15 @@
 #pragma once
 
 #include <belay/connection.hpp>
+#include <belay/rpc/attachment.hpp>
 
 #include <cstddef>
-#include <initializer_list>
-#include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 namespace belay::rpc {
-
-/// Memory that a call lends to its handler, which finds it in Request::regions. A write to it that asks to
-/// notify gives its value to the caller's Connection::notification().
-class Attachment {
-public:
-    /// Lends all of `memory`.
-    Attachment(Buffer memory, LeaseOptions options) noexcept : memory(std::move(memory)), options(options) {}
-    /// Lends just `pages`, which the handler sees as one region. The list is read when the call is made,
-    /// so it must last until then.
-    Attachment(Buffer memory, std::span<const Range> pages, LeaseOptions options) noexcept
-        : memory(std::move(memory)), pages(pages), options(options) {}
-    /// Keeps a copy of a list that is a temporary.
-    template <std::convertible_to<std::span<const Range>> Pages>
-        requires(!std::ranges::borrowed_range<Pages>)
-    Attachment(Buffer memory, Pages&& pages, LeaseOptions options) : Attachment(std::move(memory), options) {
-        keep(std::forward<Pages>(pages));
-    }
-    /// Keeps a copy of a list that is written in double braces, as for a span.
-    Attachment(Buffer memory, std::initializer_list<std::initializer_list<Range>> pages, LeaseOptions options)
-        : Attachment(std::move(memory), options) {
-        std::vector<Range> list;
-        for (const std::initializer_list<Range>& part : pages) list.insert(list.end(), part);
-        keep(list);
-    }
-
-    Buffer memory;                                ///< Kept alive until the call's lease is fenced.
-    std::optional<std::span<const Range>> pages;  ///< Without these, all of it is lent.
-    LeaseOptions options;                         ///< As for Connection::lend.
-
-private:
-    void keep(std::span<const Range> list) {
-        kept_pages_ = std::make_shared<const std::vector<Range>>(list.begin(), list.end());
-        pages = *kept_pages_;
-    }
-
-    std::shared_ptr<const std::vector<Range>> kept_pages_;
-};
 
 /// The options of one call.
 struct CallOptions {
@@ -65,6 +26,14 @@ struct ClientOptions {
     std::size_t inline_limit = std::size_t{32} << 10;
     /// A larger reply fails its call with `too_large`.
     std::size_t max_reply_size = std::size_t{1} << 30;
+};
+
+/// A reply, with the memory that it lends.
+struct Response {
+    Message body;  ///< As Client::call would give it.
+    /// What the handler lent, in its order. Each lease lasts until its region is released or handed back, or
+    /// until its lifetime passes.
+    std::vector<RemoteRegion> regions;
 };
 
 /// Calls the Server at the other end of a connection. It belongs to that connection's worker.
@@ -94,10 +63,23 @@ public:
         return call(method, std::as_bytes(std::span(request)), options);
     }
 
+    /// As call(Buffer), and also gives the memory that the reply lends, which call() would release.
+    Operation<Response> borrow(std::string_view method, Buffer request, CallOptions options = {});
+    /// As borrow(Buffer), with a copy of `request`.
+    Operation<Response> borrow(std::string_view method, std::span<const std::byte> request,
+                               CallOptions options = {});
+    /// As borrow(Buffer), with a copy of the text, or with no request.
+    Operation<Response> borrow(std::string_view method, std::string_view request = {},
+                               CallOptions options = {}) {
+        return borrow(method, std::as_bytes(std::span(request)), options);
+    }
+
     /// The connection underneath; empty for an empty Client. Closing it fails the calls under way.
     Connection connection() const noexcept;
 
 private:
+    friend struct detail::Internals;
+
     detail::Ref<detail::RefCounted> state_;
     ClientOptions options_;
 };

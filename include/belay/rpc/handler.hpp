@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/connection.hpp>
+#include <belay/rpc/attachment.hpp>
 #include <belay/task.hpp>
 
 #include <concepts>
@@ -58,6 +59,15 @@ public:
     /// `with(Effect::none)`.
     Reply(const Error& error) : state_(std::make_unique<Error>(detail::EffectScope::passed_on(error))) {}
 
+    /// Also lends memory, up to 255 times, for Client::borrow to give. The lease outlasts the call: it ends
+    /// when the caller lets go, or with its lifetime or the connection. A reply that is an Error lends
+    /// nothing.
+    Reply& lend(const Attachment& attachment) & {
+        attachments_.push_back(attachment.standalone());
+        return *this;
+    }
+    Reply&& lend(const Attachment& attachment) && { return std::move(lend(attachment)); }
+
 private:
     friend struct detail::Internals;
 
@@ -69,6 +79,8 @@ private:
     Buffer buffer_;
     detail::RecycledVector<std::byte> bytes_;
     std::unique_ptr<Error> state_;
+
+    std::vector<Attachment> attachments_;
 };
 
 /// Answers one call. The Request and the handler itself, with a lambda's captures, outlive the task.

@@ -36,6 +36,18 @@ struct ServerStats {
     std::uint64_t failed = 0;     ///< The handler threw or returned an Error, or the data did not move.
     std::uint64_t refused = 0;    ///< For an unknown method, a limit or a shutdown.
     std::uint64_t cancelled = 0;  ///< By the caller, its timeout or the end of the connection.
+
+    /// Adds each of the other's to ours, for a sum over servers.
+    ServerStats& operator+=(const ServerStats& other) noexcept {
+        connections += other.connections;
+        calls += other.calls;
+        bytes += other.bytes;
+        answered += other.answered;
+        failed += other.failed;
+        refused += other.refused;
+        cancelled += other.cancelled;
+        return *this;
+    }
 };
 
 /// Answers calls, on one worker. ServerGroup runs one on each core.

@@ -22,6 +22,14 @@ struct ServerGroupOptions {
     Options worker{};
     /// Each thread's Server has these, so the limits are for one thread.
     ServerOptions server{};
+    /// Each thread's Listener has a copy of this.
+    Screen screen{};
+};
+
+/// The sums over a group's threads.
+struct ServerGroupStats {
+    Stats workers;        ///< Of Worker::stats.
+    ServerStats servers;  ///< Of Server::stats.
 };
 
 /// Threads that each have a Worker and a Server, and share one port. The system spreads new connections over
@@ -43,6 +51,13 @@ public:
     const std::string& address() const noexcept;
     /// How many threads it started.
     std::size_t size() const noexcept;
+
+    /// Asks each thread for its figures, and waits. A thread that has stopped gives its last.
+    /// Errors: invalid_argument on one of the group's threads, which would wait for itself.
+    ServerGroupStats stats() const;
+    /// As stats(), without blocking, for `worker`. That may be one of the group's own, as in a handler.
+    /// Cancelling: stops only the wait.
+    Operation<ServerGroupStats> stats(Worker& worker) const;
 
     /// Shuts every server down, and waits for the threads. Returns false if the grace ran out on one of them,
     /// whose calls were then cancelled. A handler must not call it.

@@ -4,12 +4,20 @@
 
 #include "transport/rail.hpp"
 
+#include <algorithm>
+#include <array>
+
 namespace belay::detail {
 
 constexpr bool allows(Access access, Verb verb) noexcept {
     if (verb == Verb::read) return access != Access::write;
     if (verb == Verb::write) return access != Access::read;
     return access == Access::all;
+}
+
+constexpr bool includes(Access wider, Access access) noexcept {
+    return std::ranges::all_of(std::array{Verb::read, Verb::write, Verb::fetch_add},
+                               [=](Verb verb) { return allows(wider, verb) || !allows(access, verb); });
 }
 
 /// Whether the enumerators in `options` exist. They may come from a cast, or from the peer.

@@ -47,6 +47,17 @@ Operation<std::uint32_t> Lease::notification() {
     return with_lease(*this, &detail::OwnedLease::notification);
 }
 
+bool Lease::renew(Duration lifetime) {
+    const detail::Ref<detail::OwnedLease> lease(owned_lease_of(*this));
+    if (!lease) detail::empty_handle("Lease").raise();
+    detail::Host& host = lease->context().host();
+    host.check_thread();
+    host.check_process();
+    const bool renewed = lease->renew(lifetime);
+    host.release_owners();
+    return renewed;
+}
+
 Operation<void> Lease::revoke() { return with_lease(*this, &detail::OwnedLease::revoke); }
 
 Operation<LeaseEnd> Lease::ended() { return with_lease(*this, &detail::OwnedLease::ended); }

@@ -8,6 +8,10 @@ namespace belay::detail {
 
 namespace {
 
+void check_lease_options(const LeaseOptions& options) {
+    if (!well_formed(options)) raise(Errc::invalid_argument, "LeaseOptions has no such access or path");
+}
+
 PageTable checked_pages(std::span<const Range> pages, std::size_t limit) {
     PageTable table;
     for (const Range& page : pages) {
@@ -50,18 +54,32 @@ Lender::Lender(Context& context, Rail* rail, std::size_t credit)
 
 Ref<OwnedLease> Lender::lend(Buffer memory, std::span<const Range> pages, LeaseOptions options,
                              OwnedLease::Keeper keeper) {
-    if (!well_formed(options)) raise(Errc::invalid_argument, "LeaseOptions has no such access or path");
+    check_lease_options(options);
     PageTable table = memory ? checked_pages(pages, memory.size()) : PageTable();
     if (const Error* error = refusal(memory, options.access != Access::read, table.runs())) error->raise();
 
-    auto lease =
-        make_ref<OwnedLease>(*this, new_token(), std::move(memory), std::move(table), options, keeper);
+    return add(make_ref<OwnedLease>(*this, new_token(),
+                                    LentMemory::Pages{std::move(memory), std::move(table)}, options, keeper));
+}
+
+Ref<OwnedLease> Lender::lend(std::span<const Buffer> buffers, LeaseOptions options) {
+    check_lease_options(options);
+    if (buffers.empty()) raise(Errc::invalid_argument, "the list of buffers to lend is empty");
+    for (const Buffer& buffer : buffers) {
+        if (const Error* error = refusal(buffer, options.access != Access::read)) error->raise();
+    }
+    return add(make_ref<OwnedLease>(*this, new_token(), buffers, options, OwnedLease::Keeper::user));
+}
+
+Ref<OwnedLease> Lender::add(Ref<OwnedLease> lease) {
     leases_.emplace(lease->id(), lease);
     context_.host().add(*lease);
     return lease;
 }
 
 Ref<OwnedLease> Lender::allocate(std::size_t size, LeaseOptions options) {
+    if (!includes(context_.host().options().max_requested_access, options.access))
+        raise(Errc::access_denied, "that access is beyond its Options::max_requested_access");
     constexpr std::size_t bookkeeping = 1024;
     const std::size_t cost = std::max(size, bookkeeping);
     PeerAccount& account = context_.account;

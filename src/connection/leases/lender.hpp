@@ -18,6 +18,7 @@ public:
     // These throw if the memory cannot be lent in that way.
     Ref<OwnedLease> lend(Buffer memory, std::span<const Range> pages, LeaseOptions options,
                          OwnedLease::Keeper keeper);
+    Ref<OwnedLease> lend(std::span<const Buffer> buffers, LeaseOptions options);
     Ref<OwnedLease> allocate(std::size_t size, LeaseOptions options);
     Operation<void> offer(Buffer memory, LeaseOptions options);
 
@@ -48,6 +49,7 @@ public:
 private:
     class Offer;
 
+    Ref<OwnedLease> add(Ref<OwnedLease> lease);
     Token new_token();
 
     Context& context_;

@@ -24,28 +24,30 @@ Range outer_bounds(std::span<const Range> runs) noexcept {
 
 }  // namespace
 
-OwnedLease::OwnedLease(Lender& lender, Token token, Buffer memory, PageTable pages, LeaseOptions options,
-                       Keeper keeper)
+template <class Memory>
+OwnedLease::OwnedLease(Lender& lender, Token token, Memory memory, LeaseOptions options, Keeper keeper)
     : context_(&lender.context()),
       lender_(lender),
       token_(token),
       keeper_(keeper),
       access_(options.access),
-      pages_(std::move(pages)),
-      outer_(outer_bounds(pages_.runs())),
+      memory_(std::move(memory), access_ != Access::read),
+      outer_(outer_bounds(pages().runs())),
       expiry_(context_->host().deadline_after(options.lifetime)),
       notifications_(context_->host(), *this, &lender.notification_window) {
-    claim_.hold(std::move(memory), access_ != Access::read, pages_.runs());
     export_key(options.path);
     if (!key_) base();  // It throws if the checked path cannot reach the memory either.
     const void* domain = key_ && key_->has_atomics ? key_->atomic_domain : nullptr;
-    if (access_ == Access::all && !atomics_.acquire(domain, range_of(claim_.buffer()).start, pages_.runs())) {
+    if (access_ == Access::all && !atomics_.acquire(domain, memory_.start(), pages().runs())) {
         raise(Errc::unsupported,
               "this memory is already lent for atomics that another device or the processor performs, "
               "and the two would not be atomic against each other; use Path::checked for all its leases");
     }
     context_->host().start(timer_, expiry_);
 }
+
+template OwnedLease::OwnedLease(Lender&, Token, LentMemory::Pages, LeaseOptions, Keeper);
+template OwnedLease::OwnedLease(Lender&, Token, std::span<const Buffer>, LeaseOptions, Keeper);
 
 OwnedLease::~OwnedLease() = default;
 
@@ -62,10 +64,11 @@ void OwnedLease::export_key(Path path) {
               context_->info().transport, reason);
     };
     if (allowed == Path::checked) return refuse_if_insisting("Options::path forbids it");
-    if (pages_.runs().size() > wire::max_page_runs)
+    if (pages().runs().size() > wire::max_page_runs)
         return refuse_if_insisting("the lease has too many pages");
     if (rail == nullptr) return refuse_if_insisting("it has no native one-sided operations");
-    Region& region = region_of(claim_.buffer());
+    if (memory_.region() == nullptr) return refuse_if_insisting("the buffers are of several allocations");
+    Region& region = *memory_.region();
     if (!rail->traits().reaches(region)) {
         return refuse_if_insisting(region.kind() == MemoryKind::device
                                        ? "it cannot reach device memory"
@@ -74,7 +77,7 @@ void OwnedLease::export_key(Path path) {
 
     std::unique_ptr<ExportedKey> key;
     try {
-        key = rail->export_key(region, range_of(claim_.buffer()).part(outer_.offset, outer_.size), access_);
+        key = rail->export_key(region, {memory_.start() + outer_.offset, outer_.size}, access_);
     } catch (const Exception& exception) {
         if (exception.code() != Errc::unsupported) throw;
         return refuse_if_insisting(cause_of(exception.error()));
@@ -92,13 +95,11 @@ bool OwnedLease::usable() noexcept {
     return state_ == State::active;
 }
 
-bool OwnedLease::check_backing(Scatter place, std::size_t size) noexcept {
-    if (is_backed(claim_.buffer(), place.reach(size))) return true;
+void OwnedLease::on_truncated() noexcept {
     log(LogLevel::warning, "revoking a lease: its memory is a mapped file that has shrunk (peer {} over {})",
         context_->info().peer, context_->info().transport);
     truncated_ = true;
     end(LeaseEnd::revoked);
-    return false;
 }
 
 std::uint32_t OwnedLease::recall_cause() const noexcept {
@@ -108,14 +109,14 @@ std::uint32_t OwnedLease::recall_cause() const noexcept {
 }
 
 void OwnedLease::grant(bool offered) {
-    const std::uintptr_t address = number_of(range_of(claim_.buffer()).start + outer_.offset);
+    const std::uintptr_t address = number_of(memory_.start() + outer_.offset);
     wire::Grant grant{.flags = offered ? wire::Grant::offered : 0U,
                       .lease = id(),
-                      .size = pages_.size(),
+                      .size = pages().size(),
                       .exposed_size = outer_.size,
                       .access = static_cast<std::uint32_t>(access_),
                       .misalignment = static_cast<std::uint32_t>(address % sizeof(std::uint64_t))};
-    std::span<const Range> runs = pages_.runs();
+    std::span<const Range> runs = pages().runs();
     if (runs.size() > 1) grant.flags |= wire::Grant::scattered;
     if (expiry_ != never && context_->outbox.peer_has(wire::lease_ends))
         grant.flags |= wire::Grant::has_lifetime;
@@ -132,6 +133,7 @@ void OwnedLease::grant(bool offered) {
     }
     context_->outbox.send_control(bytes_of(grant));
     granted_ = true;
+    opens_.succeed();
 }
 
 void OwnedLease::notify(std::uint32_t value) {
@@ -142,7 +144,7 @@ void OwnedLease::notify(std::uint32_t value) {
 void OwnedLease::on_release(bool unopened) noexcept {
     granted_ = false;
     if (state_ == State::ended) return try_fence();
-    if (!unopened) end(LeaseEnd::released);
+    if (!unopened || left_to_peer_) end(LeaseEnd::released);
 }
 
 void OwnedLease::on_hand_back() noexcept {
@@ -161,6 +163,7 @@ void OwnedLease::end(LeaseEnd how) noexcept {
         default: notifications_.discard(context_->error(Errc::revoked));
     }
 
+    opens_.succeed();
     lender_.on_ended(*this);
 
     // This is all the fence that the checked path needs.
@@ -193,7 +196,7 @@ void OwnedLease::try_fence() noexcept {
     if (peer == ExportedKey::Peer::overdue && overdue_ != TimePoint::min()) on_grace_over();
     if (key_->fence(peer)) return finish();
 
-    claim_.abandon();
+    memory_.abandon();
     context_->host().start_after(timer_, fence_backoff_.next());
 }
 
@@ -202,7 +205,7 @@ void OwnedLease::on_grace_over() noexcept {
     context_->count(&Counters::forced_fences);
     log(LogLevel::warning,
         "forcing a fence: a lease of {} bytes was not let go within Options::revoke_grace (peer {} over {})",
-        pages_.size(), context_->info().peer, context_->info().transport);
+        pages().size(), context_->info().peer, context_->info().transport);
 }
 
 void OwnedLease::finish() noexcept {
@@ -212,14 +215,13 @@ void OwnedLease::finish() noexcept {
     key_.reset();
     atomics_.release();
 
-    Buffer memory = claim_.release();
-    Inbox<Buffer>& returned = lender_.returned;
-    if (handed_back_ && !returned.discarding()) {
-        returned.push(std::move(memory), charge_, id());
-    } else {
-        context_->account.refund(charge_);
+    memory_.release([this](Buffer memory) {
+        const std::size_t charge = std::exchange(charge_, 0);
+        if (handed_back_ && !lender_.returned.discarding())
+            return lender_.returned.push(std::move(memory), charge, id());
+        context_->account.refund(charge);
         context_->host().discard(std::move(memory));
-    }
+    });
     revokes_.succeed();
     ends_.succeed(how_);
     lender_.on_fenced(*this);
@@ -229,7 +231,7 @@ void OwnedLease::leak() noexcept {
     log(LogLevel::error,
         "leaking a lease of {} bytes on purpose: the worker is going, and it cannot be fenced (peer {} over "
         "{})",
-        pages_.size(), context_->info().peer, context_->info().transport);
+        pages().size(), context_->info().peer, context_->info().transport);
     timer_.stop();
     unlink();
     retain();
@@ -248,10 +250,31 @@ Operation<LeaseEnd> OwnedLease::ended() {
     return ends_.wait(context_->host(), true);
 }
 
+bool OwnedLease::renew(Duration lifetime) {
+    if (!usable()) return false;
+    expiry_ = context_->host().deadline_after(lifetime);
+    timer_.stop();
+    context_->host().start(timer_, expiry_);
+    return true;
+}
+
+Operation<void> OwnedLease::when_opened() {
+    return granted_ || state_ != State::active ? succeeded<void>(context_->host())
+                                               : opens_.wait(context_->host());
+}
+
+void OwnedLease::leave_to_peer() noexcept {
+    left_to_peer_ = true;
+    if (!granted_) end(LeaseEnd::released);
+}
+
 void OwnedLease::on_handle_dropped() noexcept {
     end(LeaseEnd::revoked);
     notifications_.discard(context_->error(Errc::revoked));
-    if (std::exchange(handed_back_, false)) static_cast<void>(lender_.returned.withdraw(id()));
+    if (std::exchange(handed_back_, false)) {
+        while (lender_.returned.try_take_entry(TagFilter{id()})) {
+        }
+    }
     context_->host().release_owners();
 }
 

@@ -4,9 +4,8 @@
 
 #include "connection/inbox.hpp"
 #include "connection/leases/atomic_claim.hpp"
-#include "connection/scatter.hpp"
+#include "connection/leases/lent_memory.hpp"
 #include "connection/wire.hpp"
-#include "memory/claim.hpp"
 #include "runtime/backoff.hpp"
 #include "runtime/signal.hpp"
 #include "runtime/timer.hpp"
@@ -25,16 +24,16 @@ public:
     /// The notifications of a lease that the library keeps go to the connection.
     enum class Keeper { user, library };
 
-    /// Throws if the memory cannot be lent in that way. `pages` count from the start of `memory`.
-    OwnedLease(Lender& lender, Token token, Buffer memory, PageTable pages, LeaseOptions options,
-               Keeper keeper);
+    /// Throws if the memory cannot be lent in that way. `memory` is what a LentMemory is made from.
+    template <class Memory>
+    OwnedLease(Lender& lender, Token token, Memory memory, LeaseOptions options, Keeper keeper);
 
     const Token& token() const noexcept { return token_; }
     wire::LeaseId id() const noexcept { return wire::id_of(token_); }
     Access access() const noexcept { return access_; }
     bool native() const noexcept { return native_; }
     Context& context() const noexcept { return *context_; }
-    std::size_t bytes_held() const noexcept { return claim_.bytes_held(); }
+    std::size_t bytes_held() const noexcept { return memory_.bytes_held(); }
 
     // For the peer's requests.
 
@@ -42,12 +41,14 @@ public:
     bool usable() noexcept;
     /// Whether the processor can touch the next `size` bytes of `place`. If not, that ends the lease.
     bool backs(const Scatter& place, std::size_t size) noexcept {
-        return !region_of(claim_.buffer()).may_shrink() || check_backing(place, size);
+        if (memory_.backs(place, size)) return true;
+        on_truncated();
+        return false;
     }
     bool granted() const noexcept { return granted_; }
-    const PageTable& pages() const noexcept { return pages_; }
+    const PageTable& pages() const noexcept { return memory_.pages(); }
     /// Where the pages count from, for the checked path. Throws `unsupported` for device memory.
-    std::byte* base() const { return host_bytes(claim_.buffer()).data(); }
+    std::byte* base() const { return memory_.host_start(); }
     bool has_device_atomics() const noexcept { return atomics_.domain() != nullptr; }
 
     /// Sends the peer what it needs to use the lease. Call it only while Outbox::ready().
@@ -73,9 +74,14 @@ public:
     Operation<std::uint32_t> notification() { return notifications_.take(); }
     Operation<void> revoke();
     Operation<LeaseEnd> ended();
+    bool renew(Duration lifetime);
     void on_handle_dropped() noexcept;
+    /// Succeeds once the peer has been granted the lease, or it has ended.
+    Operation<void> when_opened();
+    /// From now on the lease has no handle, and lasts only while the peer holds it.
+    void leave_to_peer() noexcept;
     /// Makes the memory busy, because the lease serves work that nobody waits for.
-    void mark_busy() { claim_.abandon(); }
+    void mark_busy() { memory_.abandon(); }
 
     /// The offer that has yet to carry the lease to the peer.
     Work* waiting_offer = nullptr;
@@ -86,7 +92,7 @@ private:
     ~OwnedLease() override;
 
     void export_key(Path path);
-    bool check_backing(Scatter place, std::size_t size) noexcept;
+    BELAY_RARE void on_truncated() noexcept;
     std::uint32_t recall_cause() const noexcept;
     void on_timer() noexcept;
     void try_fence() noexcept;
@@ -98,9 +104,8 @@ private:
     Token token_;
     Keeper keeper_;
     Access access_;
-    PageTable pages_;
+    LentMemory memory_;
     Range outer_{};  // From the first byte that is lent to the last.
-    Claim claim_;
     AtomicClaim atomics_;
     std::unique_ptr<ExportedKey> key_;
     std::size_t charge_ = 0;
@@ -112,12 +117,14 @@ private:
     bool handed_back_ = false;
     bool forced_ = false;
     bool truncated_ = false;
+    bool left_to_peer_ = false;
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Backoff fence_backoff_;
     Timer timer_{[this] { on_timer(); }};
 
     Inbox<std::uint32_t> notifications_;
+    Signal<void> opens_;
     Signal<void> revokes_;
     Signal<LeaseEnd> ends_;
 };

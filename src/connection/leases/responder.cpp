@@ -37,6 +37,7 @@ wire::Reply apply(const wire::Atomic& request, OwnedLease& lease) {
     std::byte* address = lease.base() + run.offset;
     if (run.size != word.size || reinterpret_cast<std::uintptr_t>(address) % word.size != 0)
         return refusal_of(Errc::misaligned);
+    ++lease.context().counters.atomics_by_peer;
     return {.value = apply_atomic(request.verb, address, request.operand, request.desired)};
 }
 
@@ -49,6 +50,7 @@ Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
     if (!write_lease_) return {};
     wire::require(checked_size(*write_lease_, Verb::write, write_ranges_) == payload_size,
                   "the ranges of a write do not add up to its payload");
+    write_size_ = payload_size;
     write_cursor_ = Scatter(write_ranges_, &write_lease_->pages());
     if (!write_lease_->backs(write_cursor_, SIZE_MAX)) write_lease_ = {};
     return write_lease_ ? Placement{write_lease_->base(), &write_cursor_} : Placement{};
@@ -57,6 +59,7 @@ Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
 void Responder::on_write_placed() {
     const bool landed = may_place();
     const bool touched = static_cast<bool>(std::exchange(write_lease_, {}));
+    if (landed) context_.counters.bytes_written_by_peer += write_size_;
     if ((write_.flags & wire::Write::notifies) != 0) lender_.notify(write_.lease, write_.notification);
     if ((write_.flags & wire::Write::wants_reply) == 0) return;
     enqueue(landed ? wire::Reply{} : refusal_of(Errc::revoked, touched ? 1 : 0));
@@ -113,6 +116,7 @@ bool Responder::send(Read& read) {
     std::array<Piece, max_pieces> pieces;
     const auto payload = read.cursor.take(read.lease->base(), most, pieces);
     context_.outbox.send(bytes_of(wire::ReadData{}), payload, read.lease.get());
+    for (const Piece& piece : payload) context_.counters.bytes_read_by_peer += piece.size;
     return read.cursor.done();
 }
 

@@ -60,6 +60,7 @@ private:
     wire::Write write_;
     Ref<OwnedLease> write_lease_;
     RecycledVector<Range> write_ranges_;
+    std::size_t write_size_ = 0;
     Scatter write_cursor_;
 };
 

@@ -1,8 +1,8 @@
 #include "connection/messages/receiver.hpp"
 
 #include "connection/context.hpp"
+#include "memory/claim.hpp"
 #include "memory/claim_observer.hpp"
-#include "memory/storage.hpp"
 
 namespace belay::detail {
 
@@ -41,17 +41,40 @@ Placement MessageReceiver::on_message(const wire::Message& head, std::size_t pay
     cursor_ = Scatter({&whole_, head.size > 0 ? 1U : 0U});
     missing_ = head.size;
     tag_ = {head.tag};
-    if (!inbox.discarding()) {
-        contents_ = context_.host().pool().allocate(head.size, Pool::Fill::anything);
-        announce_hold(this, range_of(contents_).start, {&whole_, 1}, true);
+    borrowed_ = inbox.reserve(head.tag, [&head](const Claim& memory) {
+        return head.size <= memory.buffer().size() && is_backed(memory.buffer(), head.size);
+    });
+    if (borrowed_ != nullptr) {
+        assemble_in(borrowed_->buffer().slice(0, head.size));
+    } else if (!inbox.discarding()) {
+        assemble_in(context_.host().pool().allocate(head.size, Pool::Fill::anything));
     }
     return on_part(payload_size);
+}
+
+void MessageReceiver::assemble_in(Buffer memory) {
+    contents_ = std::move(memory);
+    announce_hold(this, range_of(contents_).start, {&whole_, 1}, true);
+}
+
+std::byte* MessageReceiver::destination() const noexcept {
+    return contents_ ? host_bytes(contents_).data() : nullptr;
+}
+
+void MessageReceiver::vacate(const Claim& claim) {
+    if (borrowed_ != &claim) return;
+    borrowed_ = nullptr;
+    const Buffer begun = contents_;
+    if (!is_backed(begun)) truncated_file().raise();
+    assemble_in(context_.host().pool().allocate(whole_.size, Pool::Fill::anything));
+    std::ranges::copy(host_bytes(begun).first(whole_.size - missing_), destination());
 }
 
 Placement MessageReceiver::on_part(std::size_t payload_size) {
     wire::require(assembling_ != nullptr && payload_size <= missing_, "a message is longer than it said");
     missing_ -= payload_size;
-    return contents_ ? Placement{host_bytes(contents_).data(), &cursor_} : Placement{};
+    if (borrowed_ != nullptr && !is_backed(contents_)) truncated_file().raise();
+    return {destination(), &cursor_};
 }
 
 void MessageReceiver::on_payload_placed() {
@@ -60,9 +83,11 @@ void MessageReceiver::on_payload_placed() {
     if (!contents_) return window.on_taken(wire::message_cost(whole_.size));
     announce_release(this);
     count(whole_.size);
-    inbox.push_result([this] { return Internals::make<Message>(std::move(contents_), tag_); }, &window,
-                      wire::message_cost(whole_.size), tag_.value);
-    contents_ = {};  // An inbox that has begun to discard does not take it.
+    auto message = Internals::make<Message>(std::move(contents_), tag_);
+    const std::size_t cost = wire::message_cost(whole_.size);
+    if (std::exchange(borrowed_, nullptr) != nullptr)
+        return inbox.push_reserved(std::move(message), &window, cost, tag_.value);
+    inbox.push_result([&message] { return std::move(message); }, &window, cost, tag_.value);
 }
 
 void MessageReceiver::finish(const Error& error) noexcept {
@@ -70,6 +95,7 @@ void MessageReceiver::finish(const Error& error) noexcept {
     if (assembling_ != nullptr)
         std::exchange(assembling_, nullptr)->on_taken(wire::message_cost(whole_.size));
     if (std::exchange(contents_, {})) announce_release(this);
+    borrowed_ = nullptr;
     inbox.finish(error);
 }
 

@@ -13,11 +13,15 @@ class Context;
 /// The largest message that a worker with these options can take in.
 std::size_t largest_message(const Options& options) noexcept;
 
+using MessageInbox = Inbox<Message, ReceiveWindow>;
+
 /// Gets a first look at small messages, so that those it takes need not pass through the inbox. The link is
 /// on the stack when it is called, so it may complete an operation and do little else.
 class Interceptor {
 public:
     virtual bool intercept(ConstBytes contents, Tag tag) noexcept = 0;
+    /// Whether it is waiting for a message that the peer owes it.
+    virtual bool awaits_peer() const noexcept = 0;
 
 protected:
     ~Interceptor() = default;
@@ -43,12 +47,17 @@ public:
     Placement on_part(std::size_t payload_size);
     void on_payload_placed();
 
+    /// Where the message that is arriving goes. That can change between two parts of a payload.
+    std::byte* destination() const noexcept;
+    /// If a message is arriving in the memory of `claim`, moves it to the pool. Throws if it cannot.
+    void vacate(const Claim& claim);
+
     /// Call it once nothing more will arrive. An unfinished message is dropped.
     void finish(const Error& error) noexcept;
 
     ReceiveWindow& window(wire::Lane lane) noexcept { return windows_[wire::message_lane_index(lane)]; }
 
-    Inbox<Message, ReceiveWindow> inbox;
+    MessageInbox inbox;
     Interceptor* interceptor = nullptr;
 
 private:
@@ -60,6 +69,7 @@ private:
         return window;
     }
     ReceiveWindow& rpc_window(wire::Lane lane);
+    void assemble_in(Buffer memory);
     void count(std::size_t size) noexcept {
         ++counters_.messages_received;
         counters_.bytes_received += size;
@@ -73,6 +83,7 @@ private:
 
     ReceiveWindow* assembling_ = nullptr;  // That of the message which is arriving.
     Buffer contents_;                      // Empty if the message is being discarded.
+    const Claim* borrowed_ = nullptr;      // If set, the contents are in the memory of a waiting receive.
     Range whole_{};
     Scatter cursor_;
     std::size_t missing_ = 0;

@@ -6,6 +6,8 @@
 
 #include <rdma/fi_rma.h>
 
+#include <vector>
+
 namespace belay::detail::ofi {
 
 /// What a provider may use until an operation completes (FI_CONTEXT2, FI_ASYNC_IOV).

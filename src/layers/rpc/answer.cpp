@@ -45,19 +45,10 @@ private:
     bool delivering_ = false;
 };
 
-// A large message is sliced rather than copied.
-Message first_part(const Message& message, std::size_t size) {
-    if (size <= Message::small_capacity) return Internals::make<Message>(message.bytes().first(size), Tag{});
-    return Internals::make<Message>(Internals::buffer(message).slice(0, size), Tag{});
-}
-
 // Opens the caller's leases, and reads the body if that was lent. Returns an empty Reply, or the failure.
 Task<Reply> open_lent(Admission& admission, const CallFields& call, Request& request) try {
     const bool body_is_lent = call.body_is_lent;
-    RecycledVector<Operation<RemoteRegion>> opens;
-    for (std::size_t index = 0; index < call.token_count(); ++index)
-        opens.push_back(request.connection.open(call.token(index)));
-    for (Operation<RemoteRegion>& open : opens) request.regions.push_back(co_await open);
+    request.regions = co_await open_all(request.connection, call);
     if (!body_is_lent) co_return {};
 
     RemoteRegion lent = std::move(request.regions.back());
@@ -76,10 +67,11 @@ Task<Reply> open_lent(Admission& admission, const CallFields& call, Request& req
 // The thrown code is not passed on, as `peer_lost`, say, would seem to be about the caller's connection.
 Error thrown_by(const std::string& method) {
     const Error thrown(std::current_exception());
-    return {Errc::task_failed,
-            fmt::format("the handler of \"{}\" threw: {}", method,
-                        thrown.code() == Errc::task_failed ? cause_of(thrown) : thrown.message()),
-            Effect::unknown};
+    const Error error{Errc::task_failed,
+                      fmt::format("the handler of \"{}\" threw: {}", method,
+                                  thrown.code() == Errc::task_failed ? cause_of(thrown) : thrown.message()),
+                      Effect::unknown};
+    return error.with_application_code(thrown.application_code());
 }
 
 // Returns null if the reply can be sent.
@@ -94,14 +86,46 @@ ConstBytes contents_of(const Reply& reply) noexcept {
     return buffer ? host_bytes(buffer) : ConstBytes(Internals::bytes(reply));
 }
 
-Task<> lend_reply(Callee& callee, CallId id, Reply reply) {
+Lease lend_body(Callee& callee, Reply& reply) {
     Buffer buffer = std::move(Internals::buffer(reply));
     if (!buffer) buffer = callee.service().host().pool().copy(contents_of(reply));
-    reply = {};
-    Lease lease = callee.connection.lend(std::move(buffer), {.access = Access::read}).take().value();
+    Internals::bytes(reply) = RecycledVector<std::byte>();
+    return lend(callee.connection, {std::move(buffer), {.access = Access::read}});
+}
+
+Task<> lend_reply(Callee& callee, CallId id, Reply reply) {
+    Lease lease = lend_body(callee, reply);
     const Token token = lease.token();
     co_await send_data(callee.connection, Kind::lent_reply, id, token.bytes);
     static_cast<void>(co_await lease.ended().result());
+}
+
+// Until the caller has opened every attachment, the end of the call revokes them.
+Task<> send_lending_reply(Callee& callee, CallId id, Reply reply) {
+    if (!Session::of(callee.connection)->outbox.peer_has(wire::rpc_extras))
+        raise(Errc::unsupported, "the reply lends memory, which a caller of version 0.1 cannot take");
+    if (Internals::attachments(reply).size() > max_attachments) {
+        raise(Errc::too_large, "a reply can lend {} attachments, not {}; one may have any number of pages",
+              max_attachments, Internals::attachments(reply).size());
+    }
+    RecycledVector<Lease> leases;
+    RecycledVector<Token> tokens;
+    for (const Attachment& attachment : std::exchange(Internals::attachments(reply), {}))
+        tokens.push_back(leases.emplace_back(lend(callee.connection, attachment)).token());
+    const bool body_is_lent = contents_of(reply).size() > callee.service().options.inline_limit;
+    Lease body = body_is_lent ? lend_body(callee, reply) : Lease();
+    if (body) tokens.push_back(body.token());
+
+    RecycledVector<std::byte> space;
+    const CallFields fields{
+        contents_of(reply), {}, std::as_bytes(std::span(tokens)), Duration::max(), body_is_lent};
+    co_await send_data(callee.connection, Kind::lending_reply, id, encode_call(fields, space));
+    for (const Lease& lease : leases) co_await owned_lease_of(lease)->when_opened();
+    if (body) static_cast<void>(co_await body.ended().result());
+    for (Lease& lease : leases) {
+        owned_lease_of(lease)->leave_to_peer();
+        Internals::state(lease) = {};
+    }
 }
 
 Task<> deliver(Admission& admission, CallId id, Reply reply) {
@@ -113,6 +137,8 @@ Task<> deliver(Admission& admission, CallId id, Reply reply) {
     try {
         if (const Error* error = failure_of(reply)) {
             sent = Internals::buffer(reply) ? error->with(Effect::unknown) : *error;
+        } else if (!Internals::attachments(reply).empty()) {
+            co_await send_lending_reply(callee, id, std::move(reply));
         } else if (contents.size() > callee.service().options.inline_limit) {
             co_await lend_reply(callee, id, std::move(reply));
         } else {
@@ -147,7 +173,8 @@ Task<> answer(Callee& callee, const Service::Method& method, const CallFields& c
     if (!callee.linked()) co_return;
 
     const ConstBytes contents = contents_of(reply);
-    if (failure_of(reply) == nullptr && contents.size() <= callee.service().options.inline_limit &&
+    if (failure_of(reply) == nullptr && Internals::attachments(reply).empty() &&
+        contents.size() <= callee.service().options.inline_limit &&
         send_at_once(callee.connection, Kind::reply, id, contents)) {
         admission.counter = &ServerStats::answered;
         co_return;
@@ -157,7 +184,7 @@ Task<> answer(Callee& callee, const Service::Method& method, const CallFields& c
 }
 
 Task<> send_failure(Connection connection, CallId id, Error error) {
-    const RecycledVector<std::byte> failure = encode_failure(error);
+    const RecycledVector<std::byte> failure = encode_failure(connection, error);
     const Result<void> sent = co_await send_control(connection, Kind::failure, id, failure).result();
     if (!sent && Session::of(connection)->open()) connection.abort();
 }

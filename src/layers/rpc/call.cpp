@@ -12,21 +12,20 @@ Error too_large_a_reply(const Caller& caller, std::size_t size, std::size_t limi
     return caller.session().error(Errc::too_large, cause).with(Effect::unknown);
 }
 
-Task<Result<Message>> read_reply(Caller& caller, Token token, std::size_t limit) try {
-    RemoteRegion region = co_await caller.connection.open(token);
+Task<Result<Message>> read_reply(Caller& caller, RemoteRegion region, std::size_t limit) {
     if (region.size() > limit) co_return too_large_a_reply(caller, region.size(), limit);
     co_return co_await read_lent(caller.connection, std::move(region));
-} catch (const Exception& exception) {
-    co_return exception.error();
+}
+
+Task<Result<Message>> open_and_read_reply(Caller& caller, Token token, std::size_t limit) {
+    RemoteRegion region = co_await caller.connection.open(token);
+    co_return co_await read_reply(caller, std::move(region), limit);
 }
 
 }  // namespace
 
-Token Call::lend(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
-    Lender& lender = caller_->session().leases.lender;
-    leases_.push_back(
-        Internals::make<Lease>(lender.lend(std::move(memory), pages, options, OwnedLease::Keeper::library)));
-    return leases_.back().token();
+Token Call::lend(const Attachment& attachment) {
+    return leases_.emplace_back(rpc::lend(caller_->connection, attachment)).token();
 }
 
 void Call::send(CallId id, ConstBytes message) {
@@ -66,7 +65,28 @@ void Call::on_answer(const Error& error) {
 
 void Call::on_lent_reply(const Token& token) {
     caller_->release_id(id_);
-    spawn(fetch(token));
+    spawn(fetch(open_and_read_reply(*caller_, token, max_reply_size_)));
+}
+
+void Call::on_lending_reply(Message&& message) {
+    caller_->release_id(id_);
+    spawn(fetch(open_reply(std::move(message))));
+}
+
+Task<Result<Message>> Call::open_reply(Message message) {
+    Caller& caller = *caller_;
+    const CallFields fields = decode_call(message.bytes()).value_or(CallFields{});
+    if (fields.body.size() > max_reply_size_)
+        co_return too_large_a_reply(caller, fields.body.size(), max_reply_size_);
+    std::vector<RemoteRegion> opened = co_await open_all(caller.connection, fields);
+    Result<Message> body = first_part(message, fields.body.size());
+    if (fields.body_is_lent) {
+        RemoteRegion lent = std::move(opened.back());
+        opened.pop_back();
+        body = co_await read_reply(caller, std::move(lent), max_reply_size_);
+    }
+    if (body && regions != nullptr) *regions = std::move(opened);
+    co_return body;
 }
 
 void Call::spawn(Task<> rest) {
@@ -75,10 +95,15 @@ void Call::spawn(Task<> rest) {
     if (!ready()) task_ = std::move(task);
 }
 
-Task<> Call::fetch(Token token) {
+Task<> Call::fetch(Task<Result<Message>> reading) {
     const Ref<Call> alive(this);
     const Ref<Caller> caller = caller_;
-    Result<Message> reply = co_await read_reply(*caller, token, max_reply_size_);
+    Result<Message> reply;
+    try {
+        reply = co_await std::move(reading);
+    } catch (const Exception& exception) {
+        reply = exception.error();
+    }
     if (!reply) {
         post_control(caller->connection, Kind::cancel, id_);
         // A server withdraws a reply when its own timer for the call runs out, or when it is destroyed.

@@ -14,7 +14,7 @@ public:
           deadline_(deadline) {}
 
     /// Lends the memory until the call ends, or throws.
-    Token lend(Buffer memory, std::span<const Range> pages, LeaseOptions options);
+    Token lend(const Attachment& attachment);
     void send(CallId id, ConstBytes message);
 
     /// Succeeds with `reply`, or returns false if the call has more to do than that.
@@ -22,9 +22,14 @@ public:
     void on_answer(Message&& reply);
     void on_answer(const Error& error);
     void on_lent_reply(const Token& token);
+    /// `message` is well formed.
+    void on_lending_reply(Message&& message);
     enum class Notify { nobody, server };
     /// Fails the call now. Its lent memory is busy until it is fenced.
     void abandon(const Error& error, Notify notify = Notify::nobody) noexcept;
+
+    /// If this is set, the regions that the reply lends are put there, and otherwise they are released.
+    std::vector<RemoteRegion>* regions = nullptr;
 
 private:
     [[gnu::flatten]] void destroy() noexcept override { delete this; }
@@ -34,7 +39,8 @@ private:
 
     [[gnu::noinline]] void enqueue(ConstBytes message);
     bool withdraw() noexcept;
-    Task<> fetch(Token token);
+    Task<Result<Message>> open_reply(Message message);
+    Task<> fetch(Task<Result<Message>> reading);
 
     Task<> fence(Result<Message> answer);
     void spawn(Task<> rest);

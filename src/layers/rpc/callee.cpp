@@ -97,10 +97,11 @@ void Callee::evict() noexcept {
     Session& session = *Session::of(connection);
     log(LogLevel::warning, "ending {} calls of a stalled caller, as others need the room (peer {} over {})",
         running_.size(), session.info().peer, session.info().transport);
-    const RecycledVector<std::byte> failure = encode_failure(Error(
-        Errc::timed_out,
-        "the server needed the room, and this caller had made no progress for its ServerOptions::stall_time",
-        Effect::unknown));
+    const RecycledVector<std::byte> failure =
+        encode_failure(connection, Error(Errc::timed_out,
+                                         "the server needed the room, and this caller had made no progress "
+                                         "for its ServerOptions::stall_time",
+                                         Effect::unknown));
     while (!running_.empty()) {
         const CallId id = running_.begin()->first;
         cancel(id);
@@ -146,7 +147,7 @@ void Callee::on_finished(CallId id, const Result<void>& result) {
     cancel(id);
     // A caller that reads nothing is not told. The call no longer counts, so such messages could pile up.
     if (!result && Session::of(connection)->refusal() == nullptr)
-        post_control(connection, Kind::failure, id, encode_failure(result.error()));
+        post_control(connection, Kind::failure, id, encode_failure(connection, result.error()));
 }
 
 // The handler's destructors run only once the table is in order again.
@@ -160,8 +161,9 @@ void Callee::disconnect(const Error& error) noexcept {
         if (error.effect() == Effect::none) admitted.push_back(id);
     }
     for (const CallId id : admitted)
-        post_control(connection, Kind::failure, id, encode_failure(Error(Errc::timed_out, Effect::unknown)));
-    post_control(connection, Kind::goodbye, 0, encode_failure(error));
+        post_control(connection, Kind::failure, id,
+                     encode_failure(connection, Error(Errc::timed_out, Effect::unknown)));
+    post_control(connection, Kind::goodbye, 0, encode_failure(connection, error));
     stop();
 }
 

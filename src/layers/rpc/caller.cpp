@@ -44,17 +44,11 @@ Ref<Caller> Caller::of(Connection connection) {
 RecycledVector<Token> Caller::lend_for(Call& call, CallFields& fields, Buffer* buffer,
                                        std::span<const Attachment> attachments) {
     RecycledVector<Token> tokens;
-    for (const Attachment& attachment : attachments) {
-        const Range whole{0, attachment.memory.size()};
-        tokens.push_back(call.lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
-                                   attachment.options));
-    }
+    for (const Attachment& attachment : attachments) tokens.push_back(call.lend(attachment));
     if (fields.body_is_lent) {
         const ConstBytes body = std::exchange(fields.body, {});
-        const Range whole{0, body.size()};
-        tokens.push_back(
-            call.lend(buffer != nullptr ? std::move(*buffer) : session().host().pool().copy(body),
-                      {&whole, 1}, {.access = Access::read}));
+        Buffer memory = buffer != nullptr ? std::move(*buffer) : session().host().pool().copy(body);
+        tokens.push_back(call.lend({std::move(memory), {.access = Access::read}}));
     }
     return tokens;
 }
@@ -139,14 +133,18 @@ bool Caller::on_answer(Message&& answer) {
         if (call != nullptr) call->on_lent_reply(answer.load<Token>());
         return true;
     }
+    if (kind == Kind::lending_reply) {
+        if (!decode_call(answer.bytes())) return false;
+        if (call != nullptr) call->on_lending_reply(std::move(answer));
+        return true;
+    }
 
-    const std::optional<Error> decoded = decode_failure(answer.bytes());
-    if (!decoded || (kind != Kind::failure && kind != Kind::goodbye)) return false;
-    const Error error = session().error(code_of(*decoded), cause_of(*decoded)).with(decoded->effect());
+    const std::optional<Error> error = decode_failure(connection, answer.bytes());
+    if (!error || (kind != Kind::failure && kind != Kind::goodbye)) return false;
     if (kind == Kind::goodbye) {
-        end(error);
+        end(*error);
     } else if (call != nullptr) {
-        call->on_answer(error);
+        call->on_answer(*error);
     }
     return true;
 }
@@ -161,43 +159,3 @@ void Caller::end(const Error& error) noexcept {
 }
 
 }  // namespace belay::detail::rpc
-
-namespace belay::rpc {
-
-using detail::rpc::Caller;
-
-namespace {
-
-Operation<Message> make_call(detail::RefCounted* state, const auto&... arguments) {
-    if (state == nullptr) return detail::failed<Message>(nullptr, detail::empty_handle("Client"));
-    const detail::Ref caller(static_cast<Caller*>(state));
-    detail::Host& host = caller->session().host();
-    host.check_thread();
-    try {
-        return caller->call(arguments...);
-    } catch (const Exception& exception) {
-        return detail::failed<Message>(&host, exception.error());
-    }
-}
-
-}  // namespace
-
-Client::Client(Connection connection, ClientOptions options) : options_(options) {
-    if (!connection) detail::empty_handle("Connection").raise();
-    state_ = Caller::of(std::move(connection));
-}
-
-Operation<Message> Client::call(std::string_view method, Buffer request, CallOptions options) {
-    return make_call(state_.get(), method, detail::ConstBytes(), &request, options_, options);
-}
-
-Operation<Message> Client::call(std::string_view method, std::span<const std::byte> request,
-                                CallOptions options) {
-    return make_call(state_.get(), method, request, nullptr, options_, options);
-}
-
-Connection Client::connection() const noexcept {
-    return state_ ? static_cast<Caller*>(state_.get())->connection : Connection();
-}
-
-}  // namespace belay::rpc

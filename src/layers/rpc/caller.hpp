@@ -22,6 +22,8 @@ public:
                             const ClientOptions& limits, const CallOptions& options);
 
     Session& session() const noexcept { return *Session::of(connection); }
+    /// Whether new calls would fail, because the server or the connection is gone.
+    bool ended() const noexcept { return end_error_ || !session().open(); }
     /// Any answer to `id` is ignored from now on.
     void release_id(CallId id) noexcept;
 
@@ -45,6 +47,7 @@ private:
     Call* find(CallId id) const noexcept;
 
     bool intercept(ConstBytes contents, Tag tag) noexcept override;
+    bool awaits_peer() const noexcept override { return free_slots_.size() < slots_.size(); }
     Task<> read_answers(Connection source);
     bool on_answer(Message&& answer);
     void end(const Error& error) noexcept;

@@ -5,6 +5,7 @@
 #include "connection/session.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 namespace belay::detail::rpc {
 
@@ -23,6 +24,11 @@ struct FailureHead {
 };
 
 constexpr std::size_t max_cause_size = 512;
+
+// The application's code comes last, if the peer knows of it.
+std::size_t application_code_size(const Connection& connection) noexcept {
+    return Session::of(connection)->outbox.peer_has(wire::rpc_extras) ? sizeof(std::uint32_t) : 0;
+}
 
 }  // namespace
 
@@ -75,24 +81,31 @@ std::optional<CallFields> decode_call(ConstBytes message) noexcept {
                       body_is_lent};
 }
 
-RecycledVector<std::byte> encode_failure(const Error& error) {
+RecycledVector<std::byte> encode_failure(const Connection& connection, const Error& error) {
     const int code = error.code().value();
     const FailureHead head{static_cast<std::uint16_t>(code != 0 ? code : static_cast<int>(Errc::task_failed)),
                            static_cast<std::uint16_t>(error.effect())};
     const std::string cause = cause_of(error).substr(0, max_cause_size);
     RecycledVector<std::byte> message(sizeof head + cause.size());
     std::ranges::copy(std::as_bytes(std::span(cause)), std::ranges::copy(bytes_of(head), message.data()).out);
+    const std::uint32_t own_code = error.application_code();
+    std::ranges::copy(bytes_of(own_code).first(application_code_size(connection)),
+                      std::back_inserter(message));
     return message;
 }
 
-std::optional<Error> decode_failure(ConstBytes message) {
-    if (message.size() < sizeof(FailureHead) || message.size() > sizeof(FailureHead) + max_cause_size)
-        return std::nullopt;
+std::optional<Error> decode_failure(const Connection& connection, ConstBytes message) {
+    const std::size_t tail = application_code_size(connection), least = sizeof(FailureHead) + tail;
+    if (message.size() < least || message.size() > least + max_cause_size) return std::nullopt;
+    const std::uint32_t own_code = tail != 0 ? load_unaligned<std::uint32_t>(message.last(tail).data()) : 0;
     const auto head = load_unaligned<FailureHead>(message.data());
     // A later release may have more codes.
     const bool known = head.code != 0 && head.code <= static_cast<std::uint16_t>(Errc::task_failed);
-    return Error(known ? static_cast<Errc>(head.code) : Errc::task_failed,
-                 printable(message.subspan(sizeof head)), head.effect == 0 ? Effect::none : Effect::unknown);
+    const std::string cause = printable(message.subspan(sizeof head, message.size() - least));
+    return Session::of(connection)
+        ->error(known ? static_cast<Errc>(head.code) : Errc::task_failed, cause)
+        .with(head.effect == 0 ? Effect::none : Effect::unknown)
+        .with_application_code(own_code);
 }
 
 bool send_at_once(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
@@ -119,6 +132,29 @@ Operation<void> send_control(const Connection& connection, Kind kind, CallId id,
 void post_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents) noexcept {
     Operation<void> sent = send_control(connection, kind, id, contents);
     if (!sent.ready()) std::move(sent).detach();
+}
+
+Lease lend(const Connection& connection, const Attachment& attachment) {
+    Session& session = *Session::of(connection);
+    if (!session.open()) session.end_error().raise();
+    const Range whole{0, attachment.memory.size()};
+    return Internals::make<Lease>(
+        session.leases.lender.lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
+                                   attachment.options, OwnedLease::Keeper::library));
+}
+
+Task<std::vector<RemoteRegion>> open_all(Connection connection, const CallFields& fields) {
+    RecycledVector<Operation<RemoteRegion>> opens;
+    for (std::size_t index = 0; index < fields.token_count(); ++index)
+        opens.push_back(connection.open(fields.token(index)));
+    std::vector<RemoteRegion> regions;
+    for (Operation<RemoteRegion>& open : opens) regions.push_back(co_await open);
+    co_return regions;
+}
+
+Message first_part(const Message& message, std::size_t size) {
+    if (size <= Message::small_capacity) return Internals::make<Message>(message.bytes().first(size), Tag{});
+    return Internals::make<Message>(Internals::buffer(message).slice(0, size), Tag{});
 }
 
 Task<Message> read_lent(Connection connection, RemoteRegion region) {

@@ -18,7 +18,8 @@ enum class Kind : std::uint16_t {
     reply = 0xB200,
     lent_reply,  ///< Carries the token of the reply.
     failure,
-    goodbye,  ///< Fails every unanswered call, and all later ones.
+    goodbye,        ///< Fails every unanswered call, and all later ones.
+    lending_reply,  ///< Has the layout of a call. It needs Ability::rpc_extras.
 };
 
 using CallId = std::uint64_t;
@@ -60,9 +61,9 @@ ConstBytes encode_call(const CallFields& fields, RecycledVector<std::byte>& spac
 /// Returns nothing if `message` is malformed. The fields point into it.
 std::optional<CallFields> decode_call(ConstBytes message) noexcept;
 
-RecycledVector<std::byte> encode_failure(const Error& error);
+RecycledVector<std::byte> encode_failure(const Connection& connection, const Error& error);
 /// Returns nothing if `message` is malformed.
-std::optional<Error> decode_failure(ConstBytes message);
+std::optional<Error> decode_failure(const Connection& connection, ConstBytes message);
 
 /// Returns false if the message would have to wait, or would fail.
 bool send_at_once(const Connection& connection, Kind kind, CallId id, ConstBytes contents);
@@ -73,6 +74,12 @@ Operation<void> send_control(const Connection& connection, Kind kind, CallId id,
 /// Calls send_control() without waiting. That fails only with the connection.
 void post_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents = {}) noexcept;
 
+/// Returns a lease whose notifications go to the connection. Throws if the memory cannot be lent.
+Lease lend(const Connection& connection, const Attachment& attachment);
+/// Opens all the leases that `fields` name, together.
+Task<std::vector<RemoteRegion>> open_all(Connection connection, const CallFields& fields);
+/// Returns the body that `message` starts with. A large one is sliced rather than copied.
+Message first_part(const Message& message, std::size_t size);
 /// Reads all of a payload that the peer lent, into memory from the pool.
 Task<Message> read_lent(Connection connection, RemoteRegion region);
 

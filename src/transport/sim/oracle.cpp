@@ -32,8 +32,9 @@ bool Oracle::Hold::covers(MemoryRange memory) noexcept {
 }
 
 void Oracle::on_hold(const void* holder, VirtualAddress base, std::span<const Range> parts, bool writes) {
-    numbers_[holder] = ++last_number_;
-    holds_.emplace(last_number_, Hold{base, {parts.begin(), parts.end()}, writes});
+    const auto [entry, is_new] = numbers_.try_emplace(holder, last_number_ + 1);
+    if (is_new) ++last_number_;
+    holds_.insert_or_assign(entry->second, Hold{base, {parts.begin(), parts.end()}, writes});
 }
 
 void Oracle::on_release(const void* holder) noexcept {

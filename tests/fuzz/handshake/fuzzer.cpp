@@ -212,6 +212,8 @@ std::vector<Blob> make_seeds() {
             seed_of({static_cast<std::uint8_t>(server | Plan::only_tcp), 9}, {answer, frame})};
         proper.push_back(
             seed_of({static_cast<std::uint8_t>(client | Plan::in_a_crowd)}, {tcp, confirm, probe, frame}));
+        proper.push_back(
+            seed_of({client}, {message(Step::greeting, blob_of("hi")), tcp, confirm, frame}, tail));
         if (stage().alone) proper.push_back(seed_of({client}, {shm, confirm}));
         // Or else a change to the handshake would leave the fuzzer stuck at its start, unnoticed.
         for (const Blob& seed : proper) {

@@ -11,7 +11,17 @@
 
 namespace belay::fuzz {
 
-enum class Step : std::uint32_t { hello = 1, proof, propose, answer, decline, confirm, refusal };
+enum class Step : std::uint32_t {
+    hello = 1,
+    proof,
+    propose,
+    answer,
+    decline,
+    confirm,
+    refusal,
+    insist,
+    greeting
+};
 enum class Prover : std::uint8_t { client = 1, server };
 
 constexpr std::uint16_t wire_version = 1;

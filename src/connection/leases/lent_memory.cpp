@@ -1,0 +1,48 @@
+#include "connection/leases/lent_memory.hpp"
+
+namespace belay::detail {
+
+LentMemory::LentMemory(Pages pages, bool writes)
+    : pages_(std::move(pages.table)),
+      start_(range_of(pages.buffer).start),
+      strictest_region_(&region_of(pages.buffer)),
+      may_shrink_(strictest_region_->may_shrink()) {
+    claims_.emplace_back().hold(std::move(pages.buffer), writes, pages_.runs());
+}
+
+LentMemory::LentMemory(std::span<const Buffer> buffers, bool writes)
+    : strictest_region_(&region_of(buffers.front())) {
+    // A buffer of no bytes may have any address, even null.
+    const auto place = [](const Buffer& buffer) {
+        return std::pair(buffer.size() == 0, range_of(buffer).start);
+    };
+    start_ = range_of(*std::ranges::min_element(buffers, {}, place)).start;
+    for (const Buffer& buffer : buffers) {
+        pages_.append({number_of(range_of(buffer).start) - number_of(start_), buffer.size()});
+        claims_.emplace_back().hold(buffer, writes);
+        if (&storage_of(buffer) != &storage_of(buffers.front())) one_allocation_ = false;
+        if (region_of(buffer).kind() != MemoryKind::host) strictest_region_ = &region_of(buffer);
+    }
+    // A key, or a run of neighbouring buffers, spans several claims.
+    announce_hold(this, start_, pages_.runs(), writes);
+}
+
+bool LentMemory::probe(const Scatter& place, std::size_t size) noexcept {
+    const MemoryRange touched{start_, place.reach(size)};
+    may_shrink_ = std::ranges::any_of(
+        claims_, [](const Claim& claim) { return region_of(claim.buffer()).may_shrink(); });
+    if (Region* const only = region()) return only->backs(touched);
+    return std::ranges::all_of(claims_, [](const Claim& claim) { return is_backed(claim.buffer()); });
+}
+
+void LentMemory::abandon() noexcept {
+    for (Claim& claim : claims_) claim.abandon();
+}
+
+std::size_t LentMemory::bytes_held() const noexcept {
+    std::size_t total = 0;
+    for (const Claim& claim : claims_) total += claim.bytes_held();
+    return total;
+}
+
+}  // namespace belay::detail
