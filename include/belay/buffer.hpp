@@ -63,8 +63,9 @@ public:
     /// Errors: out_of_bounds.
     Buffer slice(std::size_t offset, std::size_t size) const;
 
-    /// The contents. A span is checked when it is taken, and not afterwards.
-    /// Errors: buffer_busy if abandoned work may write them.
+    /// The contents. A span is checked when it is taken, and not afterwards. It does not keep the memory
+    /// alive, so that of a temporary dangles unless another handle does. Errors: buffer_busy if abandoned
+    /// work may write them.
     std::span<const std::byte> bytes() const { return access(0, size(), 1, false); }
     /// As bytes(), for writing.
     /// Errors: buffer_busy if abandoned work may touch them at all; access_denied for read-only memory.

@@ -83,11 +83,12 @@ public:
 private:
     friend struct detail::EffectScope;
     struct Cause;
+    enum class Scope : std::uint8_t { unstated, one_step, stated };
 
     Errc code_{};
     Effect effect_ = Effect::none;
     std::uint32_t application_code_ = 0;
-    bool of_one_step_ = false;
+    Scope scope_ = Scope::unstated;
     std::shared_ptr<const Cause> cause_;
 };
 
@@ -114,9 +115,9 @@ namespace detail {
 /// An Effect is about one step. Passed on as the failure of a task or a handler, it says nothing of what they
 /// did before that step. An Error that the user made, or gave an Effect, is taken at its word.
 struct EffectScope {
-    static void mark_as_one_step(Error& error) noexcept { error.of_one_step_ = true; }
+    static void mark_as_one_step(Error& error) noexcept { error.scope_ = Error::Scope::one_step; }
     static Error passed_on(const Error& error) noexcept {
-        return error.of_one_step_ ? error.with(Effect::unknown) : error;
+        return error.scope_ == Error::Scope::one_step ? error.with(Effect::unknown) : error;
     }
 };
 

@@ -79,7 +79,7 @@ public:
         return has_value() ? std::move(*this).value() : static_cast<T>(std::forward<Fallback>(fallback));
     }
 
-    /// The value in place.
+    /// The value in place, which lasts only as long as this Result.
     /// Errors: those of value(). Unlike std::expected's, these are checked.
     std::add_lvalue_reference_t<T> operator*() {
         return static_cast<std::add_lvalue_reference_t<T>>(stored(*this));

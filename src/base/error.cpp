@@ -78,7 +78,7 @@ Error::Error(const std::exception_ptr& exception) : code_(Errc::task_failed), ef
         code_ = thrown.error().code_;
         effect_ = thrown.error().effect_;
         application_code_ = thrown.error().application_code_;
-        of_one_step_ = thrown.error().of_one_step_;
+        scope_ = thrown.error().scope_;
         text = detail::cause_of(thrown.error());
     } catch (const std::exception& thrown) {
         text = thrown.what();
@@ -96,7 +96,7 @@ std::string Error::message() const {
 Error Error::with(Effect effect) const noexcept {
     Error changed = *this;
     changed.effect_ = effect;
-    changed.of_one_step_ = false;
+    changed.scope_ = Scope::stated;
     return changed;
 }
 
@@ -115,7 +115,7 @@ Error Error::with(Errc code) const noexcept {
 void Error::raise() const {
     if (cause_ && cause_->exception) std::rethrow_exception(cause_->exception);
     Error thrown = *this;
-    detail::EffectScope::mark_as_one_step(thrown);
+    if (scope_ == Scope::unstated) thrown.scope_ = Scope::one_step;
     throw Exception(std::move(thrown));
 }
 

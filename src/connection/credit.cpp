@@ -28,7 +28,9 @@ void SendWindow::on_credit(std::uint64_t limit) {
 void SendWindow::on_reclaim() {
     // A peer that asks again and again without reading gets one answer, when it does read.
     if (outbox_.has_backlog()) return outbox_.after_backlog(reclaim_);
-    if (limit_ - used_ > asked_cost_) waive(limit_ - used_ - asked_cost_);
+    // Senders that each kept a part of what they need could wait for one another for ever.
+    const std::size_t kept = full() && !covers(asked_cost_) ? 0 : asked_cost_;
+    if (limit_ - used_ > kept) waive(limit_ - used_ - kept);
 }
 
 void SendWindow::waive(std::size_t most) {
@@ -101,7 +103,8 @@ void ReceiveWindow::rebalance() noexcept {
     } else {
         say_full();
         account_.total().when_freed(retry_);
-        reclaim_.unlink();  // This lane has a use for the credit that it holds.
+        // A sender that has not been told that it must wait would keep its credit anyway.
+        said_full_ ? account_.total().when_scarce(reclaim_) : reclaim_.unlink();
         account_.total().reclaim_credit();
     }
 }

@@ -55,8 +55,10 @@ void Dispatcher::on_payload(std::size_t size) {
 
 // Between two reads of a socket, a lease can end or a read or receive be cancelled, and its memory be reused.
 bool Dispatcher::may_place() noexcept {
-    if (kind_ == Kind::write && !session_.leases.responder.may_place()) placement_ = {};
-    if (kind_ == Kind::read_data && !session_.replies.may_place()) placement_ = {};
+    // A payload may be placed in thousands of pieces, and a probe of a mapped file is a system call.
+    const bool probe = std::exchange(probed_turn_, session_.host().turns()) != session_.host().turns();
+    if (kind_ == Kind::write && !session_.leases.responder.may_place(probe)) placement_ = {};
+    if (kind_ == Kind::read_data && !session_.replies.may_place(probe)) placement_ = {};
     if (kind_ == Kind::message || kind_ == Kind::whole_message || kind_ == Kind::message_part)
         placement_.base = session_.messages.receiver.destination();
     return placement_.base != nullptr;
@@ -132,7 +134,10 @@ void Dispatcher::on_credit(const wire::Credit& frame) {
         return outgoing.on_full(frame.amount);
     }
     if (kind_ == Kind::credit) return outgoing.on_credit(frame.amount);
-    if (kind_ == Kind::need) return incoming.on_need(frame.amount, frame.closing != 0);
+    if (kind_ == Kind::need) {
+        incoming.on_need(frame.amount, frame.closing != 0);
+        return session_.leases.lender.drop_stale_notifications();
+    }
     if (kind_ == Kind::reclaim) return outgoing.on_reclaim();
     if (kind_ == Kind::waive) {
         incoming.on_arrival(frame.amount);

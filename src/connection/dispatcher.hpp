@@ -41,6 +41,7 @@ private:
 
     Session& session_;
     std::uint64_t events_ = 0;
+    std::uint64_t probed_turn_ = 0;
     wire::Kind kind_{};  // The arriving frame's kind, or zero if the frame is being ignored.
     Placement placement_;
     std::size_t payload_left_ = 0;

@@ -84,6 +84,11 @@ public:
         return take_queued(entries_.front());
     }
 
+    std::optional<std::uint64_t> oldest_tag() noexcept {
+        if (sorted_) return sorted_->oldest().label.tag;
+        return entries_.empty() ? std::nullopt : std::optional(entries_.front().label.tag);
+    }
+
     // For operations that are built on these, and put back what their own callers never take.
 
     std::optional<Entry> try_take_entry(std::optional<TagFilter> filter) {

@@ -33,7 +33,7 @@ Placement ReplyQueue::on_read_data(std::size_t payload_size) {
                   "the peer sent bytes that no read asked for");
     awaited_.front().bytes -= payload_size;
     bytes_awaited_ -= payload_size;
-    return awaited_.front().request->read_destination();
+    return awaited_.front().request->read_destination(true);
 }
 
 void ReplyQueue::on_read_data_placed() {

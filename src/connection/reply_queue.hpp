@@ -14,8 +14,8 @@ public:
     /// `error` is null on success.
     virtual void on_reply(const Error* error, std::uint64_t value) = 0;
     virtual void on_grant(const wire::Grant& /*grant*/) { wire::require(false, "a grant answers nothing"); }
-    /// Returns where the bytes of a read go.
-    virtual Placement read_destination() noexcept { return {}; }
+    /// Returns where the bytes of a read go. `probe` also looks for a file that has shrunk.
+    virtual Placement read_destination(bool /*probe*/) noexcept { return {}; }
 
 protected:
     ~Request() = default;
@@ -38,8 +38,8 @@ public:
     void on_grant(const wire::Grant& grant) { take_oldest().on_grant(grant); }
     Placement on_read_data(std::size_t payload_size);
     /// Returns false once the read whose bytes are arriving has given its memory up.
-    bool may_place() noexcept {
-        return !idle() && awaited_.front().request->read_destination().base != nullptr;
+    bool may_place(bool probe) noexcept {
+        return !idle() && awaited_.front().request->read_destination(probe).base != nullptr;
     }
     void on_read_data_placed();
 

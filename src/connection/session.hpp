@@ -35,13 +35,12 @@ public:
     Operation<void> flush();
     ConnectionStats stats() noexcept;
     /// Whether any work is waiting for the peer's worker, other than `probes` that only test it.
-    bool awaits_peer(std::size_t probes = 0) const noexcept { return !idle() || replies.size() > probes; }
+    bool awaits_peer(std::size_t probes) const noexcept { return !idle() || replies.size() > probes; }
     /// A number that changes whenever anything comes from the peer's worker.
     std::uint64_t heard() const noexcept { return dispatcher_.events() + counters.messages_received; }
-    /// A number that changes whenever the peer answers anything, or takes any bytes.
+    /// A number that changes whenever the peer answers anything, or takes more than small messages.
     std::uint64_t progress() const noexcept {
-        return dispatcher_.events() + outbox.bytes_sent() + counters.bytes_sent + counters.bytes_read +
-               counters.bytes_written;
+        return dispatcher_.events() + outbox.bytes_sent() + counters.bytes_read + counters.bytes_written;
     }
 
     /// Whether nothing more can be sent or heard, apart from the last frames of a close.

@@ -12,8 +12,9 @@ namespace {
 
 // Indexing a footprint costs about as much as this many scans of it.
 constexpr unsigned scans_before_indexing = 32;
-// With more parts than this, taking each out of a tree would make a cancel slow.
-constexpr std::size_t most_parts_in_tree = 64;
+// With more parts than this, taking each out of a tree would make a cancel slow. Such a footprint is
+// sorted by itself, and every search has to look at each of those.
+constexpr std::size_t most_parts_in_tree = 2048;
 
 std::vector<MemoryRange> sorted_and_merged(const Footprint& footprint) {
     std::vector<MemoryRange> ranges;

@@ -53,6 +53,7 @@ start_piped_sender() {
 }
 
 # start_stopped_sender [OFFSET]: returns once it has stopped there. SIGCONT lets it go on.
+# shellcheck disable=SC2120 # its argument is optional
 start_stopped_sender() {
   fault stop "$@"
   start_sender "${with_fault[@]}"

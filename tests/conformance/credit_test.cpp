@@ -36,6 +36,27 @@ TEST_P(D3Credit, IdleCreditOfOnePeerMakesWayForTheLargestMessageOfAnother) {
     EXPECT_TRUE(talks(other.client, other.server));
 }
 
+TEST_P(D3Credit, SendersThatEachHoldSomeCreditDoNotWaitForEachOther) {
+    server_options.total_peer_memory_limit = mib;
+    server_options.message_window = 256 * kib;
+    listen();
+    std::array links{link(), link()};
+    for (Link& ends : links) {
+        Operation<Message> first = ends.server.receive();
+        get(ends.client.send(pattern(100 * kib, 1)));
+        get(std::move(first));
+    }
+    ASSERT_GT(server_worker->stats().bytes_for_peers, 128 * kib) << "no credit is idle";
+
+    std::vector<Operation<Message>> receives;
+    std::vector<Operation<void>> sends;
+    for (Link& ends : links) {
+        receives.push_back(ends.server.receive());
+        sends.push_back(ends.client.send(pattern(1000 * kib, 2)));
+    }
+    for (Operation<Message>& receive : receives) EXPECT_EQ(get(std::move(receive)).size(), 1000 * kib);
+}
+
 TEST_P(D3Credit, PeersThatHoldMuchLeaveRoomForOneThatHoldsLittle) {
     server_options.total_peer_memory_limit = mib;
     server_options.message_window = 512 * kib;

@@ -83,6 +83,19 @@ TEST_P(ShrinkingFile, AMessageThatIsHalfSentNeverArrives) {
     EXPECT_TRUE(fails(std::move(receive), Errc::peer_lost));
 }
 
+TEST_P(ShrinkingFile, NoLaterMessageArrivesWithoutOneThatWasQueued) {
+    use_small_window();
+    connect();
+    Backlog backlog = fill_window();
+    map_file(half);
+    client.send(file).detach();
+    client.send("later").detach();
+    resize(0);
+    Operation<void> close = client.close();
+    EXPECT_TRUE(fails(std::move(close), Errc::out_of_bounds));
+    for (Result<Message> next; (next = finish(server.receive()));) ASSERT_EQ(next->size(), 4 * kib);
+}
+
 TEST_P(ShrinkingFile, CancellingAWriteThatIsHalfSentDoesNotTouchIt) {
     BELAY_SKIP_IF_SIMULATED("files: its device copies without looking");
     connect();

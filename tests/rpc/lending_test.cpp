@@ -112,6 +112,19 @@ TEST_F(Attachment, ThatCannotBeLentFailsTheCallAndLeavesNothing) {
     EXPECT_EQ(held[0].request->regions.size(), 255U);
 }
 
+TEST_F(Attachment, NotificationsThatNobodyTakesDoNotStopLaterCalls) {
+    use_small_window();
+    serve_calls();
+    const Buffer source = server_worker->allocate(1);
+    service->add("notify", [&source](rpc::Request request) -> Task<rpc::Reply> {
+        co_await request.connection.write(source, request.regions.at(0), {.notify = 1});
+        co_return {};
+    });
+    const std::array lent{rpc::Attachment(client_worker->allocate(1), {})};
+    for (int count = 0; count < 600; ++count) get(caller.call("notify", "", {.lend = lent}));
+    EXPECT_EQ(get(caller.connection().notification()), 1U);
+}
+
 TEST_F(Attachment, KeepsAListOfPagesThatIsATemporary) {
     start();
     const Buffer pool = client_worker->allocate(64);

@@ -76,6 +76,27 @@ TEST_F(Limits, UnansweredCallsAreBounded) {
     EXPECT_TRUE(still_answers());
 }
 
+TEST_F(Limits, RequestsThatAreCopiedToBeLentCountAsQueuedBytes) {
+    client_options.max_queued_bytes = mib;
+    serve_calls();
+    const std::vector<std::byte> request(400 * kib);
+    std::array calls{caller.call("hold", request), caller.call("hold", request)};
+    EXPECT_TRUE(has_failed(caller.call("echo", request), {Errc::queue_full, "max_queued_bytes"}));
+    calls[0].cancel();
+    EXPECT_EQ(get(caller.call("echo", request)).size(), request.size());
+}
+
+TEST_F(Limits, ACancelIsSentEvenIfTheQueueIsFull) {
+    client_options.max_queued_bytes = kib;
+    use_small_window();
+    serve_calls();
+    Operation<Message> call = caller.call("hold");
+    until_held(1);
+    const Operation<void> large = caller.connection().send(std::vector<std::byte>(mib));
+    call.cancel();
+    until([&] { return held[0].request == nullptr; });
+}
+
 TEST_F(Limits, AttachmentsThatOverfillTheServersQueueFailOnlyTheirCall) {
     server_options.max_queued_operations = 8;
     serve_calls();

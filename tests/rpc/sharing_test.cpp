@@ -103,12 +103,21 @@ TEST_F(StalledCaller, LosesACallWhoseRequestItDoesNotSendOnlyWhenAnotherNeedsThe
 
 TEST_F(StalledCaller, LosesAReplyThatItDoesNotRead) {
     serve_calls();
-    service->add("large", [](rpc::Request) -> Task<rpc::Reply> { co_return adopted(mib); });
+    Connection to_caller;
+    service->add("large", [&to_caller](rpc::Request request) -> Task<rpc::Reply> {
+        to_caller = request.connection;
+        co_return adopted(mib);
+    });
     Operation<Message> call = caller.call("large");
     client_worker->poll();
     stall(client_worker);
     until([&] { return service->stats().bytes == mib; });
-    until([&] { return static_cast<bool>(call_of_another()); });
+    // The socket takes these, which is no sign of life.
+    for (int ticks = 0; !call_of_another(); ++ticks) {
+        ASSERT_LT(ticks, 500);
+        get(to_caller.send("tick"));
+        get(server_worker->sleep(limits.stall_time / 8));
+    }
     resume();
     EXPECT_TRUE(fails(std::move(call), {Errc::closed, Effect::unknown}));
     EXPECT_TRUE(still_answers());
@@ -118,6 +127,10 @@ TEST_F(StalledCaller, KeepsACallThatWaitsOnlyForItsHandler) {
     serve_calls();
     Operation<Message> call = caller.call("hold", adopted(mib));
     until_held(1);
+    // Messages that the caller leaves unread have nothing to do with its call.
+    const std::array unread{held[0].request->connection.send(adopted(5 * mib)),
+                            held[0].request->connection.send(adopted(mib))};
+    until([&] { return held[0].request->connection.counters().messages_sent == 1; });
     stall(client_worker);
     get(server_worker->sleep(4 * limits.stall_time));
     EXPECT_TRUE(failed(call_of_another(), Errc::queue_full));

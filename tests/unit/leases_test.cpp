@@ -64,7 +64,7 @@ TEST_F(LeasesAlone, ACheckedWriteLandsOnlyWhileItsLeaseLasts) {
     EXPECT_EQ(leases.responder.on_write(head, 8).base, memory.bytes().data());
 
     EXPECT_TRUE(lease->revoke().ready());
-    EXPECT_FALSE(leases.responder.may_place());
+    EXPECT_FALSE(leases.responder.may_place(true));
     leases.responder.on_write_placed();
     leases.responder.step();
     EXPECT_EQ(wire::parse<wire::Reply>(link.frames.back().head).status,

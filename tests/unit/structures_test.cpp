@@ -20,7 +20,7 @@ TEST(FootprintSet, AgreesWithASearchOfEveryPart) {
     };
     constexpr VirtualAddress base{8};
     std::mt19937 random(3);
-    const auto any_range = [&] { return Range{random() % 20000, random() % (1U << (random() % 9))}; };
+    const auto any_range = [&] { return Range{random() % 200000, random() % (1U << (random() % 14))}; };
 
     FootprintSet set;
     std::list<Work> model;
@@ -31,8 +31,9 @@ TEST(FootprintSet, AgreesWithASearchOfEveryPart) {
             model.erase(work);
         } else {
             Work& work = model.emplace_back();
-            work.parts.resize(random() % 8 == 0 ? 100 : random() % 6);
+            work.parts.resize(random() % 64 == 0 ? 2100 : random() % 6);
             std::ranges::generate(work.parts, any_range);
+            for (Range& part : work.parts) part.size /= 1 + (work.parts.size() / 32);
             work.footprint.cover(base, work.parts);
             set.add(work.footprint);
         }

@@ -81,7 +81,7 @@ Task<> await_cancelled_sleep(Worker& worker) {
 }
 
 Task<> throw_own_error() {
-    throw Exception(Error(Errc::invalid_argument));
+    Error(Errc::invalid_argument).with(Effect::none).raise();
     co_return;
 }
 

@@ -16,7 +16,8 @@ struct CallOptions {
     /// As Operation::timeout, but the server is told, and cancels the handler even if this end has stalled.
     Duration timeout = Duration::max();
     /// Up to 255 attachments are lent until the call ends.
-    /// Put the list in a named variable first: see 'g++ 12 and coroutines' in the manual.
+    /// This only refers to the list, so put that in a named variable first. Also see 'g++ 12 and coroutines'
+    /// in the manual.
     std::span<const Attachment> lend{};
 };
 

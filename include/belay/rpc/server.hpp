@@ -24,8 +24,8 @@ struct ServerOptions {
     std::size_t max_bytes_per_connection = std::size_t{1} << 30;
     /// A reply up to this size is copied into a message. The caller reads a larger one from where it is.
     std::size_t inline_limit = std::size_t{32} << 10;
-    /// A caller that has kept its calls waiting this long, with no progress, is stalled. Its calls fail with
-    /// `timed_out` when another caller needs their share of max_calls or max_bytes, and only then.
+    /// A caller that has kept its calls waiting this long, with no progress, is stalled. Its calls are ended
+    /// when another caller needs their share of max_calls or max_bytes, and only then.
     Duration stall_time = std::chrono::seconds(5);
 };
 

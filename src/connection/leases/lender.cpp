@@ -123,6 +123,13 @@ void Lender::notify(wire::LeaseId id, std::uint32_t value) {
     notification_window.on_taken(wire::item_cost);
 }
 
+void Lender::drop_stale_notifications() noexcept {
+    if (!notification_window.starved()) return;
+    for (auto tag = notifications.oldest_tag(); tag && *tag != 0 && !find(*tag);
+         tag = notifications.oldest_tag())
+        static_cast<void>(notifications.try_take());
+}
+
 void Lender::on_release(const wire::AboutLease& frame) noexcept {
     const Ref<OwnedLease> lease = find(frame.lease);
     if (lease && lease->granted()) lease->on_release((frame.flags & wire::AboutLease::unopened) != 0);
@@ -131,6 +138,7 @@ void Lender::on_release(const wire::AboutLease& frame) noexcept {
 void Lender::on_fenced(OwnedLease& lease) noexcept {
     leases_.erase(lease.id());
     context_.host().remove(lease);
+    drop_stale_notifications();
 }
 
 std::size_t Lender::bytes_held() const noexcept {

@@ -27,6 +27,8 @@ public:
     /// Returns null unless the peer holds the lease and may use it.
     Ref<OwnedLease> find_usable(wire::LeaseId id) const noexcept;
     void notify(wire::LeaseId id, std::uint32_t value);
+    /// Makes room for a notification that waits, if the oldest unread ones are of calls that are over.
+    void drop_stale_notifications() noexcept;
     void on_release(const wire::AboutLease& frame) noexcept;
     void on_ended(OwnedLease& lease) noexcept;
     void on_fenced(OwnedLease& lease) noexcept;

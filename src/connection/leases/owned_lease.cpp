@@ -138,7 +138,7 @@ void OwnedLease::grant(bool offered) {
 
 void OwnedLease::notify(std::uint32_t value) {
     Inbox<std::uint32_t>& inbox = keeper_ == Keeper::user ? notifications_ : lender_.notifications;
-    inbox.push(std::uint32_t{value}, wire::item_cost);
+    inbox.push(std::uint32_t{value}, wire::item_cost, keeper_ == Keeper::call ? id() : 0);
 }
 
 void OwnedLease::on_release(bool unopened) noexcept {

@@ -21,8 +21,9 @@ class Work;
 /// A lease as its owner sees it. It is active, then ended but not yet fenced, and then fenced.
 class OwnedLease final : public RefCounted, public Recycled, public ListNode<OwnedLease> {
 public:
-    /// The notifications of a lease that the library keeps go to the connection.
-    enum class Keeper { user, library };
+    /// Unless the user keeps the lease, its notifications go to the connection. Those of a call's lease make
+    /// way for new ones once the lease is over, as a caller need not know that its handler notifies.
+    enum class Keeper { user, library, call };
 
     /// Throws if the memory cannot be lent in that way. `memory` is what a LentMemory is made from.
     template <class Memory>

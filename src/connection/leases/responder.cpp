@@ -57,7 +57,7 @@ Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
 }
 
 void Responder::on_write_placed() {
-    const bool landed = may_place();
+    const bool landed = may_place(false);
     const bool touched = static_cast<bool>(std::exchange(write_lease_, {}));
     if (landed) context_.counters.bytes_written_by_peer += write_size_;
     if ((write_.flags & wire::Write::notifies) != 0) lender_.notify(write_.lease, write_.notification);

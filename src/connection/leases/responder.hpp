@@ -15,9 +15,11 @@ public:
     Responder(Context& context, Lender& lender) : context_(context), lender_(lender) {}
 
     Placement on_write(ConstBytes head, std::size_t payload_size);
-    /// Returns false once the lease of the arriving write has ended.
-    bool may_place() noexcept {
-        return write_lease_ && write_lease_->usable() && write_lease_->backs(write_cursor_, SIZE_MAX);
+    /// Returns false once the lease of the arriving write has ended. `probe` also looks for a file that has
+    /// shrunk.
+    bool may_place(bool probe) noexcept {
+        return write_lease_ && write_lease_->usable() &&
+               (!probe || write_lease_->backs(write_cursor_, SIZE_MAX));
     }
     void on_write_placed();
 

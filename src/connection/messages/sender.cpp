@@ -33,7 +33,7 @@ public:
              room > 0 && unsent > 0 && count < pieces.size();) {
             const Bytes rest = host_bytes(part_->buffer()).subspan(offset_);
             const std::size_t length = std::min(rest.size(), room);
-            // Half of a message cannot be taken back, so this ends the connection.
+            // Later messages may rely on this one, or half of it may be gone, so this ends the connection.
             if (!region_of(part_->buffer()).backs(rest.first(length))) truncated_file().raise();
             pieces[count++] = {rest.data(), length};
             room -= length;
@@ -45,13 +45,6 @@ public:
         const wire::MessagePart later;
         context().outbox.send(started() ? bytes_of(later) : bytes_of(first), {pieces.data(), count}, this);
         start();
-    }
-
-    bool truncated() noexcept {
-        for (const Claim& part : parts_) {
-            if (!is_backed(part.buffer())) return true;
-        }
-        return false;
     }
 
     bool moves_data() const noexcept override { return true; }
@@ -104,26 +97,38 @@ Operation<void> MessageSender::send(Buffer& message, Tag tag) {
     return sent ? succeeded<void>(context_.host()) : send({&message, 1}, tag);
 }
 
+Operation<void> MessageSender::send_regardless(ConstBytes contents, Tag tag, wire::Lane lane) {
+    return send_at_once(contents, tag, lane) ? succeeded<void>(context_.host())
+                                             : enqueue_copy(contents, tag, lane);
+}
+
 Operation<void> MessageSender::send_copy(ConstBytes contents, Tag tag, wire::Lane lane) {
+    if (contents.size() <= max_size_) check_room_to_copy(contents.size());
+    return enqueue_copy(contents, tag, lane);
+}
+
+Operation<void> MessageSender::enqueue_copy(ConstBytes contents, Tag tag, wire::Lane lane) {
     if (contents.size() > max_size_) return too_large(contents.size());
-    const std::size_t limit = context_.host().options().max_queued_bytes;
-    if (bytes_copied_ > 0 && !fits(bytes_copied_, contents.size(), limit)) {
-        context_.on_limit("Options::max_queued_bytes");
-        context_
-            .error(Errc::queue_full,
-                   fmt::format("{} copied bytes are waiting to be sent; await some sends, or "
-                               "raise Options::max_queued_bytes",
-                               bytes_copied_))
-            .raise();
-    }
     Buffer copy = context_.host().pool().copy(contents);
     return enqueue({&copy, 1}, contents.size(), tag, lane, true);
+}
+
+void MessageSender::check_room_to_copy(std::size_t size) {
+    if (bytes_copied == 0 || fits(bytes_copied, size, context_.host().options().max_queued_bytes)) return;
+    context_.on_limit("Options::max_queued_bytes");
+    context_
+        .error(Errc::queue_full,
+               fmt::format("{} copied bytes are waiting to be sent; await some sends, or raise "
+                           "Options::max_queued_bytes",
+                           bytes_copied))
+        .raise();
 }
 
 Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     std::size_t size = 0;
     for (const Buffer& part : gather) {
         if (const Error* error = refusal(part, false)) return context_.refuse<void>(*error);
+        if (!is_backed(part)) return context_.refuse<void>(truncated_file());
         size += host_bytes(part).size();
         if (size > max_size_) return too_large(size);
     }
@@ -144,7 +149,7 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
 Operation<void> MessageSender::enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
                                        bool copied) {
     auto send = make_ref<WorkOperation<void, Send>>(context_.host(), context_, gather, size, tag,
-                                                    lane_for(lane), copied ? &bytes_copied_ : nullptr);
+                                                    lane_for(lane), copied ? &bytes_copied : nullptr);
     queue_.push_back(*send);
     idle_ = false;
     return context_.submit(std::move(send));
@@ -155,7 +160,6 @@ bool MessageSender::step() {
         rest();
         return false;
     }
-    if (current_.empty()) return true;
     Send& send = current_.front();
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
@@ -168,7 +172,6 @@ bool MessageSender::step() {
     return true;
 }
 
-// Returns whether a message has left its queue.
 bool MessageSender::begin_next() {
     for (Lane& lane : lanes_) {
         if (!lane.parked.empty() && begin(lane.parked.front())) return true;
@@ -186,12 +189,7 @@ bool MessageSender::begin_next() {
 
 bool MessageSender::begin(Send& send) {
     if (!context_.outbox.ready()) return false;
-    const std::size_t cost = wire::message_cost(send.size);
-    if (send.lane.window.covers(cost) && send.truncated()) {
-        send.fail(truncated_file());
-        return true;
-    }
-    if (!send.lane.window.take_or_ask(cost, context_.closed_here())) return false;
+    if (!send.lane.window.take_or_ask(wire::message_cost(send.size), context_.closed_here())) return false;
     current_.push_back(send);
     return true;
 }

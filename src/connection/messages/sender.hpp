@@ -15,6 +15,8 @@ public:
 
     /// Copies `contents`.
     Operation<void> send(ConstBytes contents, Tag tag, wire::Lane lane = wire::Lane::messages);
+    /// As that, but whatever Options::max_queued_bytes says.
+    Operation<void> send_regardless(ConstBytes contents, Tag tag, wire::Lane lane);
     /// These two move from the buffers that they have to keep.
     Operation<void> send(Buffer& message, Tag tag);
     [[gnu::noinline]] Operation<void> send(std::span<Buffer> gather, Tag tag);
@@ -31,6 +33,11 @@ public:
 
     SendWindow& window(wire::Lane lane) noexcept { return lane_for(lane).window; }
 
+    /// Throws `queue_full` if another copy would go over Options::max_queued_bytes.
+    void check_room_to_copy(std::size_t size);
+    /// What counts against that limit. A layer adds the copies that it lends.
+    std::size_t bytes_copied = 0;
+
 private:
     class Send;
     struct Lane {
@@ -43,6 +50,7 @@ private:
     [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag, wire::Lane lane);
     Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
                             bool copied);
+    Operation<void> enqueue_copy(ConstBytes contents, Tag tag, wire::Lane lane);
     bool begin_next();
     bool begin(Send& send);
     void rest();
@@ -53,7 +61,6 @@ private:
     std::size_t max_size_;
     std::size_t max_size_at_once_;
     bool idle_ = true;
-    std::size_t bytes_copied_ = 0;
     WorkQueue<Send> current_;  // This has the one message that has begun, if there is one.
     WorkQueue<Send> queue_;
     std::array<Lane, wire::message_lanes.size()> lanes_;

@@ -259,8 +259,8 @@ void Transfer::expect_reply(std::size_t read_size) {
     context().replies.expect_reply(*this, read_size);
 }
 
-Placement Transfer::read_destination() noexcept {
-    if (error_ || cancelled() || !backed()) return {};
+Placement Transfer::read_destination(bool probe) noexcept {
+    if (error_ || cancelled() || (probe && !backed())) return {};
     touched_memory_ = true;
     return {local_base(), &filling_};
 }

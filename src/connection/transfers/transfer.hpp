@@ -51,7 +51,7 @@ protected:
 
 private:
     void on_reply(const Error* error, std::uint64_t value) override;
-    Placement read_destination() noexcept override;
+    Placement read_destination(bool probe) noexcept override;
     /// Gives up the memory of a transfer that was cancelled, without waiting for the peer.
     void run() override;
     bool interrupt(const Error& error) noexcept override;

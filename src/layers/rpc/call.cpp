@@ -28,6 +28,14 @@ Token Call::lend(const Attachment& attachment) {
     return leases_.emplace_back(rpc::lend(caller_->connection, attachment)).token();
 }
 
+Buffer Call::copy(ConstBytes request) {
+    Session& session = caller_->session();
+    session.messages.sender.check_room_to_copy(request.size());
+    session.messages.sender.bytes_copied += request.size();
+    counted_by_ = {&session.messages.sender, Uncount{request.size()}};
+    return session.host().pool().copy(request);
+}
+
 void Call::send(CallId id, ConstBytes message) {
     id_ = id;
     if (!send_at_once(caller_->connection, Kind::call, id, message)) enqueue(message);
@@ -158,6 +166,7 @@ bool Call::withdraw() noexcept {
 }
 
 void Call::release_all() noexcept {
+    counted_by_.reset();
     const Ref<Caller> caller = std::move(caller_);
     const Operation<void> sending = std::move(sending_);
     const RecycledVector<Lease> leases = std::move(leases_);

@@ -15,6 +15,8 @@ public:
 
     /// Lends the memory until the call ends, or throws.
     Token lend(const Attachment& attachment);
+    /// Returns a copy to lend, which counts against Options::max_queued_bytes until the call ends.
+    Buffer copy(ConstBytes request);
     void send(CallId id, ConstBytes message);
 
     /// Succeeds with `reply`, or returns false if the call has more to do than that.
@@ -32,6 +34,11 @@ public:
     std::vector<RemoteRegion>* regions = nullptr;
 
 private:
+    struct Uncount {
+        void operator()(MessageSender* sender) const noexcept { sender->bytes_copied -= size; }
+        std::size_t size;
+    };
+
     [[gnu::flatten]] void destroy() noexcept override { delete this; }
     void on_cancel(Errc why) noexcept override;
     void on_detach() noexcept override;
@@ -50,6 +57,7 @@ private:
     CallId id_ = 0;
     std::size_t max_reply_size_;
     TimePoint deadline_;
+    std::unique_ptr<MessageSender, Uncount> counted_by_;
     RecycledVector<Lease> leases_;
     Operation<void> sending_;
     Operation<void> task_;

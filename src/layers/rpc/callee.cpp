@@ -85,7 +85,8 @@ bool Callee::has_room(Usage more) const noexcept {
 
 TimePoint Callee::observe_stall(TimePoint now) noexcept {
     const Session& session = *Session::of(connection);
-    const bool waiting = !running_.empty() && (replies_undelivered > 0 || session.awaits_peer());
+    const bool waiting = !running_.empty() &&
+                         (replies_undelivered > 0 || !session.replies.idle() || !session.transfers.idle());
     const bool progressed = std::exchange(progress_seen_, session.progress()) != session.progress();
     if (!waiting || progressed) waiting_since_ = never;
     if (waiting) waiting_since_ = std::min(waiting_since_, now);

@@ -47,7 +47,7 @@ RecycledVector<Token> Caller::lend_for(Call& call, CallFields& fields, Buffer* b
     for (const Attachment& attachment : attachments) tokens.push_back(call.lend(attachment));
     if (fields.body_is_lent) {
         const ConstBytes body = std::exchange(fields.body, {});
-        Buffer memory = buffer != nullptr ? std::move(*buffer) : session().host().pool().copy(body);
+        Buffer memory = buffer != nullptr ? std::move(*buffer) : call.copy(body);
         tokens.push_back(call.lend({std::move(memory), {.access = Access::read}}));
     }
     return tokens;

@@ -116,14 +116,18 @@ bool send_at_once(const Connection& connection, Kind kind, CallId id, ConstBytes
 Operation<void> send_data(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
     Session& session = *Session::of(connection);
     if (const Error* error = session.refusal()) return session.refuse<void>(*error);
-    return send_control(connection, kind, id, contents);
+    try {
+        return session.messages.sender.send(contents, tag_of(kind, id), lane_of(kind));
+    } catch (const Exception& exception) {
+        return session.refuse<void>(exception.error());
+    }
 }
 
 Operation<void> send_control(const Connection& connection, Kind kind, CallId id, ConstBytes contents) {
     Session& session = *Session::of(connection);
     if (!session.open()) return failed<void>(&session.host(), session.end_error());
     try {
-        return session.messages.sender.send(contents, tag_of(kind, id), lane_of(kind));
+        return session.messages.sender.send_regardless(contents, tag_of(kind, id), lane_of(kind));
     } catch (const Exception& exception) {
         return failed<void>(&session.host(), exception.error());
     }
@@ -138,9 +142,9 @@ Lease lend(const Connection& connection, const Attachment& attachment) {
     Session& session = *Session::of(connection);
     if (!session.open()) session.end_error().raise();
     const Range whole{0, attachment.memory.size()};
-    return Internals::make<Lease>(
-        session.leases.lender.lend(attachment.memory, attachment.pages.value_or(std::span(&whole, 1)),
-                                   attachment.options, OwnedLease::Keeper::library));
+    return Internals::make<Lease>(session.leases.lender.lend(attachment.memory,
+                                                             attachment.pages.value_or(std::span(&whole, 1)),
+                                                             attachment.options, OwnedLease::Keeper::call));
 }
 
 Task<std::vector<RemoteRegion>> open_all(Connection connection, const CallFields& fields) {
