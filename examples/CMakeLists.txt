@@ -1,4 +1,4 @@
-foreach(example IN ITEMS hand_back echo stalled_peer epoll_loop kv_cache blob_server)
+foreach(example IN ITEMS hand_back echo stalled_peer epoll_loop kv_cache blob_server ucx_peer)
     add_executable(example_${example} ${example}.cpp)
     belay_configure_target(example_${example})
     target_link_libraries(example_${example} PRIVATE belay::belay)

@@ -69,6 +69,7 @@ belay_compile_together(transport "transport")
 belay_compile_together(worker "transport/sim|handshake|worker")
 belay_compile_together(layers "layers")
 belay_compile_together(raw_verbs "interop/verbs")
+belay_compile_together(raw_ucx "interop/ucx")
 belay_compile_together(fabric "interop/fabric")
 
 # Inline code depends on the layout of the library's objects, which a minor version may change.
@@ -97,4 +98,5 @@ add_subdirectory(transport/verbs)
 add_subdirectory(transport/ucx)
 add_subdirectory(transport/ofi)
 add_subdirectory(interop/fabric)
+add_subdirectory(interop/ucx)
 add_subdirectory(interop/verbs)

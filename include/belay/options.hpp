@@ -36,7 +36,7 @@ struct TcpOptions {
     std::size_t piece_size = std::size_t{1} << 20;
 };
 
-/// Settings of the `ucx` transport.
+/// Settings of the `ucx` transport, and of ucx::open.
 struct UcxOptions {
     /// Devices as in UCX_NET_DEVICES, such as "mlx5_0:1". Empty means the one with the handshake's address.
     std::string devices{};

@@ -13,6 +13,7 @@ UNSHOWN = {
     "rpc": "loaded hello\n",
     "streams": "bytes in order\n",
     "testing": "fenced every time\n",
+    "ucx": "usage: greet HOST:PORT\n",  # it needs a peer
     "verbs": "usage: greet HOST:PORT\n",  # it needs a device and a peer
 }
 

@@ -50,6 +50,22 @@ std::vector<std::string> rdma_ports_among(const std::string& devices) {
 
 using Config = std::map<std::string, std::string>;
 
+std::string without_prefix(const std::string& name) {
+    return name.starts_with("UCX_") ? name.substr(4) : name;
+}
+
+Config with_users_settings(Config settings, const UcxOptions& options) {
+    for (const auto& [name, value] : options.settings) settings[without_prefix(name)] = value;
+    if (settings.contains("NET_DEVICES"))
+        raise(Errc::invalid_argument, "name UCX's devices in Options::ucx.devices, not in its settings");
+    if (settings.contains("SHM_DEVICES") || settings.contains("SELF_DEVICES")) {
+        raise(Errc::unsupported,
+              "UCX's shared-memory lanes cannot be fenced, as a peer copies by itself; use shm://");
+    }
+    settings.insert({{"SHM_DEVICES", ""}, {"SELF_DEVICES", ""}, {"ACC_DEVICES", ""}});
+    return settings;
+}
+
 void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
     const std::string tcp = is_older_than(16) ? "" : "TCP_";
     if (wanted.ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
@@ -95,16 +111,24 @@ Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOpti
                   "Options::ucx.settings cannot have {}, as UCX aborts on a packet that exceeds its segment",
                   name);
         }
-        settings[name.starts_with("UCX_") ? name.substr(4) : name] = value;
     }
-    if (settings.contains("NET_DEVICES"))
-        raise(Errc::invalid_argument, "name UCX's devices in Options::ucx.devices, not in its settings");
-    if (settings.contains("SHM_DEVICES") || settings.contains("SELF_DEVICES")) {
-        raise(Errc::unsupported,
-              "UCX's shared-memory lanes cannot be fenced, as a peer copies by itself; use shm://");
-    }
-    settings.insert(
-        {{"NET_DEVICES", wanted.devices}, {"SHM_DEVICES", ""}, {"SELF_DEVICES", ""}, {"ACC_DEVICES", ""}});
+    settings = with_users_settings(std::move(settings), options);
+    settings["NET_DEVICES"] = wanted.devices;
+    return settings;
+}
+
+Config settings_for_plain_peers(const UcxOptions& options) {
+    const std::string tcp = is_older_than(16) ? "" : "TCP_";
+    Config settings{{"WARN_UNUSED_ENV_VARS", "n"}, {"RCACHE_ENABLE", "n"}, {tcp + "CONN_NB", "y"}};
+    if (is_older_than(15)) settings["REG_METHODS"] = "direct";
+    // With TCP's own put, a rendezvous writes to a bare address, even after its receive has failed.
+    settings[tcp + "PUT_ENABLE"] = "n";
+    // Without error handling, UCX would name endpoints and requests to a peer by pointers that may dangle.
+    settings["PROTO_INDIRECT_ID"] = "on";
+    // A server that restarts would otherwise wait a minute for its port.
+    settings["CM_REUSEADDR"] = "y";
+    settings = with_users_settings(std::move(settings), options);
+    if (!options.devices.empty()) settings["NET_DEVICES"] = options.devices;
     return settings;
 }
 
@@ -151,6 +175,20 @@ void Context::Unmap::operator()(ucp_mem_h memory) const noexcept {
 
 Context::Context(const Settings& settings, const UcxOptions& options)
     : rdma_ports_(rdma_ports_among(settings.devices)), has_one_sided_(settings.one_sided) {
+    std::uint64_t features = UCP_FEATURE_AM;
+    if (has_one_sided_) features |= UCP_FEATURE_RMA | (rdma_ports_.empty() ? 0 : UCP_FEATURE_AMO64);
+    start(settings_for(settings, !rdma_ports_.empty(), options), features, options);
+}
+
+Context::Context(ForPlainPeers /*tag*/, const UcxOptions& options)
+    : rdma_ports_(rdma_ports_among(options.devices)), has_one_sided_(true) {
+    start(settings_for_plain_peers(options),
+          UCP_FEATURE_TAG | UCP_FEATURE_STREAM | UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO64,
+          options);
+}
+
+void Context::start(const Config& settings, std::uint64_t features, const UcxOptions& options) {
+    for (const auto& setting : options.settings) users_settings_.push_back(without_prefix(setting.first));
     if (!rdma_ports_.empty()) async_thread_.emplace();
     [[maybe_unused]] static const bool quiet =
         std::getenv("UCX_LOG_LEVEL") == nullptr && (ucs_log_push_handler(keep_warning), true);
@@ -159,7 +197,7 @@ Context::Context(const Settings& settings, const UcxOptions& options)
     ucp_config_t* read = nullptr;
     check(ucp_config_read(nullptr, nullptr, &read), "read its settings");
     const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(read, ucp_config_release);
-    for (const auto& [name, value] : settings_for(settings, !rdma_ports_.empty(), options)) {
+    for (const auto& [name, value] : settings) {
         if (const ucs_status_t status = ucp_config_modify(read, name.c_str(), value.c_str());
             status != UCS_OK) {
             ucx_failure(fmt::format("take the setting {}={}", name, value), status)
@@ -170,12 +208,18 @@ Context::Context(const Settings& settings, const UcxOptions& options)
 
     ucp_params_t parameters{};
     parameters.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-    parameters.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
-    if (has_one_sided_)
-        parameters.features |= UCP_FEATURE_RMA | (rdma_ports_.empty() ? 0 : UCP_FEATURE_AMO64);
+    parameters.features = features | UCP_FEATURE_WAKEUP;
     parameters.mt_workers_shared = 1;  // Memory is registered and released on any thread.
-    if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK)
-        ucx_failure("use " + settings.devices, status).with(Errc::unsupported).raise();
+    if (const ucs_status_t status = ucp_init(&parameters, read, &context_); status != UCS_OK) {
+        const std::string devices =
+            settings.contains("NET_DEVICES") ? settings.at("NET_DEVICES") : "any device";
+        ucx_failure("use " + devices, status).with(Errc::unsupported).raise();
+    }
+}
+
+bool Context::names_users_setting(std::string_view warning) const noexcept {
+    return std::any_of(users_settings_.begin(), users_settings_.end(),
+                       [warning](const std::string& name) { return warning.find(name) != warning.npos; });
 }
 
 Context::~Context() {

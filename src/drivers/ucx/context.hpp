@@ -64,6 +64,9 @@ public:
 
     /// Throws if UCX cannot use the devices, or refuses one of `options.settings`.
     Context(const Settings& settings, const UcxOptions& options);
+    struct ForPlainPeers {};
+    /// Has every feature that a peer may use. If `options` names no devices, UCX chooses them.
+    Context(ForPlainPeers /*tag*/, const UcxOptions& options);
     ~Context();
 
     ucp_context_h get() const noexcept { return context_; }
@@ -77,8 +80,14 @@ public:
     [[nodiscard]] static bool try_unmap(Memory& memory) noexcept;
     /// Registers `region` for local use, once. Returns null if UCX needs no registration, or cannot make one.
     ucp_mem_h registration_of(Region& region);
+    /// Whether `warning` mentions a setting that the user gave.
+    bool names_users_setting(std::string_view warning) const noexcept;
 
 private:
+    void start(const std::map<std::string, std::string>& settings, std::uint64_t features,
+               const UcxOptions& options);
+
+    std::vector<std::string> users_settings_;
     std::vector<std::string> rdma_ports_;
     bool has_one_sided_;
     std::optional<AsyncThreadUser> async_thread_;

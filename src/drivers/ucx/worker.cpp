@@ -14,7 +14,8 @@ Worker::Worker(std::shared_ptr<Context> context, const SocketAddress& local) : c
     check(ucp_worker_create(context_->get(), &parameters, &worker), "make a worker");
     worker_.reset(worker);
     // Only now does UCX know which settings none of its transports has taken.
-    if (const std::string warning = take_warning(); warning.starts_with("invalid configuration"))
+    if (const std::string warning = take_warning();
+        warning.starts_with("invalid configuration") && context_->names_users_setting(warning))
         raise(Errc::invalid_argument, "UCX does not know all of Options::ucx.settings; it says: {}", warning);
     check(ucp_worker_get_efd(worker, &fd_), "give a descriptor to wait on");
 }

@@ -79,8 +79,7 @@ Connection open(Worker& worker) { return open(worker, detail::Internals::state(w
 
 Connection open(Worker& worker, const VerbsOptions& options) {
     detail::validate(options);
-    const auto raw =
-        detail::make_ref<detail::verbs::RawConnection>(detail::verbs::engine_for_raw_use(worker));
+    const auto raw = detail::make_ref<detail::verbs::RawConnection>(detail::engine_for_raw_use(worker));
     Connection connection = raw->handle();
     raw->open(options);
     return connection;

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "interop/verbs/handles.hpp"
 #include "interop/verbs/raw_queue_pair.hpp"
 #include "memory/claim.hpp"
+#include "runtime/handle.hpp"
+#include "worker/raw_use.hpp"
 
 namespace belay::detail::verbs {
 

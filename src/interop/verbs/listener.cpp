@@ -90,9 +90,9 @@ using detail::verbs::RawListener;
 using ListenerHandle = detail::Handle<RawListener>;
 
 Listener listen(Worker& worker, std::string_view address) {
-    detail::Engine& engine = detail::verbs::engine_for_raw_use(worker);
+    detail::Engine& engine = detail::engine_for_raw_use(worker);
     return detail::Internals::make<Listener>(detail::make_ref<ListenerHandle>(
-        detail::make_ref<RawListener>(engine, detail::verbs::parse_raw_address(address))));
+        detail::make_ref<RawListener>(engine, detail::parse_raw_address(address))));
 }
 
 Listener& Listener::operator=(Listener&& other) noexcept = default;

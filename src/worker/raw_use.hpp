@@ -1,13 +1,12 @@
-// What the public handles of raw connections share.
+// What the interfaces for plain peers, raw verbs and UCX, ask of a worker.
 #pragma once
 
 #include <belay/worker.hpp>
 
 #include "base/failure.hpp"
 #include "handshake/engine.hpp"
-#include "runtime/handle.hpp"
 
-namespace belay::detail::verbs {
+namespace belay::detail {
 
 /// Throws unless `worker` can have raw connections.
 inline Engine& engine_for_raw_use(Worker& worker) {
@@ -31,4 +30,4 @@ inline Address parse_raw_address(std::string_view text) {
     return address;
 }
 
-}  // namespace belay::detail::verbs
+}  // namespace belay::detail
