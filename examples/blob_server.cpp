@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <array>
 #include <iostream>
-#include <latch>
 #include <map>
 #include <mutex>
+#include <semaphore>
 
 using namespace std::chrono_literals;
 namespace rpc = belay::rpc;
@@ -54,22 +54,21 @@ belay::Task<rpc::Reply> get(Store& store, rpc::Request request) {
     co_return belay::Error(belay::Errc::invalid_argument, "there is no blob named " + key);
 }
 
-belay::Task<rpc::Reply> stop(std::latch& stopping, std::once_flag& once) {
-    std::call_once(once, [&stopping] { stopping.count_down(); });
+belay::Task<rpc::Reply> stop(std::counting_semaphore<>& stopping) {
+    stopping.release();
     co_return {};
 }
 
 void serve(std::string_view address) {
     Store store;
-    std::latch stopping(1);
-    std::once_flag once;
+    std::counting_semaphore<> stopping(0);
     rpc::ServerGroup group(address, [&](belay::Worker& worker, rpc::Server& server) {
         server.add("put", [&](rpc::Request request) { return put(worker, store, std::move(request)); });
         server.add("get", [&](rpc::Request request) { return get(store, std::move(request)); });
-        server.add("stop", [&](rpc::Request) { return stop(stopping, once); });
+        server.add("stop", [&](rpc::Request) { return stop(stopping); });
     });
     std::cout << "listening on " << group.address() << '\n';
-    stopping.wait();
+    stopping.acquire();
     std::cout << (group.stop() ? "stopped" : "stopped, with calls cut short") << '\n';
 }
 
@@ -90,8 +89,7 @@ belay::Task<> store_and_check(belay::Worker& worker, rpc::Channel writer, rpc::C
 }
 
 belay::Task<> use(belay::Worker& worker, std::string address) {
-    rpc::Channel writer(worker, address),
-        reader(worker, address);  // which connect, and reconnect, by themselves
+    rpc::Channel writer(worker, address), reader(worker, address);  // They reconnect by themselves.
     const auto check = [&](std::size_t size) { return store_and_check(worker, writer, reader, size); };
     co_await when_all(check(0), check(100), check(1'000'000));
     std::cout << "connected over " << writer.connection().info().transport << '\n';

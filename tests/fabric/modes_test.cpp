@@ -113,6 +113,19 @@ TEST_F(Modes, InvalidationAfterStoppingStillReportsARegistrationThatIsOpen) {
     EXPECT_TRUE(service().invalidate(storage));
 }
 
+TEST_F(Modes, ARegisteredBufferIsKeptUntilItsRegistrationCloses) {
+    std::weak_ptr<void> owner;
+    Buffer arena = service().register_buffer(adopted(kib, &owner));
+    const std::span<const std::byte> bytes = arena.bytes();
+    jam_regions(true);
+    arena = {};
+    EXPECT_FALSE(service().invalidate(bytes));
+    EXPECT_FALSE(owner.expired());
+    jam_regions(false);
+    EXPECT_TRUE(service().invalidate(bytes));
+    await_that([&] { return owner.expired(); });
+}
+
 // These run in a child, which ends without a check for leaks.
 
 TEST_F(Modes, ATargetLeaksItsMemoryIfARegistrationWillNotClose) {

@@ -100,6 +100,44 @@ TEST_F(Registration, InvalidationDropsExactlyWhatOverlaps) {
     EXPECT_FALSE(hits(page(3)));
 }
 
+TEST_F(Registration, ABufferIsRegisteredUntilItsLastSliceGoes) {
+    std::weak_ptr<void> owner;
+    Buffer arena = service().register_buffer(belay::test::adopted(16 * kib, &owner));
+    Buffer slice = std::exchange(arena, {}).slice(kib, kib);
+    EXPECT_TRUE(hits(slice.mutable_bytes(), Direction::from_client));
+    EXPECT_FALSE(owner.expired());
+    slice = {};
+    EXPECT_TRUE(owner.expired());
+}
+
+TEST_F(Registration, ABuffersEndDropsItsOwnRegistrationAndWhatIsCachedOfIt) {
+    EXPECT_FALSE(hits(page(0)));
+    const Buffer memory = Buffer::adopt(page(0, 4), nullptr);
+    Buffer first = service().register_buffer(memory),
+           second = service().register_buffer(memory.slice(0, kib));
+    second = {};
+    EXPECT_EQ(service().cache_stats().entries, 0U);
+    EXPECT_TRUE(hits(page(3)));
+    first = {};
+    EXPECT_FALSE(hits(page(3)));
+}
+
+TEST_F(Registration, AReadOnlyBufferIsRegisteredAsASource) {
+    const Buffer source = service().register_buffer(Buffer::adopt_read_only(page(0), nullptr));
+    EXPECT_TRUE(hits(page(0)));
+    EXPECT_FALSE(hits(page(0), Direction::from_client));
+    EXPECT_TRUE(throws([&] { return service().register_buffer({}); }, {Errc::invalid_argument, "empty"}));
+}
+
+TEST_F(Registration, ABufferMayOutliveItsService) {
+    std::weak_ptr<void> owner;
+    Buffer arena = service().register_buffer(belay::test::adopted(kib, &owner));
+    destroy_service();
+    EXPECT_FALSE(owner.expired());
+    arena = {};
+    EXPECT_TRUE(owner.expired());
+}
+
 TEST_F(Registration, AContextMayInvalidateItsMemoryAsItIsDestroyed) {
     struct SelfInvalidating {
         std::shared_ptr<std::vector<std::byte>> bytes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <belay/buffer.hpp>
 #include <belay/detail/fabric_job.hpp>
 #include <belay/duration.hpp>
 #include <belay/fabric/advertisement.hpp>
@@ -91,6 +92,11 @@ public:
         return Transfer<Context>(std::move(job));
     }
 
+    /// Registers `memory` ahead, outside the cache's bounds, and gives a handle that owns the registration.
+    /// Keep a slice of it in each context. When the last one goes, on any thread, the memory is deregistered
+    /// and then released, so it needs no invalidate(). The handle may outlive the service.
+    /// Errors: those of register_storage().
+    [[nodiscard]] Buffer register_buffer(Buffer memory);
     /// Registers memory ahead, outside the cache's bounds, until invalidate() or stop(). Transfers pause
     /// meanwhile. Clients get no access to it.
     /// Errors: invalid_argument if it is empty; out_of_memory, device_error, closed.

@@ -36,6 +36,8 @@ public:
     /// Says that nobody waits for `job` any more.
     virtual void withdraw(std::shared_ptr<Job> job) noexcept = 0;
     virtual void register_storage(ConstBytes storage, Use use) = 0;
+    /// Returns the owner of the registration.
+    virtual std::shared_ptr<void> register_buffer(Buffer memory, ConstBytes bytes, Use use) = 0;
     virtual bool invalidate(ConstBytes memory, Duration limit) = 0;
     virtual CacheStats cache_stats() const = 0;
     virtual void stop(Duration grace) noexcept = 0;

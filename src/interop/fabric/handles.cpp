@@ -1,6 +1,7 @@
 // Service and Target check their arguments, and leave the rest to the module.
 #include "base/module.hpp"
 #include "interop/fabric/backend.hpp"
+#include "memory/storage.hpp"
 
 namespace belay::fabric {
 
@@ -59,6 +60,14 @@ std::future<void> Service::remove_peer(ClientId client) {
 }
 
 void Service::submit(std::shared_ptr<detail::Job> job) { in_this_process(backend_).submit(std::move(job)); }
+
+Buffer Service::register_buffer(Buffer memory) {
+    if (memory.size() == 0) detail::raise(Errc::invalid_argument, "the storage to register is empty");
+    const bool writable = detail::region_of(memory).writable();
+    return memory.with_owner(in_this_process(backend_).register_buffer(
+        memory, detail::host_bytes(memory),
+        writable ? detail::Use::source_or_destination : detail::Use::source));
+}
 
 void Service::register_storage(std::span<std::byte> storage) {
     in_this_process(backend_).register_storage(storage, detail::Use::source_or_destination);

@@ -25,15 +25,27 @@ RegistrationCache::Entry* RegistrationCache::find_overlapping(ConstBytes memory,
     return nullptr;
 }
 
-void RegistrationCache::add_storage(ConstBytes storage, Use use) {
+void RegistrationCache::add_storage(ConstBytes storage, Use use, const void* owner) {
     if (storage.empty()) raise(Errc::invalid_argument, "the storage to register is empty");
     const std::lock_guard lock(mutex_);
     try {
-        add(storage, use, Kind::storage);
+        add(storage, use, Kind::storage).owner = owner;
     } catch (const Exception& exception) {
         // A device can read a mapped file that it cannot write.
         if (exception.code() != Errc::unsupported || use == Use::source) throw;
-        add(storage, Use::source, Kind::storage);
+        add(storage, Use::source, Kind::storage).owner = owner;
+    }
+}
+
+void RegistrationCache::remove_storage(ConstBytes storage, const void* owner,
+                                       const std::shared_ptr<void>& memory) {
+    const std::lock_guard lock(mutex_);
+    const auto is_left = [&](const Entry& entry) {
+        const bool is_anothers = entry.kind == Kind::storage && entry.owner != owner;
+        return !is_anothers && (entry.kept_alive.empty() || entry.kept_alive.back() != memory);
+    };
+    while (Entry* entry = find_overlapping(storage, is_left)) {
+        if (!retire(*entry)) entry->kept_alive.push_back(memory);
     }
 }
 

@@ -21,6 +21,8 @@ class RegistrationCache : Immovable {
         Use use;
         Kind kind;
         Holders holders;
+        const void* owner = nullptr;                    // It tells storage over the same bytes apart.
+        std::vector<std::shared_ptr<void>> kept_alive;  // This memory must outlast the registration.
     };
 
 public:
@@ -35,7 +37,10 @@ public:
     RegistrationCache(Endpoint& endpoint, const Options& options) noexcept
         : endpoint_(endpoint), max_entries_(options.cache_entries), max_bytes_(options.cache_bytes) {}
 
-    void add_storage(ConstBytes storage, Use use);
+    void add_storage(ConstBytes storage, Use use, const void* owner = nullptr);
+    /// Drops what `owner` added, and what is cached of it, without waiting. A registration that cannot be
+    /// closed yet keeps a copy of `memory`, and lets go of it under the cache's lock.
+    void remove_storage(ConstBytes storage, const void* owner, const std::shared_ptr<void>& memory);
     /// Unless it `may_cache`, a new registration is closed when the Hold goes.
     Hold acquire(ConstBytes memory, Use use, bool may_cache);
     /// Returns false if some of `memory` is still held after `limit`, or the provider keeps it registered.

@@ -31,6 +31,12 @@ public:
     void register_storage(ConstBytes storage, Use use) override { cache_.add_storage(storage, use); }
     CacheStats cache_stats() const override { return cache_.stats(); }
 
+    std::shared_ptr<void> register_buffer(Buffer memory, ConstBytes bytes, Use use) override {
+        auto owner = std::make_shared<StorageOwner>(weak_from_this(), std::move(memory), bytes);
+        cache_.add_storage(bytes, use, owner.get());
+        return owner;
+    }
+
     void add_peer(ClientId id, const Address& address) override {
         // This comes before the lock, or submitters would wait while the endpoint is busy.
         Peer& peer = endpoint_.insert_peer(address);
@@ -92,6 +98,30 @@ public:
     }
 
 private:
+    struct StorageOwner : Immovable {
+        StorageOwner(std::weak_ptr<ServiceEngine> engine, Buffer memory, ConstBytes bytes) noexcept
+            : engine(std::move(engine)), memory(std::move(memory)), bytes(bytes) {}
+        ~StorageOwner() {
+            const std::shared_ptr<ServiceEngine> running = engine.lock();
+            if (running && running->fabric_thread->exists()) running->deregister(*this);
+        }
+
+        std::weak_ptr<ServiceEngine> engine;
+        Buffer memory;
+        ConstBytes bytes;
+    };
+
+    void deregister(const StorageOwner& owner) {
+        // Releasing memory runs the user's code, which must not happen under the cache's lock.
+        const auto release_later = [thread = delivery_thread_](Buffer* kept) {
+            if (*kept) thread->post(make_callback([memory = std::move(*kept)] {}));
+            delete kept;
+        };
+        const std::shared_ptr<Buffer> kept(new Buffer(owner.memory), release_later);
+        cache_.remove_storage(owner.bytes, &owner, kept);
+        if (kept.use_count() == 1) *kept = {};
+    }
+
     // Returns the job's client, or the reason for refusing the job.
     Result<std::shared_ptr<Client>> client_for(const Job& job) const {
         const auto& [id, advertisement, direction, options] = job.request();
