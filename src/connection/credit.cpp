@@ -64,6 +64,13 @@ void ReceiveWindow::on_need(std::uint64_t up_to, bool closing) {
     rebalance();
 }
 
+// A sender that waits needs as much more as it gave up. Its old need would be granted, and waived again.
+void ReceiveWindow::on_waive(std::size_t amount) {
+    on_arrival(amount);
+    if (wanted_ > granted_) wanted_ += amount;
+    on_taken(amount);
+}
+
 void ReceiveWindow::close() noexcept {
     closed_ = true;
     granted_ = wanted_ = received_;

@@ -78,6 +78,7 @@ public:
     void on_put_back(std::size_t cost) noexcept override;
 
     void on_need(std::uint64_t up_to, bool closing);
+    void on_waive(std::size_t amount);
     /// Whether the sender is waiting for credit.
     bool starved() const noexcept { return wanted_ > granted_; }
     /// Call it once nothing more will arrive.

@@ -139,10 +139,7 @@ void Dispatcher::on_credit(const wire::Credit& frame) {
         return session_.leases.lender.drop_stale_notifications();
     }
     if (kind_ == Kind::reclaim) return outgoing.on_reclaim();
-    if (kind_ == Kind::waive) {
-        incoming.on_arrival(frame.amount);
-        return incoming.on_taken(frame.amount);
-    }
+    if (kind_ == Kind::waive) return incoming.on_waive(frame.amount);
 
     wire::require(session_.closed_here(), "credit was refused to an end that is not closing");
     outgoing.on_refusal();
