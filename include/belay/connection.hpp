@@ -33,6 +33,7 @@ struct ConnectionInfo {
     std::vector<std::string> devices;  ///< The RDMA devices in use.
     std::string reason;                ///< Why this transport, and why not the ones before it.
     std::string greeting{};            ///< What the connecting end gave to Worker::connect.
+    Fence fence = Fence::owner;        ///< That of this end's ordinary leases. Lease::fence() has any one's.
 };
 
 /// A reliable, ordered connection to one peer. Releasing the last handle closes it in the background.

@@ -50,6 +50,8 @@ public:
     Token token() const noexcept;
     /// Whether the peer reaches the memory without this worker's help.
     bool native() const noexcept;
+    /// What will shut the peer out when the lease ends.
+    Fence fence() const noexcept;
 
     /// The value of the next write into this lease that asked to notify; its bytes are in place.
     /// Unread ones are discarded when the lease is revoked or expires, and kept when the peer ends it.

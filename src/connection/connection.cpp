@@ -179,16 +179,15 @@ Operation<Lease> Connection::lend(Buffer memory, LeaseOptions options) {
 
 Operation<Lease> Connection::lend_pages(Buffer memory, std::span<const Range> pages, LeaseOptions options) {
     return submit<Lease>(*this, [&](Session& session) {
-        auto lease =
-            session.leases.lender.lend(std::move(memory), pages, options, detail::OwnedLease::Keeper::user);
-        return detail::succeeded<Lease>(session.host(), detail::Internals::make<Lease>(std::move(lease)));
+        detail::Lender& lender = session.leases.lender;
+        return lender.hand_out(
+            lender.lend(std::move(memory), pages, options, detail::OwnedLease::Keeper::user));
     });
 }
 
 Operation<Lease> Connection::lend_buffers(std::span<const Buffer> buffers, LeaseOptions options) {
     return submit<Lease>(*this, [&](Session& session) {
-        return detail::succeeded<Lease>(
-            session.host(), detail::Internals::make<Lease>(session.leases.lender.lend(buffers, options)));
+        return session.leases.lender.hand_out(session.leases.lender.lend(buffers, options));
     });
 }
 

@@ -1,5 +1,6 @@
 #include "connection/dispatcher.hpp"
 
+#include "connection/lent_message.hpp"
 #include "connection/session.hpp"
 
 namespace belay::detail {
@@ -123,6 +124,11 @@ void Dispatcher::on_control(ConstBytes head) {
         case Kind::close:
             return session_.on_close((wire::parse<wire::Close>(head).flags & wire::Close::withdrawn) != 0);
         case Kind::close_ack: return session_.on_close_ack();
+        case Kind::grant:
+            if (const auto grant = wire::parse<wire::Grant>(head);
+                (grant.flags & wire::Grant::of_message) != 0)
+                return read_lent_message(session_, grant);
+            [[fallthrough]];
         default: return session_.leases.on_control(kind_, head);
     }
 }

@@ -3,6 +3,7 @@
 #include <belay/stats.hpp>
 
 #include "connection/peer_memory.hpp"
+#include "connection/slow_steps.hpp"
 #include "memory/pool.hpp"
 #include "runtime/loop.hpp"
 #include "runtime/signal.hpp"
@@ -20,6 +21,7 @@ public:
     /// Must not be called after the worker's destruction.
     Pool& pool() const noexcept { return *pool_; }
     PeerMemory& peer_memory() noexcept { return peer_memory_; }
+    SlowSteps& slow_steps() noexcept { return slow_steps_; }
 
     // A session is listed until it has ended, and a lease until it is fenced.
     void add(Session& session) noexcept;
@@ -30,6 +32,8 @@ public:
     void add(Job& abort) noexcept { other_closes_.push_back(abort); }
     void remove(Job& abort) noexcept;
     std::size_t session_count() const noexcept { return session_count_; }
+
+    bool holds_memory() const noexcept { return !sessions_.empty() || !leases_.empty(); }
 
     /// Closes every connection, and those that are made meanwhile; succeeds when all is closed and fenced.
     Operation<void> drain();
@@ -52,6 +56,7 @@ private:
 
     Pool::Handle pool_;
     PeerMemory peer_memory_;
+    SlowSteps slow_steps_{*this};
     List<Session> sessions_;
     std::size_t session_count_ = 0;
     List<OwnedLease> leases_;

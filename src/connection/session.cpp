@@ -14,9 +14,16 @@ using enum ConnectionState;
 constexpr std::size_t bytes_per_pump = 2 * mebibyte;
 constexpr unsigned sender_count = 5;
 
+Fence usual_fence(const Rail* rail, const Options& options) noexcept {
+    const bool native = rail != nullptr && (rail->traits().emulated ? options.path == Path::native
+                                                                    : options.path != Path::checked);
+    return native ? rail->traits().fence : Fence::owner;
+}
+
 }  // namespace
 
 Connection Session::start(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, PeerLimits peer) {
+    info.fence = usual_fence(link->rail(), host.options());
     const Ref<Session> session(new Session(host, std::move(link), std::move(info), peer));
     session->link_->start(session->dispatcher_);
     session->retain();  // The dispose job releases it.
@@ -40,7 +47,9 @@ Session::Session(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, Pe
       dispose_job_([this] {
           link_.reset();
           release();
-      }) {}
+      }) {
+    messages.sender.lender = &leases.lender;
+}
 
 ConnectionStats Session::stats() noexcept {
     ConnectionStats stats{.leases = leases.lender.count(),

@@ -44,13 +44,15 @@ enum class Kind : std::uint32_t {
 
 /// What an end can do beyond version 1. Each is used only if both ends announce it in the handshake.
 enum Ability : std::uint64_t {
-    pulses = 1,       ///< Through a relay, it sends pings whether or not its worker is polled.
-    rpc_lanes = 2,    ///< Calls and answers have credit of their own, and pass messages that find no room.
-    lease_ends = 4,   ///< Grants and recalls say what may end a lease, and what did.
-    rpc_extras = 16,  ///< A reply can lend memory, and a failure carries the application's code.
-    greetings = 32,   ///< The client may send a greeting before its first proposal.
+    pulses = 1,          ///< Through a relay, it sends pings whether or not its worker is polled.
+    rpc_lanes = 2,       ///< Calls and answers have credit of their own, and pass messages that find no room.
+    lease_ends = 4,      ///< Grants and recalls say what may end a lease, and what did.
+    rpc_extras = 16,     ///< A reply can lend memory, and a failure carries the application's code.
+    greetings = 32,      ///< The client may send a greeting before its first proposal.
+    lent_messages = 64,  ///< A message may be lent to its receiver, which reads it.
 };
-constexpr std::uint64_t our_abilities = pulses | rpc_lanes | lease_ends | rpc_extras | greetings;
+constexpr std::uint64_t our_abilities =
+    pulses | rpc_lanes | lease_ends | rpc_extras | greetings | lent_messages;
 
 using LeaseId = std::uint64_t;
 
@@ -85,9 +87,12 @@ constexpr std::size_t message_lane_index(Lane lane) noexcept {
 // Messages. The payload is the start of the message, and parts bring the rest.
 
 struct Message {
+    /// With `lent`, which needs Ability::lent_messages, there is no payload, and a grant follows.
+    enum Flag : std::uint16_t { lent = 1 };
+
     Kind kind = Kind::message;
     Lane lane{};
-    std::uint16_t unused = 0;
+    std::uint16_t flags = 0;
     std::uint64_t tag = 0, size = 0;
 };
 
@@ -182,9 +187,9 @@ struct Pages {
     Kind kind = Kind::pages;
 };
 
-/// An offer, or the reply to `open` or `request_region`.
+/// An offer, the contents of a lent message, or the reply to `open` or `request_region`.
 struct Grant {
-    enum Flag : std::uint32_t { offered = 1, has_key = 2, scattered = 4, has_lifetime = 8 };
+    enum Flag : std::uint32_t { offered = 1, has_key = 2, scattered = 4, has_lifetime = 8, of_message = 16 };
 
     Kind kind = Kind::grant;
     std::uint32_t flags = 0;

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <belay/access.hpp>
+#include <belay/detail/operation_state.hpp>
 #include <belay/detail/recycler.hpp>
 #include <belay/result.hpp>
 
 #include "memory/region.hpp"
+#include "memory/slow_step.hpp"
 
 #include <array>
 #include <optional>
@@ -37,6 +39,8 @@ public:
 
     virtual ~ExportedKey() = default;
 
+    /// Whether pack() may be called. Ask only once the first slow step is over.
+    virtual bool ready() noexcept { return true; }
     /// Returns the key for the next frame, or none if the peer has to use the checked path after all.
     /// Call it only while Link::has_room().
     virtual std::optional<PackedKey> pack() = 0;
@@ -44,6 +48,12 @@ public:
     /// memory. Unless the peer is overdue, it must not put the connection at risk.
     virtual bool fence(Peer peer) noexcept = 0;
 
+    /// If export_key() or a fence() that failed leaves this set, the key's owner has it run.
+    SlowStep slow_step;
+    /// The rail may schedule this when ready() or fence() is worth another try.
+    Runnable* on_progress = nullptr;
+    /// It is set if it may differ from RailTraits::fence.
+    std::optional<Fence> kind;
     bool has_atomics = false;
     /// The device that performs the atomics, or null if they are atomic against the processor's.
     const void* atomic_domain = nullptr;
@@ -84,7 +94,7 @@ struct Extent {
 
 /// No rail takes more extents in one request.
 constexpr std::size_t max_extents = 256;
-/// This much in flight fills a fast link. Any more would only delay a cancel, or the answer to a recall.
+/// This much in flight fills most links. Any more would only delay a cancel, or the answer to a recall.
 constexpr std::size_t max_bytes_in_flight = 2 * mebibyte;
 
 struct RailRequest {
@@ -106,12 +116,13 @@ struct RailCopy {
 };
 
 enum class Posted {
-    pending,      ///< The rail will fill in the cookie.
-    done,         ///< It succeeded within the call, and the cookie has an atomic's previous value.
-    later,        ///< Nothing moved, as the rail cannot take it now.
-    revoked,      ///< Nothing moved, as the lease is fenced.
-    declined,     ///< Nothing moved, and the key does not work. The checked path will.
-    interrupted,  ///< The key stopped working after a part had moved.
+    pending,       ///< The rail will fill in the cookie.
+    done,          ///< It succeeded within the call, and the cookie has an atomic's previous value.
+    later,         ///< Nothing moved, as the rail cannot take it now.
+    unregistered,  ///< Nothing moved, as the local memory needs Rail::slow_registration() first.
+    revoked,       ///< Nothing moved, as the lease is fenced.
+    declined,      ///< Nothing moved, and the key does not work. The checked path will.
+    interrupted,   ///< The key stopped working after a part had moved.
 };
 
 /// How a request ended. With any status but `pending`, the rail has let go of the request's local memory.
@@ -148,6 +159,8 @@ struct RailTraits {
     /// The owner's processor performs the requests, in a library that checks too little. So such a rail is
     /// used only when the user asks for it.
     bool emulated = false;
+    std::size_t bytes_in_flight = max_bytes_in_flight;
+    Fence fence = Fence::registration;
 };
 
 class BELAY_API RailEvents {
@@ -172,6 +185,12 @@ public:
     /// Throws, with nothing moved, if the local memory cannot be registered: `unsupported` if it never can
     /// be.
     virtual Posted post(const RailRequest& request, Cookie cookie) = 0;
+    /// Returns the step that registers local memory, if that takes long and has not been done.
+    virtual SlowStep slow_registration(Region& /*region*/) { return {}; }
+    /// Whether a message in this memory costs less to lend to its receiver than to copy.
+    virtual bool lends_message(const Region& /*region*/, std::size_t /*size*/) const noexcept {
+        return false;
+    }
     /// A shorter way for the usual request. It leaves anything unusual to post(), by returning `later`.
     [[gnu::noinline]] virtual Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept {
         try {

@@ -41,6 +41,7 @@ public:
     bool has_room(Verb verb) noexcept { return in_window() && (verb == Verb::read || checked_writes_ == 0); }
     Record& next() noexcept { return *next_; }
     Posted post(const RailRequest& request);
+    SlowStep slow_registration(Region& region) { return rail_->slow_registration(region); }
     /// Returns `later` for a copy that post() has to see to, such as one that the rail could reorder.
     Posted post_copy(const RailCopy& copy) noexcept {
         const std::size_t most = copy.verb == Verb::read ? traits_.max_request_bytes : max_ordered_write_;
@@ -56,7 +57,7 @@ public:
     void add(Record& record, Record::Role role, void* context) noexcept {
         record.context = context;
         record.role = role;
-        bytes_in_flight_ += record.size;
+        window_left_ -= static_cast<std::int64_t>(record.size);
         active_.store(true, std::memory_order_relaxed);
         next_ = record.next;
     }
@@ -76,7 +77,7 @@ public:
     void retire_copy(Record& record) noexcept {
         record.status = Completion::pending;
         oldest_ = record.next;
-        bytes_in_flight_ -= record.size;
+        window_left_ += static_cast<std::int64_t>(record.size);
         loop_.discard(record.memory.release());
     }
     /// Lets go of the oldest record, however it was made.
@@ -100,9 +101,7 @@ private:
         MemoryRange range;
     };
 
-    bool in_window() const noexcept {
-        return next_->next != oldest_ && bytes_in_flight_ < max_bytes_in_flight;
-    }
+    bool in_window() const noexcept { return next_->next != oldest_ && window_left_ > 0; }
     void set_checked_writes(std::size_t count) noexcept;
     bool could_overtake(const RailRequest& request) noexcept;
     Posted post_unordered(const RailRequest& request);
@@ -115,7 +114,7 @@ private:
     std::unique_ptr<Record[]> ring_;  // One record is always free.
     Record* oldest_;
     Record* next_;
-    std::size_t bytes_in_flight_ = 0;
+    std::int64_t window_left_ = static_cast<std::int64_t>(traits_.bytes_in_flight);
     std::atomic<bool> active_{false};  // If not, other threads need not look through the ring.
 
     std::size_t checked_writes_ = 0;

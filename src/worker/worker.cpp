@@ -50,7 +50,7 @@ Worker::~Worker() {
     try {
         drain(engine, engine.options().linger);
         engine.abort_all();
-        if (engine.session_count() > 0) drain(engine, time_to_quiesce);
+        if (engine.holds_memory()) drain(engine, time_to_quiesce);
     } catch (...) {
         engine.report(std::current_exception());
     }

@@ -335,8 +335,8 @@ TEST_P(D6, ADevicesAtomicsAreNeverMixedWithTheProcessors) {
     const Buffer word = server_worker->allocate(8);
     const Result<Lease> insisted =
         finish(server.lend(server_worker->allocate(8), {.access = Access::all, .path = Path::native}));
-    if (variant.on_library() && failed(insisted, {Errc::unsupported, "no atomics"}))
-        GTEST_SKIP() << "this library has only checked atomics";
+    if (variant.in_module() && failed(insisted, {Errc::unsupported, "no atomics"}))
+        GTEST_SKIP() << "this library or device has only checked atomics";
     for (const bool checked_first : {false, true}) {
         Loan loan = share(word, checked_first ? checked_lease : for_atomics);
         const LeaseOptions native{.access = Access::all,

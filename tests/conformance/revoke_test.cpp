@@ -1,4 +1,4 @@
-// Rules L3 to L5: the fence.
+// Rules L3 to L5, and L8: the fence.
 
 #include "support/captured_log.hpp"
 #include "support/fixture.hpp"
@@ -10,6 +10,30 @@
 
 namespace belay::test {
 namespace {
+
+BELAY_SUITE(L8);
+
+TEST_P(L8, ARevokeMeansTheSameWhicheverFenceIsInForce) {
+    server_options.revoke_grace = 20ms;
+    connect();
+    const Buffer pool = server_worker->allocate(8 * kib), memory = pool.slice(0, 4 * kib);
+    const Loan neighbour = share(pool.slice(4 * kib, 4 * kib));
+    Loan loan = share(memory);
+    EXPECT_EQ(loan.lease.fence(), server.info().fence);
+    EXPECT_EQ(loan.lease.fence() == Fence::owner, !variant.native());
+    EXPECT_EQ(loan.lease.fence() == Fence::shared_key, variant.shared_keys);
+
+    stall(client_worker);
+    get(loan.lease.revoke());
+    Operation<void> late = client.write(patterned(*client_worker, 4 * kib, 1), loan.region);
+    resume();
+    EXPECT_FALSE(finish(std::move(late)));
+    get(server_worker->not_busy(pool));
+    EXPECT_TRUE(filled_with(pool.bytes(), 0));
+    if (variant.fence_disconnects()) {
+        EXPECT_EQ(get(server.ended()).code(), Errc::peer_lost);
+    }
+}
 
 BELAY_SUITE(L3);
 
@@ -283,7 +307,8 @@ TEST_P(L5, OnTheCheckedPathAReaderStalledHalfWayIsFenced) {
 }
 
 TEST_P(L5, AFlushSucceedsThoughALaterWriteBreaksTheConnection) {
-    if (variant.transport != "verbs" || !variant.native()) GTEST_SKIP() << "only a stale verbs key does that";
+    if (variant.transport != "verbs" || !variant.native() || variant.shared_keys)
+        GTEST_SKIP() << "only a stale verbs key does that";
     server_options.revoke_grace = 10ms;
     connect();
     const Buffer source = client_worker->allocate(8);

@@ -102,6 +102,22 @@ TEST_F(DeviceEvents, AFailedQueuePairEndsItsConnectionAlone) {
     EXPECT_EQ(near.state().stage, Stage::connected);
 }
 
+TEST_F(DeviceEvents, APacketStandsInForAConfirmationThatNeverComes) {
+    server_options.handshake_timeout = 10 * patience;
+    start();
+    door = verbs::listen(*server_worker, "198.51.100.1:0");
+    const Operation<verbs::Connection> connecting = verbs::connect(*client_worker, door.address());
+    far = get(door.next_request());
+    stall(client_worker);
+    Operation<void> accepting = far.accept();
+    let_run();
+    ASSERT_FALSE(accepting.ready());
+    forge({{.qp = spy.newest}, IBV_EVENT_COMM_EST});
+    get(std::move(accepting));
+    EXPECT_EQ(far.state().stage, Stage::connected);
+    resume();
+}
+
 TEST_F(DeviceEvents, AnEventSparesALaterQueuePairThatHasTheSameNumber) {
     join_by_hand();
     ibv_qp gone{};

@@ -1,22 +1,17 @@
 #include "interop/spy.hpp"
 
-#include <dlfcn.h>
+#include "profiles/verbs/genuine.hpp"
 
 #include <algorithm>
 #include <utility>
 
 namespace {
 
-template <auto Function>
-auto genuine(const char* name) {
-    static void* const address = dlsym(dlopen("libibverbs.so.1", RTLD_NOW), name);
-    return reinterpret_cast<decltype(Function)>(address);
-}
-
 thread_local bool last_event_was_forged = false;
 
 }  // namespace
 
+using belay::test::genuine;
 using belay::test::spy;
 
 ibv_device** ibv_get_device_list(int* num_devices) {

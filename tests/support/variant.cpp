@@ -24,6 +24,9 @@ Options Variant::options() const {
     Options options;
     options.path = path;
     options.verbs.memory_windows = memory_windows;
+    options.verbs.shared_keys = shared_keys;
+    options.verbs.queue_pairs = striped ? 3 : 1;
+    options.verbs.relaxed_ordering = striped;
     options.ofi.provider = provider;
     if (rdma) {
         // What each library needs on Soft-RoCE.
@@ -49,6 +52,12 @@ std::vector<Variant> variants() {
         {"verbs", "verbs", Path::automatic, true},
         {"verbs_checked", "verbs", Path::checked, true},
         {"verbs_no_windows", "verbs", Path::automatic, true, false},
+        {.name = "verbs_shared_keys",
+         .transport = "verbs",
+         .rdma = true,
+         .memory_windows = false,
+         .shared_keys = true},
+        {.name = "verbs_striped", .transport = "verbs", .rdma = true, .striped = true},
         {"ucx_rdma", "ucx", Path::automatic, true},
         {"ofi_rdma", "ofi", Path::automatic, true},
         in_simulation("sim", {.reordering = 0}),

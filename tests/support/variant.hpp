@@ -22,6 +22,9 @@ struct Variant {
     std::string provider{};
     /// If set, the workers live in a Simulation with these settings, and the seed of BELAY_TEST_SEED.
     std::optional<SimulationOptions> simulation{};
+    bool shared_keys = false;
+    /// Whether it has several queue pairs, and relaxed ordering.
+    bool striped = false;
 
     Options options() const;
     bool simulated() const { return simulation.has_value(); }
@@ -41,8 +44,8 @@ struct Variant {
     bool on_device() const { return native() && rdma; }
     /// Whether a fence waits for the peer's answer, and may cost the connection if there is none.
     bool fences_by_recall() const { return native() && transport != "shm"; }
-    /// Whether it then does for certain, as a library stops a transfer only by closing its endpoint.
-    bool fence_disconnects() const { return native() && on_library(); }
+    /// Whether it then does for certain, as only the end of the connection stops a library or a shared key.
+    bool fence_disconnects() const { return native() && (on_library() || shared_keys); }
     /// Whether a child can use it once its parent has, even if that is over.
     bool works_in_later_children() const { return name != "ofi_rdma"; }
     /// Whether the owner of memory outlives a peer that goes with native operations in flight.

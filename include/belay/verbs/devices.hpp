@@ -70,7 +70,7 @@ struct DeviceInfo {
     std::string firmware{};           ///< Its version, in the vendor's format.
     std::uint32_t vendor_id = 0;      ///< As the driver reports it: an IEEE or a PCI number.
     std::uint32_t part_id = 0;        ///< The vendor's number for the model.
-    bool memory_windows = false;      ///< Of type 2, which spare each lease a registration.
+    bool memory_windows = false;      ///< Whether one of type 2 could be made, as leases want.
     Atomics atomics = Atomics::none;  ///< Whether it has any, and how far they hold.
 
     // The most that VerbsOptions may ask for.

@@ -48,9 +48,9 @@ struct VerbsOptions {
 
     /// Work requests in flight on each connection: 16 to 4096.
     std::size_t send_queue_depth = 128;
-    /// Receives posted on each connection: 4 to 1024. Each of the transport's pins 16 KiB.
+    /// Receives that a connection's peer may fill at a time: 4 to 1024. The transport's have 16 KiB each.
     std::size_t receive_queue_depth = 32;
-    /// Connections share a completion queue for as long as both queues of each fit. Unset: up to 8191.
+    /// Connections share a completion queue for as long as both queues of each fit. Unset: up to 16383.
     std::optional<std::size_t> completion_queue_depth{};
     /// Pieces of local memory in one work request: 1 to 32. Unset: up to 4.
     std::optional<std::size_t> scatter_entries{};
@@ -67,7 +67,7 @@ struct VerbsOptions {
     std::optional<Duration> ack_timeout{};
     /// How often it is then sent again: 0 to 7.
     unsigned retry_count = 7;
-    /// How often a send that finds no receive posted is repeated: 0 to 6, or 7 for ever.
+    /// How often a raw send that finds no receive posted is repeated: 0 to 6, or 7 for ever.
     unsigned rnr_retry_count = 7;
     /// How long the peer is told to wait before it repeats one: 10 µs to 655.36 ms.
     Duration rnr_timer = std::chrono::microseconds(640);
@@ -76,7 +76,7 @@ struct VerbsOptions {
 
     /// In bytes: a power of two from 256 to 4096. The peer's may be smaller. Unset: the port's.
     std::optional<std::size_t> mtu{};
-    std::optional<std::uint16_t> partition_key{};  ///< Unset: the first in the port's table.
+    std::optional<std::uint16_t> partition_key{};  ///< Unset: the IPoIB interface's, or the port's first.
     std::optional<unsigned> service_level{};       ///< 0 to 15. Unset: 0.
     std::optional<unsigned> traffic_class{};       ///< 0 to 255; on RoCE v2, DSCP times four. Unset: 0.
     std::optional<std::uint32_t> flow_label{};     ///< 20 bits. Unset: 0.
@@ -87,6 +87,23 @@ struct VerbsOptions {
     /// Called from the worker's loop for each event of a device that the worker has used, even if it is
     /// about another worker's queue. What it throws goes to Options::on_unhandled_exception.
     std::function<void(const verbs::Event&)> on_event{};
+
+    // The rest is for the transport alone.
+
+    /// Leases that no window can serve share one key for all of their memory's allocation, instead of costing
+    /// a registration each. A borrower that does not answer a recall then loses its connection.
+    bool shared_keys = false;
+    /// Lets the bus reorder the bytes of this end's own reads and writes, and of leases for reading. Memory
+    /// that is also lent for writing is then registered twice.
+    bool relaxed_ordering = false;
+    /// Large reads and writes are spread over this many: 1 to 8. The smaller of the two ends' counts applies.
+    unsigned queue_pairs = 1;
+    /// How much of a connection's reads and writes is posted at a time: 64 KiB to 1 GiB. Unset: what the port
+    /// carries in 200 µs, and at least 2 MiB.
+    std::optional<std::size_t> bytes_in_flight{};
+    /// Connections that share a completion queue share up to this many receives: 0 to 4096. With 0, or on a
+    /// device without shared receive queues, each has `receive_queue_depth` of its own.
+    std::size_t shared_receives = 256;
 };
 
 }  // namespace belay

@@ -19,6 +19,8 @@ public:
 
     void on_pages(ConstBytes head);
     void on_offer(const wire::Grant& grant);
+    /// Takes a lease that was not opened by its token.
+    Ref<RemoteLease> admit(const wire::Grant& grant);
     /// Returns whether the lease has transfers, which the recall may have made pointless.
     bool on_recall(const wire::AboutLease& recall) noexcept;
     void queue_hand_back(Work& hand_back) noexcept;
@@ -40,7 +42,6 @@ private:
     class RegionRequest;
     class HandBack;
 
-    Ref<RemoteLease> admit(const wire::Grant& grant);
     void accept(RemoteLease& region, const wire::Grant& grant);
 
     Context& context_;

@@ -28,6 +28,17 @@ Operation<T> with_lease(const Lease& handle, Operation<T> (detail::OwnedLease::*
 
 }  // namespace
 
+std::string_view to_string(Fence fence) noexcept {
+    switch (fence) {
+        case Fence::owner: return "owner";
+        case Fence::gate: return "gate";
+        case Fence::window: return "window";
+        case Fence::registration: return "registration";
+        case Fence::shared_key: return "shared key";
+    }
+    return "unknown";
+}
+
 Lease& Lease::operator=(Lease&& other) noexcept {
     Lease replaced(std::move(other));
     std::swap(state_, replaced.state_);
@@ -42,6 +53,8 @@ Lease::~Lease() {
 Token Lease::token() const noexcept { return state_ ? owned_lease_of(*this)->token() : Token{}; }
 
 bool Lease::native() const noexcept { return state_ && owned_lease_of(*this)->native(); }
+
+Fence Lease::fence() const noexcept { return state_ ? owned_lease_of(*this)->fence() : Fence::owner; }
 
 Operation<std::uint32_t> Lease::notification() {
     return with_lease(*this, &detail::OwnedLease::notification);

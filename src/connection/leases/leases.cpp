@@ -29,7 +29,7 @@ void Leases::finish(const Error& error) noexcept {
     lender.end_all();
     lender.notification_window.close();
     lender.notifications.finish(error);
-    lender.returned.finish(error);
+    lender.finish_returns(error);
     borrower.finish(error);
 }
 

@@ -43,6 +43,30 @@ private:
     }
 };
 
+/// Waits for a long registration. Cancelling drops the lease.
+class Lender::Lending final : public Outcome<Lease> {
+public:
+    Lending(Context& context, Lease lease) noexcept : Outcome(&context.host()), lease_(std::move(lease)) {}
+
+    void on_registered(const Result<void>& result) noexcept {
+        Lease lease = std::move(lease_);
+        if (ready()) return;
+        Context& context = owned_lease_of(lease)->context();
+        if (result && context.open()) return succeed(std::move(lease));
+        context.count(&Counters::failed);
+        fail(result ? context.end_error() : result.error());
+    }
+
+private:
+    void on_cancel(Errc why) noexcept override {
+        owned_lease_of(lease_)->context().count(&Counters::cancelled);
+        owned_lease_of(lease_)->end(LeaseEnd::revoked);
+        fail(Error(why));
+    }
+
+    Lease lease_;
+};
+
 Lender::Lender(Context& context, Rail* rail, std::size_t credit)
     : offer_window(wire::Lane::offers, credit, context.outbox, context.counters),
       notification_window(wire::Lane::notifications, 0, wire::item_cost, context.host(), context.outbox,
@@ -107,6 +131,27 @@ Operation<void> Lender::offer(Buffer memory, LeaseOptions options) {
     return context_.submit(std::move(offer));
 }
 
+Ref<OwnedLease> Lender::lend_message(const Buffer& message) {
+    if (rail_ == nullptr || !context_.outbox.peer_has(wire::lent_messages) ||
+        context_.host().options().path == Path::checked ||
+        !rail_->lends_message(region_of(message), message.size()) || !is_backed(message))
+        return {};
+    try {
+        const Range whole{0, message.size()};
+        return lend(message, {&whole, 1}, {.access = Access::read}, OwnedLease::Keeper::message);
+    } catch (const Exception&) {
+        return {};  // A copy needs no registration.
+    }
+}
+
+Operation<Lease> Lender::hand_out(Ref<OwnedLease> lease) {
+    if (!lease->registering())
+        return succeeded<Lease>(context_.host(), Internals::make<Lease>(std::move(lease)));
+    auto lending = make_ref<Lending>(context_, Internals::make<Lease>(lease));
+    lease->when_registered().then([lending](const Result<void>& result) { lending->on_registered(result); });
+    return submitted(std::move(lending));
+}
+
 Ref<OwnedLease> Lender::find(wire::LeaseId id) const noexcept {
     const auto entry = leases_.find(id);
     return entry != leases_.end() ? entry->second : Ref<OwnedLease>();
@@ -141,6 +186,15 @@ void Lender::on_fenced(OwnedLease& lease) noexcept {
     drop_stale_notifications();
 }
 
+void Lender::on_returned() noexcept {
+    if (--returning_ == 0 && end_of_returns_) returned.finish(*end_of_returns_);
+}
+
+void Lender::finish_returns(const Error& error) noexcept {
+    if (!end_of_returns_) end_of_returns_ = error;
+    if (returning_ == 0) returned.finish(error);
+}
+
 std::size_t Lender::bytes_held() const noexcept {
     std::size_t total = 0;
     for (const auto& [id, lease] : leases_) total += lease->bytes_held();
@@ -157,10 +211,11 @@ void Lender::on_ended(OwnedLease& lease) noexcept {
 bool Lender::step() {
     Offer& offer = offers_.front();
     if (!Ref(offer.lease)->usable()) return true;  // Its expiry has failed the offer.
-    if (!context_.outbox.ready() || !offer_window.take_or_ask(wire::item_cost, context_.closed_here()))
+    if (!offer.lease->ready() || !context_.outbox.ready() ||
+        !offer_window.take_or_ask(wire::item_cost, context_.closed_here()))
         return false;
     offer.start();
-    offer.lease->grant(true);
+    offer.lease->grant(wire::Grant::offered);
     offer.succeed();
     return true;
 }

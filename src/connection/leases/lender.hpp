@@ -21,6 +21,10 @@ public:
     Ref<OwnedLease> lend(std::span<const Buffer> buffers, LeaseOptions options);
     Ref<OwnedLease> allocate(std::size_t size, LeaseOptions options);
     Operation<void> offer(Buffer memory, LeaseOptions options);
+    /// Returns null if the message had better be copied.
+    Ref<OwnedLease> lend_message(const Buffer& message);
+    /// Gives the user a lease, once its memory is registered.
+    Operation<Lease> hand_out(Ref<OwnedLease> lease);
 
     /// Returns null if the lease is fenced, or never existed.
     Ref<OwnedLease> find(wire::LeaseId id) const noexcept;
@@ -32,6 +36,10 @@ public:
     void on_release(const wire::AboutLease& frame) noexcept;
     void on_ended(OwnedLease& lease) noexcept;
     void on_fenced(OwnedLease& lease) noexcept;
+    // Memory that was handed back counts as having arrived, although its fence may take a moment.
+    void on_returning() noexcept { ++returning_; }
+    void on_returned() noexcept;
+    void finish_returns(const Error& error) noexcept;
     std::size_t count() const noexcept { return leases_.size(); }
     std::size_t bytes_held() const noexcept;
 
@@ -50,6 +58,7 @@ public:
 
 private:
     class Offer;
+    class Lending;
 
     Ref<OwnedLease> add(Ref<OwnedLease> lease);
     Token new_token();
@@ -58,6 +67,8 @@ private:
     Rail* rail_;
     wire::ByLease<Ref<OwnedLease>> leases_;
     WorkQueue<Offer> offers_;
+    std::size_t returning_ = 0;
+    std::optional<Error> end_of_returns_;
     std::array<Token, 16> spare_tokens_{};  // One system call makes them all.
     std::size_t spare_count_ = 0;
 };

@@ -29,6 +29,8 @@ public:
     /// Returns null for several allocations, since one key for them all would expose what lies between.
     Region* region() const noexcept { return one_allocation_ ? strictest_region_ : nullptr; }
 
+    const Buffer& first_buffer() const noexcept { return claims_.front().buffer(); }
+
     /// Whether the processor can touch the next `size` bytes of `place`, which it cannot if their file has
     /// shrunk.
     bool backs(const Scatter& place, std::size_t size) noexcept { return !may_shrink_ || probe(place, size); }

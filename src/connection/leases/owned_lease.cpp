@@ -22,6 +22,12 @@ Range outer_bounds(std::span<const Range> runs) noexcept {
     return {first, last - first};
 }
 
+Error mixed_atomics() {
+    return {Errc::unsupported,
+            "this memory is already lent for atomics that another device or the processor performs, "
+            "and the two would not be atomic against each other; use Path::checked for all its leases"};
+}
+
 }  // namespace
 
 template <class Memory>
@@ -38,11 +44,10 @@ OwnedLease::OwnedLease(Lender& lender, Token token, Memory memory, LeaseOptions 
     export_key(options.path);
     if (!key_) base();  // It throws if the checked path cannot reach the memory either.
     const void* domain = key_ && key_->has_atomics ? key_->atomic_domain : nullptr;
-    if (access_ == Access::all && !atomics_.acquire(domain, memory_.start(), pages().runs())) {
-        raise(Errc::unsupported,
-              "this memory is already lent for atomics that another device or the processor performs, "
-              "and the two would not be atomic against each other; use Path::checked for all its leases");
-    }
+    if (access_ == Access::all && !atomics_.acquire(domain, memory_.start(), pages().runs()))
+        mixed_atomics().raise();
+    key_is_away_ = key_ && key_->slow_step;
+    if (key_is_away_) run_slow_step();
     context_->host().start(timer_, expiry_);
 }
 
@@ -86,7 +91,56 @@ void OwnedLease::export_key(Path path) {
     if (access_ == Access::all && !key->has_atomics && !emulated)
         refuse_if_insisting("the transport has no atomics for this memory");
     key_ = std::move(key);
-    native_ = true;
+    key_->on_progress = &key_job_;
+    fence_ = key_->kind.value_or(rail->traits().fence);
+    insists_on_key_ = path == Path::native && keeper_ != Keeper::message;
+}
+
+void OwnedLease::run_slow_step() {
+    const bool registers = state_ == State::active;
+    context_->host()
+        .slow_steps()
+        .run(std::exchange(key_->slow_step, {}), memory_.first_buffer())
+        .then([self = Ref(this), registers](const Result<void>& result) {
+            if (!self->context_->host().alive()) return;
+            registers ? self->on_registered(result) : self->on_key_progress();
+        });
+}
+
+void OwnedLease::on_registered(const Result<void>& result) noexcept {
+    key_is_away_ = false;
+    if (const std::optional<Error> error =
+            result || state_ != State::active ? std::nullopt : fall_back(result.error())) {
+        registers_.fail(*error);
+        if (waiting_offer != nullptr) waiting_offer->fail(*error);
+        end(LeaseEnd::revoked);
+    }
+    registers_.succeed();
+    on_key_progress();
+}
+
+// Takes the checked path, or returns why not. A shortage is an error only if somebody is there to hear it.
+std::optional<Error> OwnedLease::fall_back(const Error& cause) noexcept {
+    const bool unpinnable = cause.code() == Errc::unsupported;
+    if (insists_on_key_ || (!unpinnable && (registers_.awaited() || waiting_offer != nullptr)))
+        return cause.with(Effect::none);
+    if (!unpinnable) log(LogLevel::warning, "a lease takes the checked path: {}", cause_of(cause));
+    key_.reset();
+    fence_ = Fence::owner;
+    atomics_.release();
+    if (access_ == Access::all && !atomics_.acquire(nullptr, memory_.start(), pages().runs()))
+        return mixed_atomics();
+    return std::nullopt;
+}
+
+void OwnedLease::on_key_progress() noexcept {
+    if (state_ == State::active) return context_->pump_soon();
+    // A step that has failed is tried again by the timer, and not at once.
+    if (state_ == State::ended && fence_key()) finish();
+}
+
+Operation<void> OwnedLease::when_registered() {
+    return registering() ? registers_.wait(context_->host(), true) : succeeded<void>(context_->host());
 }
 
 bool OwnedLease::usable() noexcept {
@@ -108,9 +162,9 @@ std::uint32_t OwnedLease::recall_cause() const noexcept {
     return how_ == LeaseEnd::expired ? wire::AboutLease::expired : 0U;
 }
 
-void OwnedLease::grant(bool offered) {
+void OwnedLease::grant(std::uint32_t flags) {
     const std::uintptr_t address = number_of(memory_.start() + outer_.offset);
-    wire::Grant grant{.flags = offered ? wire::Grant::offered : 0U,
+    wire::Grant grant{.flags = flags,
                       .lease = id(),
                       .size = pages().size(),
                       .exposed_size = outer_.size,
@@ -144,11 +198,14 @@ void OwnedLease::notify(std::uint32_t value) {
 void OwnedLease::on_release(bool unopened) noexcept {
     granted_ = false;
     if (state_ == State::ended) return try_fence();
+    declined_ = unopened && keeper_ == Keeper::message;
+    if (declined_) return end(LeaseEnd::revoked);
     if (!unopened || left_to_peer_) end(LeaseEnd::released);
 }
 
 void OwnedLease::on_hand_back() noexcept {
-    handed_back_ = state_ == State::active;
+    handed_back_ = returning_ = state_ == State::active && keeper_ != Keeper::message;
+    if (returning_) lender_.on_returning();
     on_release(false);
 }
 
@@ -164,7 +221,10 @@ void OwnedLease::end(LeaseEnd how) noexcept {
     }
 
     opens_.succeed();
+    registers_.succeed();
     lender_.on_ended(*this);
+    if (key_ && !granted_ && how != LeaseEnd::released)
+        context_->pump_soon();  // An answer may wait for its key.
 
     // This is all the fence that the checked path needs.
     context_->outbox.reclaim(this);
@@ -174,6 +234,7 @@ void OwnedLease::end(LeaseEnd how) noexcept {
 }
 
 void OwnedLease::on_disconnect() noexcept {
+    if (keeper_ == Keeper::message && context_->state() == ConnectionState::closing) return;
     const bool link_stopped = context_->state() >= ConnectionState::quiescing;
     if (link_stopped) overdue_ = TimePoint::min();
     if (state_ == State::active) return end(LeaseEnd::disconnected);
@@ -189,15 +250,21 @@ void OwnedLease::on_timer() noexcept {
 }
 
 void OwnedLease::try_fence() noexcept {
-    if (!key_) return finish();
+    if (fence_key()) return finish();
+    if (key_->slow_step) run_slow_step();
+    memory_.abandon();
+    context_->host().start_after(timer_, fence_backoff_.next());
+}
+
+bool OwnedLease::fence_key() noexcept {
+    if (!key_) return true;
+    // The step holds the memory, which must count against the peer's limit for that long.
+    if (key_is_away_ && charge_ > 0) return false;
     const TimePoint now = granted_ ? context_->host().now() : TimePoint();
     ExportedKey::Peer peer = ExportedKey::Peer::released;
     if (granted_) peer = now >= overdue_ ? ExportedKey::Peer::overdue : ExportedKey::Peer::holds_key;
     if (peer == ExportedKey::Peer::overdue && overdue_ != TimePoint::min()) on_grace_over();
-    if (key_->fence(peer)) return finish();
-
-    memory_.abandon();
-    context_->host().start_after(timer_, fence_backoff_.next());
+    return key_->fence(peer);
 }
 
 void OwnedLease::on_grace_over() noexcept {
@@ -212,6 +279,7 @@ void OwnedLease::finish() noexcept {
     const Ref<OwnedLease> alive(this);
     state_ = State::fenced;
     timer_.stop();
+    key_job_.unlink();
     key_.reset();
     atomics_.release();
 
@@ -222,6 +290,18 @@ void OwnedLease::finish() noexcept {
         context_->account.refund(charge);
         context_->host().discard(std::move(memory));
     });
+    if (returning_) lender_.on_returned();
+    if (Work* const send = std::exchange(message, nullptr)) {
+        // Otherwise the send goes on in frames, or is about to be interrupted with the rest.
+        const bool has_failed =
+            message_interrupted || (!declined_ && context_->state() <= ConnectionState::closing);
+        if (released()) {
+            send->succeed();
+        } else if (has_failed) {
+            send->fail(context_->end_error());
+        }
+        context_->pump_soon();
+    }
     revokes_.succeed();
     ends_.succeed(how_);
     lender_.on_fenced(*this);
@@ -233,6 +313,7 @@ void OwnedLease::leak() noexcept {
         "{})",
         pages().size(), context_->info().peer, context_->info().transport);
     timer_.stop();
+    key_job_.unlink();
     unlink();
     retain();
     leak_on_purpose(this);

@@ -22,8 +22,9 @@ class Work;
 class OwnedLease final : public RefCounted, public Recycled, public ListNode<OwnedLease> {
 public:
     /// Unless the user keeps the lease, its notifications go to the connection. Those of a call's lease make
-    /// way for new ones once the lease is over, as a caller need not know that its handler notifies.
-    enum class Keeper { user, library, call };
+    /// way for new ones once the lease is over, as a caller need not know that its handler notifies. The
+    /// lease of a message outlasts a close, which has to deliver it.
+    enum class Keeper { user, library, call, message };
 
     /// Throws if the memory cannot be lent in that way. `memory` is what a LentMemory is made from.
     template <class Memory>
@@ -32,7 +33,8 @@ public:
     const Token& token() const noexcept { return token_; }
     wire::LeaseId id() const noexcept { return wire::id_of(token_); }
     Access access() const noexcept { return access_; }
-    bool native() const noexcept { return native_; }
+    bool native() const noexcept { return fence_ != Fence::owner; }
+    Fence fence() const noexcept { return fence_; }
     Context& context() const noexcept { return *context_; }
     std::size_t bytes_held() const noexcept { return memory_.bytes_held(); }
 
@@ -52,8 +54,13 @@ public:
     std::byte* base() const { return memory_.host_start(); }
     bool has_device_atomics() const noexcept { return atomics_.domain() != nullptr; }
 
-    /// Sends the peer what it needs to use the lease. Call it only while Outbox::ready().
-    void grant(bool offered);
+    /// Whether it can be granted. Until then its key is being made, and the connection is pumped afterwards.
+    bool ready() noexcept { return !key_ || (!key_is_away_ && key_->ready()); }
+    /// Succeeds once the key is made or the lease has ended, and fails if the key could not be made.
+    Operation<void> when_registered();
+    bool registering() const noexcept { return key_is_away_ && state_ == State::active; }
+    /// Sends the peer what it needs to use the lease. Call it only while ready() and Outbox::ready().
+    void grant(std::uint32_t flags = 0);
     /// The notification's credit is returned when the user takes it.
     void notify(std::uint32_t value);
     /// The peer will not use its grant again.
@@ -86,6 +93,11 @@ public:
 
     /// The offer that has yet to carry the lease to the peer.
     Work* waiting_offer = nullptr;
+    /// The send whose message this is, until the fence. That ends the send, unless the peer has asked for a
+    /// copy.
+    Work* message = nullptr;
+    bool message_interrupted = false;
+    bool released() const noexcept { return state_ != State::active && how_ == LeaseEnd::released; }
 
 private:
     enum class State { active, ended, fenced };
@@ -93,10 +105,16 @@ private:
     ~OwnedLease() override;
 
     void export_key(Path path);
+    void run_slow_step();
+    void on_registered(const Result<void>& result) noexcept;
+    std::optional<Error> fall_back(const Error& cause) noexcept;
+    void on_key_progress() noexcept;
     BELAY_RARE void on_truncated() noexcept;
     std::uint32_t recall_cause() const noexcept;
     void on_timer() noexcept;
     void try_fence() noexcept;
+    /// Returns whether the key is fenced.
+    bool fence_key() noexcept;
     void on_grace_over() noexcept;
     void finish() noexcept;
 
@@ -113,18 +131,24 @@ private:
 
     State state_ = State::active;
     LeaseEnd how_{};
-    bool native_ = false;
+    Fence fence_ = Fence::owner;
+    bool insists_on_key_ = false;
+    bool key_is_away_ = false;  // Its first slow step is running.
+    bool returning_ = false;    // It was handed back, and is not yet fenced.
     bool granted_ = false;
     bool handed_back_ = false;
     bool forced_ = false;
     bool truncated_ = false;
     bool left_to_peer_ = false;
+    bool declined_ = false;
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Backoff fence_backoff_;
     Timer timer_{[this] { on_timer(); }};
+    Job key_job_{[this] { on_key_progress(); }};
 
     Inbox<std::uint32_t> notifications_;
+    Signal<void> registers_;
     Signal<void> opens_;
     Signal<void> revokes_;
     Signal<LeaseEnd> ends_;

@@ -95,8 +95,9 @@ void Responder::enqueue(Answer&& answer) {
 
 bool Responder::step() {
     if (!context_.outbox.ready()) return false;
-    if (std::visit([this](auto& answer) { return send(answer); }, answers_.front())) answers_.pop_front();
-    return true;
+    const Sent sent = std::visit([this](auto& answer) { return send(answer); }, answers_.front());
+    if (sent == Sent::all) answers_.pop_front();
+    return sent != Sent::nothing;
 }
 
 void Responder::clear() noexcept {
@@ -104,12 +105,12 @@ void Responder::clear() noexcept {
     write_lease_ = {};
 }
 
-bool Responder::send(const wire::Reply& reply) {
+Responder::Sent Responder::send(const wire::Reply& reply) {
     context_.outbox.send_control(bytes_of(reply));
-    return true;
+    return Sent::all;
 }
 
-bool Responder::send(Read& read) {
+Responder::Sent Responder::send(Read& read) {
     const std::size_t most = context_.outbox.limits().max_payload;
     if (!read.lease->usable() || !read.lease->backs(read.cursor, most))
         return send(refusal_of(Errc::revoked));
@@ -117,23 +118,35 @@ bool Responder::send(Read& read) {
     const auto payload = read.cursor.take(read.lease->base(), most, pieces);
     context_.outbox.send(bytes_of(wire::ReadData{}), payload, read.lease.get());
     for (const Piece& piece : payload) context_.counters.bytes_read_by_peer += piece.size;
-    return read.cursor.done();
+    return read.cursor.done() ? Sent::all : Sent::part;
 }
 
-bool Responder::send(const wire::Open& request) {
+Responder::Sent Responder::send(const wire::Open& request) {
     const Ref<OwnedLease> lease = lender_.find(wire::id_of(request.token));
     if (!lease || lease->token() != request.token || !lease->usable()) return send(refusal_of(Errc::revoked));
-    if (lease->granted()) return send(wire::Reply{});
-    lease->grant(false);
-    return true;
+    return lease->granted() ? send(wire::Reply{}) : grant(*lease);
 }
 
-bool Responder::send(const wire::RequestRegion& request) {
+Responder::Sent Responder::grant(OwnedLease& lease) {
+    if (!lease.ready()) return Sent::nothing;
+    lease.grant();
+    return Sent::all;
+}
+
+Responder::Sent Responder::send(const Allocated& region) {
+    return region.lease->usable() ? grant(*region.lease)
+                                  : send(refusal_of(context_.open() ? Errc::revoked : Errc::closed));
+}
+
+Responder::Sent Responder::send(wire::RequestRegion request) {
     if (context_.closed_here()) return send(refusal_of(Errc::closed));
     try {
         const LeaseOptions options{static_cast<Access>(request.access), Duration(request.lifetime_ns),
                                    static_cast<Path>(request.path)};
-        lender_.allocate(request.size, options)->grant(false);
+        Ref<OwnedLease> lease = lender_.allocate(request.size, options);
+        if (grant(*lease) == Sent::all) return Sent::all;
+        answers_.front() = Allocated{std::move(lease)};
+        return Sent::nothing;
     } catch (const Exception& exception) {
         const wire::Reply reply = refusal_of(code_of(exception.error()));
         const std::string text = cause_of(exception.error()).substr(0, wire::max_text);
@@ -141,7 +154,7 @@ bool Responder::send(const wire::RequestRegion& request) {
         std::ranges::copy(std::as_bytes(std::span(text)), std::back_inserter(frame));
         context_.outbox.send_control(frame);
     }
-    return true;
+    return Sent::all;
 }
 
 }  // namespace belay::detail

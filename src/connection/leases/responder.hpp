@@ -43,16 +43,22 @@ private:
         RecycledVector<Range> ranges;
         Scatter cursor;
     };
+    /// A region that has been allocated for the peer.
+    struct Allocated {
+        Ref<OwnedLease> lease;
+    };
+    enum class Sent { nothing, part, all };
     // Grants are made only as they are sent: that orders them with recalls, and bounds what waits here.
-    using Answer = std::variant<wire::Reply, Read, wire::Open, wire::RequestRegion>;
+    using Answer = std::variant<wire::Reply, Read, wire::Open, wire::RequestRegion, Allocated>;
 
     void enqueue(Answer&& answer);
 
-    // Each returns whether the answer is complete.
-    bool send(const wire::Reply& reply);
-    bool send(Read& read);
-    bool send(const wire::Open& request);
-    bool send(const wire::RequestRegion& request);
+    Sent send(const wire::Reply& reply);
+    Sent send(Read& read);
+    Sent send(const wire::Open& request);
+    Sent send(wire::RequestRegion request);
+    Sent send(const Allocated& region);
+    Sent grant(OwnedLease& lease);
 
     Context& context_;
     Lender& lender_;

@@ -41,6 +41,9 @@ Placement MessageReceiver::on_message(const wire::Message& head, std::size_t pay
     cursor_ = Scatter({&whole_, head.size > 0 ? 1U : 0U});
     missing_ = head.size;
     tag_ = {head.tag};
+    is_lent_ = awaits_grant_ =
+        (head.flags & wire::Message::lent) != 0 && context_.outbox.peer_has(wire::lent_messages);
+    wire::require(!is_lent_ || (head.size > 0 && payload_size == 0), "a lent message is malformed");
     borrowed_ = inbox.reserve(head.tag, [&head](const Claim& memory) {
         return head.size <= memory.buffer().size() && is_backed(memory.buffer(), head.size);
     });
@@ -49,7 +52,21 @@ Placement MessageReceiver::on_message(const wire::Message& head, std::size_t pay
     } else if (!inbox.discarding()) {
         assemble_in(context_.host().pool().allocate(head.size, Pool::Fill::anything));
     }
-    return on_part(payload_size);
+    return is_lent_ ? Placement{} : on_part(payload_size);
+}
+
+Buffer MessageReceiver::on_lent(std::size_t size) {
+    wire::require(std::exchange(awaits_grant_, false) && size == missing_, "a grant is of no message");
+    // A receive that is cancelled gets its memory back at once, which a device would not allow.
+    return borrowed_ == nullptr ? contents_ : Buffer();
+}
+
+void MessageReceiver::on_read() {
+    if (assembling_ == nullptr) return;
+    if (inbox.discarding() && std::exchange(contents_, {})) announce_release(this);
+    borrowed_ = nullptr;
+    missing_ = 0;
+    on_payload_placed();
 }
 
 void MessageReceiver::assemble_in(Buffer memory) {
@@ -71,7 +88,8 @@ void MessageReceiver::vacate(const Claim& claim) {
 }
 
 Placement MessageReceiver::on_part(std::size_t payload_size) {
-    wire::require(assembling_ != nullptr && payload_size <= missing_, "a message is longer than it said");
+    wire::require(assembling_ != nullptr && !is_lent_ && payload_size <= missing_,
+                  "a message is longer than it said");
     missing_ -= payload_size;
     if (borrowed_ != nullptr && !is_backed(contents_)) truncated_file().raise();
     return {destination(), &cursor_};

@@ -47,6 +47,13 @@ public:
     Placement on_part(std::size_t payload_size);
     void on_payload_placed();
 
+    /// The grant of a lent message has come. Returns where a device may put it, if anywhere.
+    Buffer on_lent(std::size_t size);
+    /// The lent message has been read, or is not wanted.
+    void on_read();
+    /// The lent message is to come in frames after all.
+    void on_declined() noexcept { is_lent_ = false; }
+
     /// Where the message that is arriving goes. That can change between two parts of a payload.
     std::byte* destination() const noexcept;
     /// If a message is arriving in the memory of `claim`, moves it to the pool. Throws if it cannot.
@@ -88,6 +95,8 @@ private:
     Scatter cursor_;
     std::size_t missing_ = 0;
     Tag tag_;
+    bool awaits_grant_ = false;
+    bool is_lent_ = false;
 };
 
 }  // namespace belay::detail

@@ -2,11 +2,21 @@
 
 #include "base/failure.hpp"
 #include "connection/context.hpp"
+#include "connection/leases/lender.hpp"
 #include "memory/claim.hpp"
 
 #include <list>
 
 namespace belay::detail {
+
+namespace {
+
+void count_sent(Counters& counters, std::size_t size) noexcept {
+    ++counters.messages_sent;
+    counters.bytes_sent += size;
+}
+
+}  // namespace
 
 class MessageSender::Send : public Work {
 public:
@@ -47,6 +57,37 @@ public:
         start();
     }
 
+    /// Returns false if the message has to be copied. If not, the lease's fence ends the work.
+    bool try_lend(Lender& lender) {
+        if (parts_.size() != 1) return false;
+        lease_ = lender.lend_message(parts_.front().buffer());
+        if (!lease_) return false;
+        lease_->message = this;
+        context().outbox.send(bytes_of(wire::Message{
+            .lane = lane.window.lane(), .flags = wire::Message::lent, .tag = tag_.value, .size = size}));
+        start();
+        return true;
+    }
+    /// It turns false if the peer declines the lease.
+    bool is_lent() noexcept {
+        if (lease_ && lease_->message == nullptr) {
+            lease_ = {};
+            unsent = size;
+        }
+        return static_cast<bool>(lease_);
+    }
+    bool try_grant() {
+        if (unsent == 0 || !lease_->usable() || !lease_->ready() || !context().outbox.ready()) return false;
+        unsent = 0;
+        lease_->grant(wire::Grant::of_message);
+        return true;
+    }
+
+    bool interrupt(const Error& error) noexcept override {
+        if (!is_lent()) return Work::interrupt(error);
+        lease_->message_interrupted = true;
+        return !lease_->released();
+    }
     bool moves_data() const noexcept override { return true; }
     std::size_t bytes_held() const noexcept override { return cancelled() || detached() ? size : 0; }
 
@@ -61,11 +102,14 @@ private:
         for (Claim& part : parts_) part.abandon();
     }
     void let_go() noexcept override {
+        if (lease_ && lease_->released()) count_sent(context().counters, size);
+        lease_ = {};
         context().outbox.reclaim(this);
         for (Claim& part : parts_) context().host().discard(part.release());
         if (bytes_copied_ != nullptr) *bytes_copied_ -= size;
     }
 
+    Ref<OwnedLease> lease_;
     Parts parts_;
     Parts::iterator part_;
     std::size_t offset_ = 0;
@@ -142,7 +186,7 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     if (!own.window.try_take(wire::message_cost(contents.size()))) return false;
     context_.outbox.send_copied(bytes_of(wire::WholeMessage{.lane = own.window.lane(), .tag = tag.value}),
                                 contents);
-    count(contents.size());
+    count_sent(context_.counters, contents.size());
     return true;
 }
 
@@ -161,13 +205,15 @@ bool MessageSender::step() {
         return false;
     }
     Send& send = current_.front();
+    if (send.is_lent()) return send.try_grant();
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
+        if (!send.started() && lender != nullptr && send.try_lend(*lender)) return true;
         send.send_frame();
         if (send.unsent > 0) return true;
     }
     if (context_.outbox.borrowed(&send)) return false;
-    count(send.size);
+    count_sent(context_.counters, send.size);
     send.succeed();
     return true;
 }
@@ -217,11 +263,6 @@ Operation<void> MessageSender::too_large(std::size_t size) const {
                        fmt::format("a message of {} bytes is over the limit of {}, the least of either end's "
                                    "Options::max_message_size and the peer's memory limits",
                                    size, max_size_)));
-}
-
-void MessageSender::count(std::size_t size) noexcept {
-    ++context_.counters.messages_sent;
-    context_.counters.bytes_sent += size;
 }
 
 }  // namespace belay::detail

@@ -7,6 +7,8 @@
 
 namespace belay::detail {
 
+class Lender;
+
 /// Sends messages in order, each in as many frames as it takes. Only when the peer says that a lane is full
 /// are that lane's messages parked, so that those of other lanes can pass them.
 class MessageSender : Immovable {
@@ -37,6 +39,8 @@ public:
     void check_room_to_copy(std::size_t size);
     /// What counts against that limit. A layer adds the copies that it lends.
     std::size_t bytes_copied = 0;
+    /// If it is set, large messages may be lent instead of copied.
+    Lender* lender = nullptr;
 
 private:
     class Send;
@@ -55,7 +59,6 @@ private:
     bool begin(Send& send);
     void rest();
     Operation<void> too_large(std::size_t size) const;
-    void count(std::size_t size) noexcept;
 
     Context& context_;
     std::size_t max_size_;

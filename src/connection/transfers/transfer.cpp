@@ -21,7 +21,8 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
       verb_(plan.verb),
       notification_(plan.notification),
       operand_(plan.operand),
-      desired_(plan.desired) {
+      desired_(plan.desired),
+      counted_(plan.counted) {
     const std::size_t most = plan.segments.size();
     if (most > 1) many_segments_.resize(2 * most);
     const std::span<Range> ranges = most > 1 ? std::span<Range>(many_segments_) : one_segment_;
@@ -146,13 +147,11 @@ bool Transfer::post_piece(const RemoteKey& key) {
     try {
         posted = rails.post(request);
     } catch (const Exception& exception) {
-        // The checked path serves for local memory that the device cannot pin.
-        rail_reaches_ = exception.code() != Errc::unsupported || request.region == nullptr ||
-                        request.region->kind() != MemoryKind::host;
-        if (rail_reaches_) halt(exception.error());
+        on_registration_failed(exception.error());
         return true;
     }
     switch (posted) {
+        case Posted::unregistered: transfers_.register_slowly(claim_.buffer()); [[fallthrough]];
         case Posted::later: return false;
         case Posted::revoked: halt(lease_->end_error()); return true;
         case Posted::interrupted: on_moved(); [[fallthrough]];
@@ -174,6 +173,12 @@ bool Transfer::post_piece(const RemoteKey& key) {
     remote_.see_through(nullptr);
     if (remote_.done()) finish_sending();
     return true;
+}
+
+void Transfer::on_registration_failed(const Error& error) {
+    rail_reaches_ =
+        error.code() != Errc::unsupported || !local() || region_of(local()).kind() != MemoryKind::host;
+    if (rail_reaches_) halt(error);
 }
 
 // Returns the notification if it can go with the last piece.
@@ -301,7 +306,7 @@ void Transfer::settle() {
     if (!error_ && notification_ && pointless()) error_ = lease_->end_error();
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers_.notifications_.push_back(*this);
-    if (!cancelled()) transfers_.count(verb_, size_);
+    if (!cancelled() && counted_) transfers_.count(verb_, size_);
     is_atomic(verb_) ? succeed<std::uint64_t>(previous_) : succeed();
 }
 

@@ -22,6 +22,7 @@ struct TransferPlan {
     std::optional<std::uint32_t> notification{};
     std::uint64_t operand = 0, desired = 0;
     bool partly_moved = false;  ///< An earlier attempt was interrupted.
+    bool counted = true;        ///< It is false for the read of a lent message.
 };
 
 /// Any write, read or atomic. It goes in pieces, over the rail or as checked requests, and is over when the
@@ -39,6 +40,10 @@ public:
     void send_notification();
     /// Sends no more pieces, and fails with `error` once those in flight have been answered.
     void halt(const Error& error);
+
+    /// Has the checked path take over if the device can never reach the local memory, and otherwise halts.
+    void on_registration_failed(const Error& error);
+    const Buffer& local() const noexcept { return claim_.buffer(); }
 
     /// Whether the lease has ended, or nobody wants the transfer any more.
     bool pointless() const noexcept { return lease_->ended() || cancelled(); }
@@ -92,6 +97,7 @@ private:
 
     std::uint32_t posts_pending_ = 0;
     std::uint32_t replies_pending_ = 0;
+    bool counted_;
     bool rail_reaches_ = true;
     bool sending_ = true;
     bool unanswered_frames_ = false;  // A checked write asks for a reply only to its last frame.

@@ -81,6 +81,38 @@ Operation<void> Transfers::resume_interrupted(Verb verb, Buffer& local, const Re
                          std::move(local));
 }
 
+// The link is on the stack, so this neither pumps nor lets an owner's destructor run.
+Operation<void> Transfers::read_message(Buffer contents, const RemoteRegion& remote) {
+    const Segment whole{0, 0, contents.size()};
+    const TransferPlan plan{.verb = Verb::read,
+                            .lease = remote_lease_of(remote),
+                            .lease_offset = 0,
+                            .segments = {&whole, 1},
+                            .counted = false};
+    auto read =
+        make_ref<WorkOperation<void, Transfer>>(context_.host(), context_, *this, plan, std::move(contents));
+    queue_.push_back(*read);
+    context_.workload.add(*read);
+    return submitted(std::move(read));
+}
+
+void Transfers::register_slowly(const Buffer& local) {
+    Region* const region = &region_of(local);
+    if (region == registering_) return;
+    SlowStep step = rails_.slow_registration(*region);
+    if (!step) return context_.pump_soon();  // Another thread has just finished it.
+    registering_ = region;
+    Operation<void> registration = context_.host().slow_steps().run(std::move(step), local);
+    std::move(registration).then([this, alive = Ref(&context_), region](const Result<void>& result) {
+        if (registering_ != region || !context_.host().alive()) return;
+        registering_ = nullptr;
+        const bool still_waits =
+            !queue_.empty() && queue_.front().local() && &region_of(queue_.front().local()) == region;
+        if (!result && still_waits) queue_.front().on_registration_failed(result.error());
+        context_.pump_soon();
+    });
+}
+
 bool Transfers::step() {
     const bool sent = !queue_.empty() && queue_.front().step();
     return (!notifications_.empty() && step_notification()) || sent;

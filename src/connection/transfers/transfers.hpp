@@ -25,6 +25,9 @@ public:
     Operation<std::uint64_t> atomic(Verb verb, const RemoteRegion& word, std::uint64_t operand,
                                     std::uint64_t desired);
 
+    /// Fills `contents` from the start of `remote`, which is no smaller. It counts as no read of the user's.
+    Operation<void> read_message(Buffer contents, const RemoteRegion& remote);
+
     /// Sends one piece and one notification, if it can.
     bool step();
     bool idle() const noexcept { return queue_.empty() && notifications_.empty(); }
@@ -65,6 +68,7 @@ private:
     Operation<T> enqueue(const TransferPlan& plan, Buffer local);
     BELAY_RARE Operation<void> resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
                                                   Segment segment);
+    void register_slowly(const Buffer& local);
     bool step_notification();
     void drop_pointless_notifications();
 
@@ -81,6 +85,7 @@ private:
     Job sweep_{[this] { drop_pointless_notifications(); }};
     std::size_t deferred_notifications_ = 0;
     std::optional<wire::LeaseId> immediate_target_;
+    const Region* registering_ = nullptr;  // The first transfer waits for this.
     std::size_t bytes_copied_ = 0;
     bool slots_made_ = false;
     std::optional<Error> stop_error_;

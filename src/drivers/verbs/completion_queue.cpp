@@ -26,15 +26,33 @@ std::uint32_t CompletionQueue::join(CompletionSink& sink, std::size_t entries) {
 
 void CompletionQueue::leave(std::uint32_t id, std::size_t entries) noexcept {
     if (sinks_.erase(id) != 0) reserved_ -= entries;
-    recent_ = {};
+    recent_ = previous_ = {};
 }
 
 void CompletionQueue::drain() {
-    for (std::size_t total = 0, count = 1; count > 0 && total <= capacity_; total += count) count = poll();
+    const std::size_t most = capacity_ + set_aside_.size();
+    for (std::size_t total = 0, count = 1; count > 0 && total <= most; total += count) count = poll();
+}
+
+void CompletionQueue::set_aside() {
+    ibv_wc completion{};
+    for (std::size_t left = capacity_; left > 0 && ibv_poll_cq(get(), 1, &completion) == 1; --left)
+        set_aside_.push_back(completion);
+    has_set_aside_ = !set_aside_.empty();
+    if (has_set_aside_) wake();
+}
+
+int CompletionQueue::take_set_aside() noexcept {
+    const auto count = static_cast<int>(std::min(set_aside_.size(), batch_.size()));
+    std::copy_n(set_aside_.begin(), count, batch_.begin());
+    set_aside_.erase(set_aside_.begin(), set_aside_.begin() + count);
+    has_set_aside_ = !set_aside_.empty();
+    return count;
 }
 
 std::size_t CompletionQueue::poll() {
-    const int count = ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
+    const int count = has_set_aside_ ? take_set_aside()
+                                     : ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
     if (count <= 0) return std::exchange(delivered_by_arm_, 0);
     for (const ibv_wc& completion : std::span(batch_.data(), static_cast<std::size_t>(count))) {
         const auto id = static_cast<std::uint32_t>(completion.wr_id) & ~receive_bit;
@@ -43,7 +61,10 @@ std::size_t CompletionQueue::poll() {
     return static_cast<std::size_t>(count);
 }
 
+// A connection's sends and its receives have a sink each, so the last two are remembered.
 bool CompletionQueue::look_up(std::uint32_t id) noexcept {
+    std::swap(recent_, previous_);
+    if (id == recent_.first) return true;
     const auto sink = sinks_.find(id);
     if (sink != sinks_.end()) recent_ = *sink;
     return sink != sinks_.end();

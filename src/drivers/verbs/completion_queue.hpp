@@ -1,9 +1,11 @@
 #pragma once
 
+#include "base/rare.hpp"
 #include "drivers/verbs/device.hpp"
 #include "runtime/loop.hpp"
 
 #include <array>
+#include <deque>
 #include <unordered_map>
 
 namespace belay::detail::verbs {
@@ -47,10 +49,14 @@ public:
     void wake() noexcept { loop_.wake(*this); }
     /// Delivers all that is in the queue now.
     void drain();
+    /// Takes all that is in the queue now, and delivers it later. Destroying a queue pair may otherwise
+    /// remove its completions.
+    void set_aside();
 
 private:
     std::size_t poll() override;
     bool arm() override;
+    BELAY_RARE int take_set_aside() noexcept;
     [[gnu::noinline]] bool look_up(std::uint32_t id) noexcept;
     void on_event() noexcept;
 
@@ -62,9 +68,11 @@ private:
     Cq queue_;
     Watch watch_{[this](std::uint32_t) { on_event(); }};
     std::unordered_map<std::uint32_t, CompletionSink*> sinks_;
-    std::pair<std::uint32_t, CompletionSink*> recent_{};  // No sink has the id zero.
+    std::pair<std::uint32_t, CompletionSink*> recent_{}, previous_{};  // No sink has the id zero.
     std::uint32_t last_sink_ = 0;
     std::array<ibv_wc, 32> batch_{};
+    std::deque<ibv_wc> set_aside_;
+    bool has_set_aside_ = false;
     std::size_t delivered_by_arm_ = 0;  // A later poll() reports this work.
 };
 

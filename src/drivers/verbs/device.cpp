@@ -4,6 +4,7 @@
 
 #include <endian.h>
 
+#include <fstream>
 #include <map>
 
 namespace belay::detail::verbs {
@@ -11,6 +12,7 @@ namespace belay::detail::verbs {
 namespace {
 
 constexpr std::size_t descriptors_for_listing = 4;
+constexpr std::size_t most_idle_windows = 4096;
 
 struct OpenDevices {
     std::mutex mutex;
@@ -74,11 +76,20 @@ Device::Device(ibv_device* device)
         device_failure(name_, "be queried", status).raise();
     domain_.reset(ibv_alloc_pd(context()));
     if (!domain_) device_failure(name_, "make a protection domain").raise();
+
+    // Broadcom's driver advertises windows that its library cannot make, so one is tried.
+    constexpr unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+    if ((attributes_.device_cap_flags & type_2) == 0 || is_mana()) return;
+    Window trial = take_window();
+    has_windows_ = trial != nullptr;
+    keep_window(std::move(trial));
 }
 
-bool Device::has_windows() const noexcept {
-    return (attributes_.device_cap_flags & (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) !=
-           0;
+// Its library accepts any inline size and then ignores the flag, and makes windows that it cannot bind. Older
+// drivers leave the vendor out.
+bool Device::is_mana() const noexcept {
+    constexpr std::uint32_t microsoft = 0x1414;
+    return attributes_.vendor_id == microsoft || name_.starts_with("mana");
 }
 
 bool Device::retries_for_ever(unsigned retry_count) const noexcept {
@@ -101,6 +112,15 @@ ibv_port_attr Device::query_port(unsigned port) const {
     if (const int status = ibv_query_port(context(), static_cast<std::uint8_t>(port), &attributes))
         device_failure(name_, fmt::format("query port {}", port), status).raise();
     return attributes;
+}
+
+// This reads the kernel's figure, because the codes for widths and speeds grow with every generation.
+double Device::gigabits_per_second(unsigned port) const {
+    std::ifstream file(fmt::format("{}/ports/{}/rate", context()->device->ibdev_path, port));
+    file.imbue(std::locale::classic());
+    double rate = 0;
+    file >> rate;
+    return rate;
 }
 
 std::vector<ibv_gid_entry> Device::gids() const {
@@ -126,18 +146,61 @@ std::vector<std::uint16_t> Device::partition_keys(unsigned port) const {
 }
 
 MemoryRegion Device::register_memory(MemoryRange memory, unsigned access) const {
+    if (!can_register(memory.size)) {
+        raise(Errc::unsupported, "{} cannot register {} bytes, as its limit is {}", name_, memory.size,
+              attributes_.max_mr_size);
+    }
+    if ((access & IBV_ACCESS_REMOTE_WRITE) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
     MemoryRegion region(ibv_reg_mr(domain(), opaque_pointer(memory.start), memory.size, access));
     if (region) return region;
     const int number = errno;
     pinning_failure(fmt::format("{} cannot register {} bytes", name_, memory.size), number).raise();
 }
 
-ibv_mr* Device::register_region(Region& region) {
+ibv_mr* Device::register_region(Region& region, Use use) {
+    unsigned access = use.remote_access | (use.relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0);
     // Linux pins pages for writing if a window may be bound to them, which fails on write-protected ones.
-    const unsigned for_windows = has_windows() ? unsigned{IBV_ACCESS_MW_BIND} : 0;
-    const unsigned access = region.writable() ? unsigned{IBV_ACCESS_LOCAL_WRITE} | for_windows : 0;
-    auto local = std::make_unique<Local>(shared_from_this(), register_memory(region.range(), access));
-    return static_cast<Local&>(region.attach(std::move(local))).memory.get();
+    if (use.remote_access == 0 && region.writable())
+        access |= IBV_ACCESS_LOCAL_WRITE | (has_windows_ ? unsigned{IBV_ACCESS_MW_BIND} : 0);
+    struct Owned {
+        std::shared_ptr<Device> device;
+        MemoryRegion memory;
+    };
+    const auto owned =
+        std::make_shared<Owned>(Owned{shared_from_this(), register_memory(region.range(), access)});
+    region.attach(
+        std::make_unique<Whole>(domain_for(use), std::shared_ptr<ibv_mr>(owned, owned->memory.get())));
+    return owned->memory.get();
+}
+
+SlowStep Device::slow_registration(Region& region, Use use) {
+    const std::size_t size = region.range().size;
+    if (size <= longest_quick_registration || !can_register(size) || region.find(domain_for(use)) != nullptr)
+        return {};
+    return {[device = shared_from_this(), &region, use] { device->registration_of(region, use); },
+            domain_for(use)};
+}
+
+std::shared_ptr<ibv_mr> Device::share_registration(const Region& region, Use use) const noexcept {
+    const Registration* known = region.find(domain_for(use));
+    return known != nullptr ? static_cast<const Whole*>(known)->memory : nullptr;
+}
+
+// The one that has waited longest goes first, so that its 256 keys take long to come round again.
+Window Device::take_window() {
+    std::unique_lock lock(mutex_);
+    if (idle_windows_.empty()) {
+        lock.unlock();
+        return Window(ibv_alloc_mw(domain(), IBV_MW_TYPE_2));
+    }
+    Window window = std::move(idle_windows_.front());
+    idle_windows_.pop_front();
+    return window;
+}
+
+void Device::keep_window(Window window) noexcept {
+    const std::lock_guard lock(mutex_);
+    if (window && idle_windows_.size() < most_idle_windows) idle_windows_.push_back(std::move(window));
 }
 
 void Device::quarantine(std::uint32_t key) {

@@ -2,7 +2,10 @@
 
 #include "drivers/verbs/event_feed.hpp"
 #include "memory/region.hpp"
+#include "memory/slow_step.hpp"
 
+#include <array>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -32,6 +35,13 @@ private:
     int count_ = 0;
 };
 
+/// What a registration of a whole region is for. A region has at most one of each on a device.
+struct Use {
+    /// Without any of the IBV_ACCESS_REMOTE flags, it is for local access and for windows.
+    unsigned remote_access = 0;
+    bool relaxed = false;
+};
+
 /// An open device and its one protection domain. Every worker shares it, so that memory is registered once.
 class Device : public std::enable_shared_from_this<Device>, Immovable {
 public:
@@ -45,7 +55,9 @@ public:
     ibv_pd* domain() const noexcept { return domain_.get(); }
     const ibv_device_attr& attributes() const noexcept { return attributes_; }
     EventFeed& events() noexcept { return events_; }
-    bool has_windows() const noexcept;
+    bool has_windows() const noexcept { return has_windows_; }
+    bool can_send_inline() const noexcept { return !is_mana(); }
+    bool can_register(std::size_t size) const noexcept { return size <= attributes_.max_mr_size; }
     bool has_atomics() const noexcept { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
     /// Soft-RoCE takes a retry count of 7 to mean for ever. Hardware does not.
     bool retries_for_ever(unsigned retry_count) const noexcept;
@@ -54,6 +66,8 @@ public:
 
     // These change while the device is open.
     ibv_port_attr query_port(unsigned port) const;
+    /// Returns the link's nominal rate, or zero if it is unknown.
+    double gigabits_per_second(unsigned port) const;
     /// Returns the GIDs in use on all ports.
     std::vector<ibv_gid_entry> gids() const;
     /// Returns zero for an unused entry.
@@ -63,15 +77,27 @@ public:
 
     /// Errors: out_of_memory, device_error; unsupported for memory that cannot be pinned.
     MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
-    /// Registers `region` on first use, for local access and for windows, but never for remote access.
-    ibv_mr* registration_of(Region& region) {
-        ibv_mr* const known = find_registration(region);
-        return known != nullptr ? known : register_region(region);
+    /// Registers `region` on first use.
+    ibv_mr* registration_of(Region& region, Use use = {}) {
+        ibv_mr* const known = find_registration(region, domain_for(use));
+        return known != nullptr ? known : register_region(region, use);
     }
-    ibv_mr* find_registration(const Region& region) const noexcept {
-        const Registration* known = region.find(this);
-        return known != nullptr ? static_cast<const Local*>(known)->memory.get() : nullptr;
+    /// Returns the step after which registration_of() is quick, unless it is already.
+    SlowStep slow_registration(Region& region, Use use);
+    /// Returns a share of the registration that `region` has, which may outlive the region.
+    std::shared_ptr<ibv_mr> share_registration(const Region& region, Use use) const noexcept;
+    const void* domain_for(Use use) const noexcept {
+        return &domains_[use.remote_access | (use.relaxed ? 1U : 0U)];
     }
+    static ibv_mr* find_registration(const Region& region, const void* domain) noexcept {
+        const Registration* known = region.find(domain);
+        return known != nullptr ? static_cast<const Whole*>(known)->memory.get() : nullptr;
+    }
+
+    // Making and freeing a window are firmware commands, so those that are not bound wait here.
+    /// Returns null if the device has no more.
+    Window take_window();
+    void keep_window(Window window) noexcept;
 
     // A key that a peer still holds is quarantined, or the peer's late access could reach a new lease.
     void quarantine(std::uint32_t key);
@@ -79,21 +105,24 @@ public:
     bool quarantined(std::uint32_t key);
 
 private:
-    struct Local final : Registration {
-        Local(std::shared_ptr<Device> device, MemoryRegion memory) noexcept
-            : Registration(device.get()), device(std::move(device)), memory(std::move(memory)) {}
-        std::shared_ptr<Device> device;
-        MemoryRegion memory;
+    struct Whole final : Registration {
+        Whole(const void* domain, std::shared_ptr<ibv_mr> memory) noexcept
+            : Registration(domain), memory(std::move(memory)) {}
+        std::shared_ptr<ibv_mr> memory;
     };
 
-    ibv_mr* register_region(Region& region);
+    bool is_mana() const noexcept;
+    ibv_mr* register_region(Region& region, Use use);
 
     std::string name_;
     Context context_;
     EventFeed events_;
     ProtectionDomain domain_;
     ibv_device_attr attributes_{};
+    bool has_windows_ = false;
+    std::array<char, 2 * IBV_ACCESS_REMOTE_ATOMIC> domains_{};  // Only their addresses matter.
     std::mutex mutex_;
+    std::deque<Window> idle_windows_;
     std::multiset<std::uint32_t> quarantined_;
 };
 

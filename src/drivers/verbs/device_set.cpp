@@ -6,8 +6,11 @@ namespace belay::detail::verbs {
 
 namespace {
 
-std::function<void(Region&)> registrar_for(std::shared_ptr<Device> device) {
-    return [device = std::move(device)](Region& region) { device->registration_of(region); };
+std::function<void(Region&)> registrar_for(std::shared_ptr<Device> device, const VerbsOptions& options) {
+    return [device = std::move(device), relaxed = options.relaxed_ordering](Region& region) {
+        device->registration_of(region);
+        if (relaxed) device->registration_of(region, {.relaxed = true});
+    };
 }
 
 }  // namespace
@@ -48,7 +51,8 @@ QueuePairResources DeviceSet::resources_for(Route route, const Settings& setting
 
 void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& registrars) const {
     for (const auto& entry : in_use_) {
-        if (!entry.second->device_failed()) registrars.push_back(registrar_for(entry.first));
+        if (!entry.second->device_failed())
+            registrars.push_back(registrar_for(entry.first, loop_.options().verbs));
     }
 }
 
@@ -56,7 +60,7 @@ void DeviceSet::collect_likely_registrars(std::vector<std::function<void(Region&
                                           const VerbsOptions& options) const {
     for (const std::shared_ptr<Device>& device : devices_) {
         if ((options.device.empty() || options.device == device->name()) && has_active_port(device))
-            registrars.push_back(registrar_for(device));
+            registrars.push_back(registrar_for(device, options));
     }
 }
 

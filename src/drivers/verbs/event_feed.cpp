@@ -9,6 +9,7 @@ namespace {
 DeviceEvent translate(const ibv_async_event& event) {
     using Kind = DeviceEvent::Kind;
     DeviceEvent result;
+    result.type = event.event_type;
     result.description = ibv_event_type_str(event.event_type);
     const auto about_port = [&](Kind kind) {
         result.kind = kind;

@@ -13,6 +13,7 @@
 namespace belay::detail::verbs {
 
 struct DeviceEvent : belay::verbs::Event {
+    ibv_event_type type{};
     const ibv_cq* completion_queue = nullptr;  // It may dangle, so only compare it.
     std::uint64_t serial = 0;                  // The first event has 1.
 };

@@ -41,6 +41,15 @@ std::vector<std::shared_ptr<CompletionQueue>> Monitor::healthy_queues() const {
 
 void Monitor::on_event(const DeviceEvent& event) {
     using Kind = DeviceEvent::Kind;
+    const auto is_meant = [&](const FailureWatch& watch) { return watch.is_meant_by(event); };
+    // A queue pair that shares its receives flushes none, so this is how it fails, and how it ends every
+    // time.
+    if (event.type == IBV_EVENT_QP_LAST_WQE_REACHED) return fail_if(is_meant, queue_pair_failure());
+    if (event.type == IBV_EVENT_COMM_EST) {
+        for (const FailureWatch& watch : failure_watches_) {
+            if (is_meant(watch) && watch.on_first_packet) watch.on_first_packet();
+        }
+    }
     const Error error = failure(Errc::device_error, "{} reports: {}", event.device, event.description);
     const bool harmless = event.kind >= Kind::port_up;
     log(harmless ? LogLevel::info : LogLevel::warning, "{}", cause_of(error));
@@ -50,14 +59,7 @@ void Monitor::on_event(const DeviceEvent& event) {
             fail_if([](const FailureWatch&) { return true; }, error);
             break;
         case Kind::completion_queue_failed: on_completion_queue_failed(event, error); break;
-        case Kind::queue_pair_failed:
-            fail_if(
-                [&](const FailureWatch& watch) {
-                    return watch.queue_pair.get()->qp_num == event.queue_pair &&
-                           watch.made_after < event.serial;
-                },
-                error);
-            break;
+        case Kind::queue_pair_failed: fail_if(is_meant, error); break;
         case Kind::port_down: on_port_down(event.port); break;
         case Kind::port_up: port_timers_.erase(event.port); break;
         case Kind::port_changed:

@@ -9,6 +9,11 @@
 
 namespace belay::detail::verbs {
 
+/// Nothing says why a queue pair has failed if it was answering the peer at the time.
+inline Error queue_pair_failure() {
+    return {Errc::peer_lost, "the queue pair failed, as it does when a peer uses a fenced lease"};
+}
+
 /// Calls back, at most once, when a device event ends a queue pair.
 struct FailureWatch : ListNode<FailureWatch> {
     FailureWatch(const QueuePair& queue_pair, std::function<void(const Error&)> on_failure) noexcept
@@ -16,9 +21,14 @@ struct FailureWatch : ListNode<FailureWatch> {
           on_failure(std::move(on_failure)),
           made_after(queue_pair.route().device->events().last_serial()) {}
 
+    bool is_meant_by(const DeviceEvent& event) const noexcept {
+        return queue_pair.endpoint().number == event.queue_pair && made_after < event.serial;
+    }
+
     const QueuePair& queue_pair;
     std::function<void(const Error&)> on_failure;
-    std::uint64_t made_after;  // Events up to this serial are about older queue pairs.
+    std::function<void()> on_first_packet;  ///< It hears of a packet that came before it was ready to send.
+    std::uint64_t made_after;               // Events up to this serial are about older queue pairs.
 };
 
 /// Brings one device's events to one worker: to the connections that they end, and to the user's callback.

@@ -16,10 +16,19 @@ constexpr std::size_t subnet_prefix_size = 8;
 
 }  // namespace
 
-QueuePair::QueuePair(Route route, ibv_cq* completions, const VerbsOptions& options, const Settings& settings)
+QueuePair::QueuePair(Route route, ibv_cq* completions, const VerbsOptions& options, const Settings& settings,
+                     ibv_srq* shared_receives)
     : route_(std::move(route)), options_(options), settings_(settings) {
     const Device& device = *route_.device;
-    create(completions);
+    ibv_qp_init_attr wanted{};
+    wanted.send_cq = wanted.recv_cq = completions;
+    wanted.srq = shared_receives;
+    wanted.cap.max_send_wr = static_cast<std::uint32_t>(settings_.sends);
+    wanted.cap.max_send_sge = static_cast<std::uint32_t>(settings_.scatter_entries);
+    wanted.cap.max_recv_wr = shared_receives != nullptr ? 0 : static_cast<std::uint32_t>(settings_.receives);
+    wanted.cap.max_recv_sge = shared_receives != nullptr ? 0 : 1;
+    wanted.qp_type = IBV_QPT_RC;
+    create(wanted);
 
     ibv_qp_attr attributes{};
     attributes.port_num = static_cast<std::uint8_t>(route_.gid.port_num);
@@ -39,50 +48,42 @@ QueuePair::QueuePair(Route route, ibv_cq* completions, const VerbsOptions& optio
         .mtu = static_cast<std::uint8_t>(settings_.mtu),
         .reads_accepted = settings_.outstanding_reads,
         .has_atomics = device.has_atomics(),
-        .unused = 0};
+        .needs_gid = (route_.port.flags & IBV_QPF_GRH_REQUIRED) != 0};
 }
 
-// No verb tells how much a device can send inline, so the only way to learn it is to ask for it.
-void QueuePair::create(ibv_cq* completions) {
+// No verb tells how much a device can send inline, so the only way to learn it is to ask for it. Some devices
+// refuse too much, and others grant less.
+void QueuePair::create(ibv_qp_init_attr attributes) {
     const std::string& device = route_.device->name();
-    if (options_.inline_size) {
-        if (try_create(completions, *options_.inline_size)) return;
-    } else if (try_create(completions, 256) || try_create(completions, 64)) {
-        return;
-    }
-    if (!try_create(completions, 0)) device_failure(device, "make a queue pair").raise();
-    if (!options_.inline_size) return;
+    const std::optional<std::size_t> wanted = options_.inline_size;
+    const bool made =
+        wanted ? try_create(attributes, *wanted) : try_create(attributes, 256) || try_create(attributes, 64);
+    if (!made && !try_create(attributes, 0)) device_failure(device, "make a queue pair").raise();
+    if (!wanted || inline_size_ == *wanted) return;
 
-    std::size_t possible = 0;
-    for (std::size_t impossible = *options_.inline_size; impossible - possible > 1;) {
+    std::size_t possible = inline_size_;
+    for (std::size_t impossible = *wanted; !made && impossible - possible > 1;) {
         const std::size_t middle = (possible + impossible) / 2;
-        (try_create(completions, middle) ? possible : impossible) = middle;
+        (try_create(attributes, middle) ? possible : impossible) = middle;
     }
-    refuse_option("inline_size", *options_.inline_size,
-                  fmt::format("{} allows at most {}", device, possible));
+    refuse_option("inline_size", *wanted, fmt::format("{} allows at most {}", device, possible));
 }
 
-bool QueuePair::try_create(ibv_cq* completions, std::size_t inline_size) {
-    ibv_qp_init_attr attributes{};
-    attributes.send_cq = attributes.recv_cq = completions;
-    attributes.cap = {.max_send_wr = static_cast<std::uint32_t>(settings_.sends),
-                      .max_recv_wr = static_cast<std::uint32_t>(settings_.receives),
-                      .max_send_sge = static_cast<std::uint32_t>(settings_.scatter_entries),
-                      .max_recv_sge = 1,
-                      .max_inline_data = static_cast<std::uint32_t>(inline_size)};
-    attributes.qp_type = IBV_QPT_RC;
+bool QueuePair::try_create(ibv_qp_init_attr attributes, std::size_t inline_size) {
+    if (!route_.device->can_send_inline()) inline_size = 0;
+    attributes.cap.max_inline_data = static_cast<std::uint32_t>(inline_size);
     queue_pair_.reset(ibv_create_qp(route_.device->domain(), &attributes));
-    inline_size_ = inline_size;
+    inline_size_ = std::min<std::size_t>(inline_size, attributes.cap.max_inline_data);
     return queue_pair_ != nullptr;
 }
 
 ibv_qp_attr QueuePair::path_to(const Endpoint& peer) const {
     if (peer.link_layer != endpoint_.link_layer || peer.gid_type != endpoint_.gid_type)
         raise(Errc::unsupported, "the two devices do not share InfiniBand or a version of RoCE");
-    // Within an InfiniBand subnet the LID is enough, unless an option needs the header that has the GID.
+    // Within an InfiniBand subnet the LID is enough, unless an option or a virtual function needs the GID.
     const bool has_gid = peer.gid != decltype(peer.gid){};
     const bool needs_gid =
-        endpoint_.link_layer == IBV_LINK_LAYER_ETHERNET ||
+        endpoint_.link_layer == IBV_LINK_LAYER_ETHERNET || endpoint_.needs_gid != 0 || peer.needs_gid != 0 ||
         !std::equal(peer.gid.begin(), peer.gid.begin() + subnet_prefix_size, endpoint_.gid.begin()) ||
         options_.traffic_class || options_.flow_label || options_.hop_limit;
 
@@ -113,7 +114,7 @@ void QueuePair::connect(ibv_qp_attr path) {
 
     path.timeout = settings_.ack_timeout;
     path.retry_cnt = static_cast<std::uint8_t>(options_.retry_count);
-    path.rnr_retry = static_cast<std::uint8_t>(options_.rnr_retry_count);
+    path.rnr_retry = settings_.rnr_retry_count;
     move_to(IBV_QPS_RTS, path,
             IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
 }

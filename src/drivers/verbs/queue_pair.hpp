@@ -10,14 +10,15 @@ struct Endpoint {
     std::uint32_t number, first_sequence;
     std::uint32_t receive_slots;
     std::uint16_t lid;
-    std::uint8_t link_layer, gid_type, mtu, reads_accepted, has_atomics, unused;
+    std::uint8_t link_layer, gid_type, mtu, reads_accepted, has_atomics, needs_gid;
 };
 
 /// A reliable connection's queue pair.
 class QueuePair {
 public:
-    /// `options` must outlive it.
-    QueuePair(Route route, ibv_cq* completions, const VerbsOptions& options, const Settings& settings);
+    /// `options` must outlive it. With `shared_receives`, it has no receive queue of its own.
+    QueuePair(Route route, ibv_cq* completions, const VerbsOptions& options, const Settings& settings,
+              ibv_srq* shared_receives = nullptr);
 
     const Route& route() const noexcept { return route_; }
     const Settings& settings() const noexcept { return settings_; }
@@ -45,8 +46,8 @@ public:
     [[nodiscard]] bool destroy() noexcept { return try_destroy(queue_pair_); }
 
 private:
-    void create(ibv_cq* completions);
-    bool try_create(ibv_cq* completions, std::size_t inline_size);
+    void create(ibv_qp_init_attr attributes);
+    bool try_create(ibv_qp_init_attr attributes, std::size_t inline_size);
     void label_packets(ibv_ah_attr& address) const;
     void check_hop_limit() const;
     void move_to(ibv_qp_state state, ibv_qp_attr attributes, int mask);

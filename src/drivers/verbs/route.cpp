@@ -32,6 +32,13 @@ std::optional<Gid> ipoib_gid(const SocketAddress& local) {
     return gid;
 }
 
+// The subnet manager may put each interface of a port in a partition of its own.
+std::optional<std::uint16_t> ipoib_partition(const SocketAddress& local) {
+    std::ifstream file("/sys/class/net/" + interface_with(local) + "/pkey");
+    std::uint16_t key = 0;
+    return file >> std::hex >> key ? std::optional(key) : std::nullopt;
+}
+
 void add_routes(const std::shared_ptr<Device>& device, std::vector<Route>& routes) {
     try {
         for (const ibv_gid_entry& gid : device->gids()) {
@@ -107,8 +114,11 @@ Route find_route(const std::vector<std::shared_ptr<Device>>& devices, const Sock
         const bool link_local = gid_of(route)[0] == 0xfe && gid_of(route)[1] == 0x80;
         return std::tuple(matches(route), !link_local, route.gid.gid_type == IBV_GID_TYPE_ROCE_V2);
     });
-    if (matches(best) || !options.device.empty() || local.is_wildcard())
-        return options.gid_index ? with_gid_index(routes, best, *options.gid_index) : best;
+    if (matches(best) || !options.device.empty() || local.is_wildcard()) {
+        Route route = options.gid_index ? with_gid_index(routes, best, *options.gid_index) : best;
+        if (ipoib && matches(best)) route.partition_key = ipoib_partition(local);
+        return route;
+    }
     raise(Errc::unsupported,
           "no RDMA device has the address {}; use one that does, as of {}, or set "
           "Options::verbs.device",

@@ -3,6 +3,8 @@
 #include "base/socket.hpp"
 #include "drivers/verbs/device.hpp"
 
+#include <optional>
+
 namespace belay::detail::verbs {
 
 std::string gid_text(const ibv_gid& gid);
@@ -12,6 +14,7 @@ struct Route {
     std::shared_ptr<Device> device;
     ibv_port_attr port{};
     ibv_gid_entry gid{};
+    std::optional<std::uint16_t> partition_key{};  ///< That of the IPoIB interface, if it was found by one.
 
     /// Returns text such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
     std::string describe() const;

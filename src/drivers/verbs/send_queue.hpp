@@ -18,6 +18,7 @@ public:
         void* context = nullptr;  ///< If it is set, the chain asks for a completion.
         bool frees_slot = false;
         bool is_atomic = false;
+        bool changes_window = false;
     };
 
     /// At most `most_unsignalled` work requests go by without a completion being asked for.
@@ -39,8 +40,6 @@ public:
     std::size_t room() const noexcept { return room_; }
     /// Whether every work request is known to be over.
     bool idle() const noexcept { return retired_ == added_; }
-    /// This count wraps around.
-    std::uint32_t retired() const noexcept { return retired_; }
     /// Has the next post() ask for a completion. Call it after add().
     void signal_next() noexcept { signal_after_ = added_ - 1; }
     bool has_unposted() const noexcept { return next_ != chain_.begin(); }
@@ -86,6 +85,22 @@ public:
         if (failure_ == 0) failure_ = ibv_post_send(queue_pair_.get(), chain_.data(), &refused_);
         last.next = &last + 1;
     }
+    /// Adds a write of no bytes, which needs neither a key nor a receive, and which the peer's worker never
+    /// sees.
+    void add_nudge() noexcept {
+        add(IBV_WR_RDMA_WRITE, {}, {}).wr.rdma = {};
+        signal_next();
+    }
+    void note_progress() noexcept {
+        if (std::exchange(retired_when_noted_, retired_) != retired_) nudges_ = 0;
+    }
+    /// Adds a nudge if nothing has been retired since note_progress(), a few times at most.
+    void nudge_if_stuck() noexcept {
+        if (idle() || retired_ != retired_when_noted_ || nudges_ == most_nudges || room_ == 0) return;
+        ++nudges_;
+        add_nudge();
+    }
+
     /// The errno of a post that the device refused, after which no other is tried.
     int failure() const noexcept { return failure_; }
 
@@ -114,6 +129,7 @@ public:
 
 private:
     static constexpr std::size_t longest_chain = 32;
+    static constexpr unsigned most_nudges = 8;
 
     [[gnu::noinline]] void post_full_chain() noexcept { post(); }
 
@@ -126,6 +142,8 @@ private:
     std::uint32_t added_ = 0;
     std::uint32_t retired_ = 0;
     std::uint32_t signal_after_ = most_unsignalled_;  // A chain that goes beyond it asks for a completion.
+    std::uint32_t retired_when_noted_ = 0;
+    unsigned nudges_ = 0;
     std::vector<Receipt> receipts_;
 
     using Chain = std::array<ibv_send_wr, longest_chain>;

@@ -11,8 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Enough for the deepest queues that Options allows, and for some fifty connections with the defaults.
-constexpr std::size_t usual_completion_queue_depth = 8191;
+// Enough for a hundred connections with the defaults.
+constexpr std::size_t usual_completion_queue_depth = 16383;
 constexpr std::size_t usual_scatter_entries = 4;
 constexpr std::size_t usual_outstanding_reads = 16;
 constexpr unsigned longest_ack_timeout = 31;
@@ -57,32 +57,35 @@ ibv_mtu mtu_for(const VerbsOptions& options, const Route& route) {
 }
 
 std::uint16_t partition_index_for(const VerbsOptions& options, const Route& route) {
-    if (!options.partition_key) return 0;
+    const std::optional<std::uint16_t> wanted =
+        options.partition_key ? options.partition_key : route.partition_key;
+    if (!wanted) return 0;
     const std::vector<std::uint16_t> keys = route.device->partition_keys(route.gid.port_num);
-    auto found = std::ranges::find(keys, *options.partition_key);
-    if (found == keys.end())
-        found = std::ranges::find(keys, partition_of(*options.partition_key), partition_of);
+    auto found = std::ranges::find(keys, *wanted);
+    if (found == keys.end()) found = std::ranges::find(keys, partition_of(*wanted), partition_of);
     if (found != keys.end()) return static_cast<std::uint16_t>(found - keys.begin());
     std::string known;
     for (const std::uint16_t key : keys) {
         if (partition_of(key) != 0) known += fmt::format(" {:#x}", key);
     }
-    raise(Errc::unsupported, "Options::verbs.partition_key is {:#x}, but {} port {} has only{}",
-          *options.partition_key, route.device->name(), route.gid.port_num, known);
+    raise(Errc::unsupported, "{} is {:#x}, but {} port {} has only{}",
+          options.partition_key ? "Options::verbs.partition_key" : "the IPoIB interface's partition", *wanted,
+          route.device->name(), route.gid.port_num, known);
 }
 
 }  // namespace
 
 Settings::Settings(const VerbsOptions& options, const Route& route, Duration peer_timeout,
-                   std::size_t extra_receives) {
+                   std::size_t extra_receives, std::size_t queue_pairs)
+    : queue_pairs(queue_pairs) {
     const Device& device = *route.device;
     const auto deepest = static_cast<std::size_t>(device.attributes().max_qp_wr);
     sends = within(device, "send_queue_depth", options.send_queue_depth, deepest);
     receives = within(device, "receive_queue_depth", options.receive_queue_depth, deepest - extra_receives) +
                extra_receives;
-    completion_queue_depth =
-        within(device, "completion_queue_depth", options.completion_queue_depth,
-               static_cast<std::size_t>(device.attributes().max_cqe), usual_completion_queue_depth);
+    completion_queue_depth = within(device, "completion_queue_depth", options.completion_queue_depth,
+                                    static_cast<std::size_t>(device.attributes().max_cqe),
+                                    std::max(usual_completion_queue_depth, completions()));
     if (completion_queue_depth < completions()) {
         refuse_option("completion_queue_depth", completion_queue_depth,
                       fmt::format("the two queues of one connection need {}", completions()));
@@ -96,10 +99,12 @@ Settings::Settings(const VerbsOptions& options, const Route& route, Duration pee
     partition_index = partition_index_for(options, route);
     ack_timeout = ack_timeout_for(options, peer_timeout);
     rnr_timer = encode_rnr_timer(options.rnr_timer);
+    rnr_retry_count = static_cast<std::uint8_t>(options.rnr_retry_count);
 }
 
 void Settings::outlast_outages(const Options& options, const Device& device) noexcept {
     const VerbsOptions& verbs = options.verbs;
+    rnr_retry_count = 7;  // That is for ever, as a stalled peer may run out of the receives that it shares.
     if (verbs.ack_timeout) return;
     Duration least = options.peer_timeout / std::max(verbs.retry_count, 1U);
     if (device.retries_for_ever(verbs.retry_count))

@@ -45,6 +45,8 @@ public:
     virtual void connect(const CmParameters& parameters, ConstBytes private_data) = 0;
     virtual void confirm() = 0;
     virtual void accept(const CmParameters& parameters, ConstBytes private_data) = 0;
+    /// Says that the peer has sent a packet, which stands in for a confirmation that was lost.
+    virtual void notify() noexcept = 0;
     virtual void reject(ConstBytes private_data) noexcept = 0;
 
     /// Returns options with only the device and port set. Call it after `resolved` or `requested`.

@@ -40,6 +40,13 @@ private:
 
     Task<> run(Engine& engine, Address peer, std::vector<SocketAddress> local, PrivateData private_data) {
         try {
+            // Loading the libraries and opening the devices takes long the first time.
+            Operation<void> loading = engine.errands.run([&engine] {
+                make_cm_id(engine);
+                verbs_module();
+            });
+            co_await loading;
+            co_await engine.load_transport("verbs");
             const std::vector<SocketAddress> hosts = co_await engine.network->look_up(peer.host, peer.port);
             for (const SocketAddress& host : hosts) {
                 const auto raw = make_ref<RawConnection>(engine);

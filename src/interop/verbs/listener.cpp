@@ -14,6 +14,7 @@ class RawListener final : public RefCounted, Meter {
 public:
     RawListener(Engine& engine, const Address& address) : engine_(&engine), requests_(engine, *this, this) {
         listen_at_all(detail::resolve(address.host, address.port));
+        engine.transports.get("verbs");  // The first request would otherwise wait for it, in the loop.
         for (const std::unique_ptr<CmId>& cm_id : cm_ids_)
             cm_id->start([this](CmEvent event) { on_event(std::move(event)); });
         address_ = address_to_publish().to_string();

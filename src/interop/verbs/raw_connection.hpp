@@ -65,6 +65,9 @@ private:
     void on_receive_completed(std::size_t size, api::Immediate immediate, bool is_write) override {
         receives_.on_receive_completed(size, immediate, is_write);
     }
+    void on_first_packet() override {
+        if (stage_ == Stage::connecting && cm_id_) cm_id_->notify();
+    }
     void on_failed(const Error& error) override { end(error); }
 
     Ref<Engine> engine_;

@@ -36,6 +36,8 @@ public:
     virtual void on_send_completed(std::uint64_t previous) = 0;
     /// The oldest posted receive has been used.
     virtual void on_receive_completed(std::size_t size, api::Immediate immediate, bool is_write) = 0;
+    /// A packet has come before the connection manager said that the connection is made. It must not stop.
+    virtual void on_first_packet() = 0;
     virtual void on_failed(const Error& error) = 0;
 
 protected:
@@ -69,7 +71,7 @@ public:
 
     /// Delivers what has completed so far, and then the failure if its cause is known.
     virtual void drain() = 0;
-    /// Ends all events, withdraws every key and destroys the queue pair. Returns false if the device refused
+    /// Ends all events and destroys the queue pair. Returns false if the device refused
     /// to destroy it, and so may still touch the memory of posted work.
     [[nodiscard]] virtual bool stop() noexcept = 0;
 

@@ -138,7 +138,7 @@ ShmRail::ShmRail(std::shared_ptr<Channel> channel, bool cross_memory)
     : channel_(*channel),
       cross_memory_(cross_memory),
       gates_(std::make_shared<Gates>(Gates{std::move(channel)})) {
-    traits_ = {.max_request_bytes = mebibyte, .max_request_extents = max_extents};
+    traits_ = {.max_request_bytes = mebibyte, .max_request_extents = max_extents, .fence = Fence::gate};
 }
 
 std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange memory, Access /*access*/) {

@@ -19,6 +19,7 @@ public:
                    .order = device.order,
                    .frames_overtake = reorders,
                    .has_immediates = !reorders};
+        if (world_.random.one_in(2)) largest_copied_message_ = 2 * world_.options().piece_size;
     }
 
     void complete_one() {
@@ -28,8 +29,15 @@ public:
 
     std::unique_ptr<ExportedKey> export_key(Region& /*region*/, MemoryRange memory,
                                             Access /*access*/) override {
-        register_memory();
-        return device_.keys.export_key(memory, Ref(&device_.cable()));
+        // A device that is short of memory is slow to say so at times.
+        const bool is_slow = world_.options().registration_failures > 0 && world_.random.one_in(4);
+        if (!is_slow) register_memory();
+        std::unique_ptr<ExportedKey> key = device_.keys.export_key(memory, Ref(&device_.cable()));
+        if (is_slow)
+            key->slow_step.run = [fails = registration_fails()] {
+                if (fails) fail_to_register();
+            };
+        return key;
     }
 
     std::unique_ptr<RemoteKey> import_key(const PackedKey& key, std::size_t /*size*/) override {
@@ -47,6 +55,10 @@ public:
         return Posted::pending;
     }
 
+    bool lends_message(const Region& /*region*/, std::size_t size) const noexcept override {
+        return size > largest_copied_message_;
+    }
+
     bool quiesce() noexcept override { return device_.quiesce(); }
 
 private:
@@ -57,7 +69,9 @@ private:
 
     bool registration_fails() { return world_.random.chance(world_.options().registration_failures); }
     void register_memory() {
-        if (!registration_fails()) return;
+        if (registration_fails()) fail_to_register();
+    }
+    [[noreturn]] static void fail_to_register() {
         raise(Errc::out_of_memory,
               "the simulated device failed to register memory, by SimulationOptions::registration_failures");
     }
@@ -65,6 +79,7 @@ private:
     Device& device_;
     World& world_;
     std::function<void(std::uint32_t)> send_immediate_;
+    std::size_t largest_copied_message_ = SIZE_MAX;
 };
 
 }  // namespace belay::detail::sim

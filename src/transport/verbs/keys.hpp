@@ -1,5 +1,5 @@
-// Remote keys for leases. Each is a memory window bound to the one queue pair, or, where the device has no
-// windows, a registration of its own.
+// Remote keys for leases. Where it can be, each is a memory window on every queue pair that may use it.
+// Failing that, it is a registration of its own or, by the user's choice, the key of the whole region.
 //
 // A stale key breaks the queue pair, so a key is withdrawn only if released, or the peer is overdue.
 #pragma once
@@ -7,46 +7,76 @@
 #include <belay/access.hpp>
 #include <belay/detail/list.hpp>
 
-#include "drivers/verbs/queue_pair.hpp"
 #include "transport/rail.hpp"
+#include "transport/verbs/window_queue.hpp"
 
 #include <functional>
 #include <vector>
 
 namespace belay::detail::verbs {
 
+/// A connection has at most this many queue pairs besides its first.
+constexpr std::size_t max_stripes = 7;
+/// Anything smaller is not worth the first queue pair's neighbours.
+constexpr std::size_t smallest_striped = 64 * kibibyte;
+
 /// What a PackedKey holds.
 struct WireKey {
     std::uint64_t address;
     std::uint32_t rkey;
     std::uint32_t has_atomics;
+    std::uint32_t stripes = 0;  ///< How many further queue pairs may be used, each with its own key.
+    std::array<std::uint32_t, max_stripes> stripe_rkeys{};
 };
 
 /// The keys that one connection has given out.
 class KeyRing : Immovable {
 public:
-    /// Posts the bind of a window under a key, ahead of every later frame.
-    using Bind = std::function<void(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info)>;
+    /// With these defaults, every key is a registration that is made and undone within the call.
+    struct Policy {
+        bool windows = false;
+        bool shared_keys = false;
+        bool relaxed_ordering = false;
+        bool slow_steps = false;
+        /// Ends the connection soon, which fences a key that cannot be withdrawn.
+        std::function<void()> disconnect{};
+    };
 
-    KeyRing(std::shared_ptr<Device> device, bool use_windows, Bind bind) noexcept;
-    ~KeyRing();
+    KeyRing(Loop& loop, std::shared_ptr<Device> device, Policy policy) noexcept;
+    ~KeyRing() { on_queue_pairs_gone(); }
 
+    /// Call it for each queue pair, starting with the one that carries frames.
+    void add_queue_pair(WindowQueue& windows) { queues_.push_back(&windows); }
+
+    /// The fence of a lease that is neither very long nor of read-only memory.
+    Fence usual_fence() const noexcept { return policy_.windows ? Fence::window : fence_without_window(); }
+    Fence fence_for(const Region& region, std::size_t size) const noexcept;
     std::unique_ptr<ExportedKey> export_key(Region& region, MemoryRange memory, Access access,
                                             bool has_atomics);
     /// Lets all but the last `count` overdue keys be used again. It is for peers that never release a key.
     void limit_quarantine(std::size_t count) noexcept;
-    /// Halts and destroys the queue pair, and withdraws every key. Returns false if the device refuses to
-    /// destroy it: the device may then still touch memory, and the call can be repeated.
-    [[nodiscard]] bool shut_down(QueuePair& queue_pair) noexcept;
+
+    /// Call it between halting the queue pairs and destroying them, which a bound window may prevent.
+    void free_windows() noexcept;
+    void on_queue_pairs_gone() noexcept;
 
 private:
     class Key;
+    class WindowKey;
+    class RegisteredKey;
+    class SharedKey;
 
-    void let_go_of_keys() noexcept;
+    Fence fence_without_window() const noexcept {
+        return policy_.shared_keys ? Fence::shared_key : Fence::registration;
+    }
+    /// Returns null if the device has no more windows.
+    std::shared_ptr<Binding> take_window();
+    void quarantine(std::uint32_t key);
 
+    Loop& loop_;
     std::shared_ptr<Device> device_;
-    bool use_windows_;
-    Bind bind_;
+    Policy policy_;
+    std::vector<WindowQueue*> queues_;
     List<Key> keys_;
     std::vector<std::uint32_t> quarantined_;
     std::vector<Window> spent_windows_;

@@ -12,8 +12,6 @@ namespace {
 
 // An empty send returns at least half of the credits, so no more than two can be on their way.
 constexpr std::size_t receives_for_credits = 2;
-constexpr std::size_t most_send_slots = 16;
-constexpr unsigned most_nudges = 8;
 constexpr Duration longest_wait_for_refusal = std::chrono::milliseconds(100);
 
 Error completion_error(const std::string& device, ibv_wc_status status) {
@@ -21,8 +19,7 @@ Error completion_error(const std::string& device, ibv_wc_status status) {
         case IBV_WC_REM_ACCESS_ERR:
             return {Errc::peer_lost,
                     "a lease was used after its owner had to fence it, which broke the connection"};
-        case IBV_WC_WR_FLUSH_ERR:
-            return {Errc::peer_lost, "the queue pair failed, as it does when a peer uses a fenced lease"};
+        case IBV_WC_WR_FLUSH_ERR: return queue_pair_failure();
         case IBV_WC_RETRY_EXC_ERR: return {Errc::peer_lost, "the peer's device does not answer"};
         default: return failure(Errc::device_error, "{} reports: {}", device, ibv_wc_status_str(status));
     }
@@ -31,22 +28,27 @@ Error completion_error(const std::string& device, ibv_wc_status status) {
 }  // namespace
 
 Settings VerbsLink::settings_for(const Options& options, const Route& route) {
-    Settings settings(options.verbs, route, options.peer_timeout, receives_for_credits);
+    Settings settings(options.verbs, route, options.peer_timeout, receives_for_credits,
+                      options.verbs.queue_pairs);
     settings.outlast_outages(options, *route.device);
     return settings;
 }
 
-VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
+VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources, std::shared_ptr<SharedSlots> shared)
     : loop_(loop),
       options_(loop.options().verbs),
       device_(*resources.route.device),
       completions_(std::move(resources.completions)),
       monitor_(std::move(resources.monitor)),
-      slots_(device_, std::min(options_.receive_queue_depth, most_send_slots), resources.settings.receives,
-             SendQueue::index_count(resources.settings)),
-      queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
+      shared_(std::move(shared)),
+      receives_(shared_->next_receive_queue(options_.shared_receives)),
+      slots_(device_, shared_->sends, options_.receive_queue_depth),
+      atomic_results_(device_, SendQueue::index_count(resources.settings)),
+      queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings,
+                  receives_->shared()),
       send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()),
-                  std::min(options_.send_queue_depth / 4, slots_.sends() / 2)),
+                  std::min(options_.send_queue_depth / 4, slots_.most() / 2)),
+      windows_(loop, device_, send_queue_, std::bind_front(&VerbsLink::add_window_work, this)),
       rail_(*this),
       failure_watch_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
       flush_job_([this] {
@@ -57,9 +59,17 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources)
           deliver_early();
           if (early_failure_) lose(*early_failure_);
       }) {
-    const std::size_t max_payload = Slots::slot_size - sizeof(FramePrefix) - max_head_size;
+    const std::size_t max_payload = Slot::size - sizeof(FramePrefix) - max_head_size;
     limits_ = {.max_payload = max_payload, .max_copied_payload = max_payload};
     monitor_->add(failure_watch_);
+    try {
+        while (stripes_.size() + 1 < options_.queue_pairs)
+            stripes_.push_back(std::make_unique<Stripe>(*this));
+        receives_->attach(queue_pair_, *this);
+    } catch (...) {
+        completions_->leave(send_queue_.id(), queue_pair_.settings().completions());
+        throw;
+    }
 }
 
 VerbsLink::~VerbsLink() {
@@ -68,17 +78,28 @@ VerbsLink::~VerbsLink() {
     completions_->leave(send_queue_.id(), queue_pair_.settings().completions());
 }
 
-std::size_t VerbsLink::connect(const Endpoint& peer) {
-    for (std::uint32_t slot = 0; slot < slots_.receives(); ++slot) {
-        if (const int status = post_receive(slot))
-            device_failure(device_.name(), "post a receive", status).raise();
-    }
-    credits_ = peer.receive_slots;
-    rail_.on_connected(peer);
+std::vector<Endpoint> VerbsLink::endpoints() const {
+    std::vector<Endpoint> all{queue_pair_.endpoint()};
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) all.push_back(stripe->queue_pair.endpoint());
+    return all;
+}
+
+std::size_t VerbsLink::connect(std::span<const Endpoint> peer) {
+    credits_ = peer.front().receive_slots;
+    rail_.on_peer_known(peer.front());
     update_room();
-    const ibv_qp_attr path = queue_pair_.path_to(peer);
+    const ibv_qp_attr path = queue_pair_.path_to(peer.front());
     queue_pair_.connect(path);
+    for (; stripes_connected_ < std::min(stripes_.size(), peer.size() - 1); ++stripes_connected_) {
+        QueuePair& stripe = stripes_[stripes_connected_]->queue_pair;
+        stripe.connect(stripe.path_to(peer[stripes_connected_ + 1]));
+    }
     return bytes_in(path.path_mtu);
+}
+
+void VerbsLink::on_connected() {
+    stripes_.resize(stripes_connected_);
+    rail_.on_connected();
 }
 
 // The peer's worker takes no part. The packet is a full one, as a switch may drop only those.
@@ -92,6 +113,11 @@ Operation<void> VerbsLink::probe(ConstBytes filler, std::size_t size) {
     send_queue_.post();
     completions_->wake();
     update_room();
+    // Switches may send each queue pair along a path of its own.
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) {
+        stripe->send_queue.add_nudge();
+        stripe->send_queue.post();
+    }
     if (const int status = send_queue_.failure())
         return failed<void>(&loop_, device_failure(device_.name(), "post work", status));
     return probed_.wait(loop_);
@@ -112,11 +138,28 @@ void VerbsLink::stop() noexcept {
     delivering_ = false;
     if (events_ != nullptr) flush();
     failure_watch_.unlink();
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) stripe->failure_watch.unlink();
     flush_job_.unlink();
     early_job_.unlink();
     nudge_timer_.stop();
-    refusal_timer_.stop();
+    loss_timer_.stop();
     if (control_) control_->stop();
+}
+
+// Destroying the queue pairs is the fence, whether or not they halted.
+bool VerbsLink::shut_down(KeyRing& keys) noexcept {
+    static_cast<void>(queue_pair_.halt());
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) static_cast<void>(stripe->queue_pair.halt());
+    keys.free_windows();
+    receives_->detach(queue_pair_, *this);
+    bool destroyed = queue_pair_.destroy();
+    for (const std::unique_ptr<Stripe>& stripe : stripes_)
+        destroyed = stripe->queue_pair.destroy() && destroyed;
+    if (!destroyed) return false;
+    keys.on_queue_pairs_gone();
+    slots_.retire_all();
+    completions_->leave(send_queue_.id(), queue_pair_.settings().completions());
+    return true;
 }
 
 // ---- Sending frames
@@ -136,14 +179,13 @@ void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
 // Returns where the frame's head and payload go.
 std::byte* VerbsLink::add_frame(std::size_t head_size, std::size_t payload_size) noexcept {
     const std::size_t size = sizeof(FramePrefix) + head_size + payload_size;
-    if (size > Slots::slot_size - slot_filled_) seal_slot();
+    if (size > Slot::size - slot_filled_) seal_slot();
     if (slot_filled_ == 0) {
-        open_slot_ = slots_.send_slot(next_slot_).data();
-        if (++next_slot_ == slots_.sends()) next_slot_ = 0;
+        open_slot_ = &slots_.open();
         --credits_;
-        ++slots_in_use_;
     }
-    return put_prefix(open_slot_ + std::exchange(slot_filled_, slot_filled_ + size), head_size, payload_size);
+    return put_prefix(open_slot_->data + std::exchange(slot_filled_, slot_filled_ + size), head_size,
+                      payload_size);
 }
 
 void VerbsLink::seal_slot() noexcept {
@@ -151,14 +193,15 @@ void VerbsLink::seal_slot() noexcept {
 }
 
 [[gnu::flatten]] void VerbsLink::add_open_slot() noexcept {
-    add_send({open_slot_, std::exchange(slot_filled_, 0)});
+    add_send(open_slot_->first(std::exchange(slot_filled_, 0)));
+    if (slots_.is_short()) send_queue_.signal_next();
 }
 
-void VerbsLink::add_send(Bytes contents) noexcept {
+void VerbsLink::add_send(ibv_sge contents) noexcept {
     ibv_send_wr& request =
-        send_queue_.add(IBV_WR_SEND_WITH_IMM, slots_.part(contents), {.frees_slot = !contents.empty()});
+        send_queue_.add(IBV_WR_SEND_WITH_IMM, contents, {.frees_slot = contents.length > 0});
     request.imm_data = htobe32(static_cast<std::uint32_t>(std::exchange(credits_owed_, 0)));
-    if (!contents.empty() && contents.size() <= queue_pair_.inline_size())
+    if (contents.length > 0 && contents.length <= queue_pair_.inline_size())
         request.send_flags |= IBV_SEND_INLINE;
 }
 
@@ -189,19 +232,20 @@ void VerbsLink::on_posted() noexcept {
 
 void VerbsLink::watch_for_loss() noexcept {
     watching_for_loss_ = true;
-    if (std::exchange(retired_at_last_look_, send_queue_.retired()) != send_queue_.retired()) nudges_ = 0;
+    send_queue_.note_progress();
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) stripe->send_queue.note_progress();
     loop_.start_after(nudge_timer_, nudge_interval(loop_.options()));
 }
 
-// A write of no bytes needs neither a key nor a receive, and the peer's worker never sees it.
 void VerbsLink::nudge_if_stuck() noexcept {
-    watching_for_loss_ = false;
-    if (send_queue_.idle()) return;
+    const auto is_idle = [](const auto& stripe) { return stripe->send_queue.idle(); };
+    watching_for_loss_ = !send_queue_.idle() || !std::ranges::all_of(stripes_, is_idle);
+    if (!watching_for_loss_) return;
     seal_slot();
-    if (send_queue_.retired() == retired_at_last_look_ && nudges_ < most_nudges && send_queue_.room() > 0) {
-        ++nudges_;
-        send_queue_.add(IBV_WR_RDMA_WRITE, {}, {}).wr.rdma = {};
-        send_queue_.signal_next();
+    send_queue_.nudge_if_stuck();
+    for (const std::unique_ptr<Stripe>& stripe : stripes_) {
+        stripe->send_queue.nudge_if_stuck();
+        stripe->post();
     }
     watch_for_loss();
     loop_.before_sleep(flush_job_);
@@ -209,8 +253,7 @@ void VerbsLink::nudge_if_stuck() noexcept {
 }
 
 void VerbsLink::update_room() noexcept {
-    has_room_ =
-        credits_ > 0 && slots_in_use_ < slots_.sends() && send_queue_.room() >= work_requests_per_frame;
+    has_room_ = credits_ > 0 && slots_.has_spare() && send_queue_.room() >= work_requests_per_frame;
 }
 
 void VerbsLink::spend_credit() noexcept {
@@ -218,33 +261,45 @@ void VerbsLink::spend_credit() noexcept {
     update_room();
 }
 
-void VerbsLink::bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept {
-    ibv_send_wr& request = send_queue_.add(IBV_WR_BIND_MW, {}, {});
-    request.bind_mw = {window, key, info};
-    // It is posted now, because the window may be gone by the end of the turn.
-    send_queue_.post();
-    completions_->wake();
-    update_room();
+// Windows leave room for a frame, so that they never change Link::has_room().
+void VerbsLink::add_window_work() noexcept {
+    if (stopped_) return;
+    windows_.add_waiting(work_requests_per_frame);
+    loop_.before_sleep(flush_job_);
 }
 
 // ---- Completions
 
 [[gnu::flatten]] void VerbsLink::on_completion(const ibv_wc& completion) {
-    if (!delivering_) return keep_for_later(completion);
-    CompletionQueue::is_receive(completion) ? on_received(completion) : on_sent(completion);
+    if (!delivering_) return keep_for_later(completion, {});
+    if (completion.status != IBV_WC_SUCCESS) return fail_send(completion);
+    retire_through(completion);
+    has_room_ && !windows_.has_waiting() ? rail_.announce_progress() : on_sent_without_room();
 }
 
-void VerbsLink::keep_for_later(const ibv_wc& completion) {
+void VerbsLink::keep_for_later(const ibv_wc& completion, ConstBytes contents) {
     if (stopped_) return;
-    early_.push_back(completion);
-    if (completion.status != IBV_WC_SUCCESS)
-        return probed_.fail(completion_error(device_.name(), completion.status));
-    probed_.succeed();
+    // The receives are posted again, so only credit would stop the peer.
+    if (early_.size() > queue_pair_.settings().completions())
+        return on_early_completion(IBV_WC_REM_INV_REQ_ERR);
+    early_.emplace_back(completion, std::vector(contents.begin(), contents.end()));
+    on_early_completion(completion.status);
+}
+
+void VerbsLink::on_early_completion(ibv_wc_status status) {
+    if (status != IBV_WC_SUCCESS) {
+        if (!early_failure_) early_failure_ = completion_error(device_.name(), status);
+        return probed_.fail(*early_failure_);
+    }
+    const auto is_idle = [](const auto& stripe) { return stripe->send_queue.idle(); };
+    if (!early_.empty() && std::ranges::all_of(stripes_, is_idle)) probed_.succeed();
 }
 
 void VerbsLink::deliver_early() {
     delivering_ = !stopped_;
-    for (const ibv_wc& completion : std::exchange(early_, {})) on_completion(completion);
+    for (const auto& [completion, contents] : std::exchange(early_, {}))
+        CompletionQueue::is_receive(completion) ? on_received(completion, contents)
+                                                : on_completion(completion);
 }
 
 void VerbsLink::retire_through(const ibv_wc& completion) noexcept {
@@ -253,27 +308,24 @@ void VerbsLink::retire_through(const ibv_wc& completion) noexcept {
                            if (receipt.context != nullptr) {
                                rail_.on_succeeded(receipt, index);
                            } else if (receipt.frees_slot) {
-                               --slots_in_use_;
+                               slots_.retire_oldest();
+                           } else if (receipt.changes_window) {
+                               windows_.on_succeeded();
                            }
                        });
 }
 
-void VerbsLink::on_sent(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) return fail(completion);
-    retire_through(completion);
-    has_room_ ? rail_.announce_progress() : on_sent_without_room();
-}
-
 void VerbsLink::on_sent_without_room() {
+    if (windows_.has_waiting()) add_window_work();
     update_room();
     if (owes_credits()) loop_.before_sleep(flush_job_);
     rail_.announce_progress();
     if (!stopped_) events_->on_room();
 }
 
-[[gnu::flatten]] void VerbsLink::on_received(const ibv_wc& completion) {
-    if (completion.status != IBV_WC_SUCCESS) return fail(completion);
-    const std::uint32_t slot = CompletionQueue::sequence_of(completion);
+[[gnu::flatten]] void VerbsLink::on_received(const ibv_wc& completion, ConstBytes contents) {
+    if (!delivering_) return keep_for_later(completion, contents);
+    if (completion.status != IBV_WC_SUCCESS) return fail(completion.status, send_queue_);
     const std::uint32_t immediate = be32toh(completion.imm_data);
     const bool is_write = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
     const bool had_room = has_room_;
@@ -282,11 +334,10 @@ void VerbsLink::on_sent_without_room() {
     } else {
         credits_ += immediate;
         if (!had_room) update_room();
-        deliver_frames(
-            slots_.receive_slot(slot).first(std::min<std::size_t>(completion.byte_len, Slots::slot_size)));
+        deliver_frames(contents);
     }
     if (stopped_) return;
-    if (const int status = post_receive(slot)) return fail_to("post a receive", status);
+    if (receives_->failure() != 0) return fail_to("post a receive", receives_->failure());
     if (is_write || completion.byte_len > 0) ++credits_owed_;
     if (owes_credits()) return_credits();
     if (!had_room) events_->on_room();
@@ -306,18 +357,24 @@ void VerbsLink::deliver_frames(ConstBytes frames) {
     if (!parse_whole_frames(frames, deliver)) fail(malformed_frame());
 }
 
-int VerbsLink::post_receive(std::uint32_t slot) noexcept {
-    return queue_pair_.post_receive(
-        CompletionQueue::work_request_id(send_queue_.id() | CompletionQueue::receive_bit, slot),
-        slots_.part(slots_.receive_slot(slot)));
-}
+// ---- Failing
 
 // An owner hangs up when its device refuses a fenced key. The refusal says more, but may arrive later.
 void VerbsLink::on_socket_lost(const Error& error) {
-    if (!control_->hung_up() || send_queue_.oldest_context() == nullptr) return lose(error);
-    hang_up_ = error;
+    const auto has_request = [](const auto& stripe) {
+        return stripe->send_queue.oldest_context() != nullptr;
+    };
+    const bool may_be_refused =
+        send_queue_.oldest_context() != nullptr || std::ranges::any_of(stripes_, has_request);
+    if (!control_->hung_up() || !may_be_refused) return lose(error);
     control_->stop();
-    loop_.start_after(refusal_timer_, longest_wait_for_refusal);
+    lose_soon(error, longest_wait_for_refusal);
+}
+
+void VerbsLink::lose_soon(const Error& error, Duration delay) noexcept {
+    if (stopped_ || loss_timer_.deadline() != never) return;
+    coming_loss_ = error;
+    loop_.start_after(loss_timer_, delay);
 }
 
 // The end must not overtake what has arrived.
@@ -331,12 +388,16 @@ void VerbsLink::lose(const Error& error) {
     fail(error);
 }
 
-void VerbsLink::fail(const ibv_wc& completion) {
-    if (!CompletionQueue::is_receive(completion)) retire_through(completion);
-    if (completion.status == IBV_WC_REM_ACCESS_ERR)
-        rail_.on_access_error(static_cast<Cookie>(send_queue_.oldest_context()));
+void VerbsLink::fail_send(const ibv_wc& completion) {
+    retire_through(completion);
+    fail(completion.status, send_queue_);
+}
+
+void VerbsLink::fail(ibv_wc_status status, const SendQueue& send_queue) {
+    if (status == IBV_WC_REM_ACCESS_ERR)
+        rail_.on_access_error(static_cast<Cookie>(send_queue.oldest_context()));
     rail_.announce_progress();  // What succeeded before the failure must be seen first.
-    fail(completion_error(device_.name(), completion.status));
+    fail(completion_error(device_.name(), status));
 }
 
 void VerbsLink::fail_to(const char* action, int status) {

@@ -1,31 +1,37 @@
 // Frames are packed into slots and sent into receives that the peer has posted. Each slot, and each write
-// with an immediate, takes one credit, so the receiver is never "not ready" and a stalled peer never blocks
-// the queue pair. Credits return in the immediate value of a send, which is empty if there are no frames.
+// with an immediate, takes one credit. So a stalled peer never blocks the queue pair, unless many connections
+// have used up the receives that they share. Credits return in the immediate value of a send, which is empty
+// if there are no frames.
 #pragma once
 
 #include "drivers/verbs/device_set.hpp"
 #include "drivers/verbs/send_queue.hpp"
-#include "drivers/verbs/slots.hpp"
 #include "runtime/signal.hpp"
 #include "transport/control_socket.hpp"
 #include "transport/link.hpp"
+#include "transport/verbs/shared_slots.hpp"
+#include "transport/verbs/stripe.hpp"
 #include "transport/verbs/verbs_rail.hpp"
 
 #include <optional>
 
 namespace belay::detail::verbs {
 
-class VerbsLink final : CompletionSink, public Link {
+class VerbsLink final : CompletionSink, Receiver, public Link {
 public:
     /// Throws if the worker's options do not suit `route`.
     static Settings settings_for(const Options& options, const Route& route);
 
-    VerbsLink(Loop& loop, QueuePairResources resources);
+    VerbsLink(Loop& loop, QueuePairResources resources, std::shared_ptr<SharedSlots> shared);
     ~VerbsLink() override;
 
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
+    /// The one that carries frames is first.
+    std::vector<Endpoint> endpoints() const;
     /// Returns the MTU. It may block, and may be called on another thread.
-    std::size_t connect(const Endpoint& peer);
+    std::size_t connect(std::span<const Endpoint> peer);
+    /// Follows connect(), on the loop's thread.
+    void on_connected();
     /// Succeeds when the peer's device has acknowledged `size` bytes of frames whose heads start with
     /// `filler`.
     Operation<void> probe(ConstBytes filler, std::size_t size);
@@ -40,6 +46,7 @@ public:
     void send_copied(ConstBytes head, ConstBytes payload) override;
 
 private:
+    friend class Stripe;
     friend class VerbsRail;
 
     /// A frame may need one for the open slot, one for its own slot, a bind, and a return of credits.
@@ -48,11 +55,11 @@ private:
     std::byte* add_frame(std::size_t head_size, std::size_t payload_size) noexcept;
     void seal_slot() noexcept;
     [[gnu::noinline]] void add_open_slot() noexcept;
-    void add_send(Bytes contents) noexcept;
+    void add_send(ibv_sge contents) noexcept;
     void spend_credit() noexcept;
     bool owes_credits() const noexcept { return 2 * credits_owed_ >= options_.receive_queue_depth; }
     [[gnu::noinline]] void return_credits() noexcept;
-    void bind(ibv_mw* window, std::uint32_t key, const ibv_mw_bind_info& info) noexcept;
+    BELAY_RARE void add_window_work() noexcept;
     void submit() noexcept;
     bool flush_is_due() const noexcept { return flush_job_.linked(); }
     [[gnu::noinline]] void flush() noexcept;
@@ -62,28 +69,38 @@ private:
     void nudge_if_stuck() noexcept;
 
     void on_completion(const ibv_wc& completion) override;
+    void on_received(const ibv_wc& completion, ConstBytes contents) override;
+    BELAY_RARE void keep_for_later(const ibv_wc& completion, ConstBytes contents);
+    void on_early_completion(ibv_wc_status status);
     void deliver_early();
     void retire_through(const ibv_wc& completion) noexcept;
-    void on_sent(const ibv_wc& completion);
     [[gnu::noinline]] void on_sent_without_room();
-    [[gnu::noinline]] void on_received(const ibv_wc& completion);
     void deliver_frames(ConstBytes frames);
-    int post_receive(std::uint32_t slot) noexcept;
+
+    /// Returns false if the device refuses to destroy a queue pair. It may then still touch memory.
+    bool shut_down(KeyRing& keys) noexcept;
     void on_socket_lost(const Error& error);
     void lose(const Error& error);
+    void lose_soon(const Error& error, Duration delay = {}) noexcept;
     BELAY_RARE void fail(const Error& error);
-    BELAY_RARE void fail(const ibv_wc& completion);
+    BELAY_RARE void fail(ibv_wc_status status, const SendQueue& send_queue);
+    BELAY_RARE void fail_send(const ibv_wc& completion);
     BELAY_RARE void fail_to(const char* action, int status);
-    BELAY_RARE void keep_for_later(const ibv_wc& completion);
 
     Loop& loop_;
     const VerbsOptions& options_;
     Device& device_;
     std::shared_ptr<CompletionQueue> completions_;
     std::shared_ptr<Monitor> monitor_;
-    Slots slots_;
+    std::shared_ptr<SharedSlots> shared_;
+    std::shared_ptr<ReceiveQueue> receives_;
+    SendSlots slots_;
+    AtomicResults atomic_results_;
     QueuePair queue_pair_;
     SendQueue send_queue_;
+    WindowQueue windows_;
+    std::vector<std::unique_ptr<Stripe>> stripes_;
+    std::size_t stripes_connected_ = 0;
     VerbsRail rail_;
     FailureWatch failure_watch_;
     std::optional<ControlSocket> control_;
@@ -91,24 +108,20 @@ private:
     Job flush_job_;
     Job early_job_;
     // What happens before start(), as the peer may finish the handshake first.
-    std::vector<ibv_wc> early_;
+    std::vector<std::pair<ibv_wc, std::vector<std::byte>>> early_;
     std::optional<Error> early_failure_;
     Signal<void> probed_;
 
-    Error hang_up_;
-    Timer refusal_timer_{[this] { lose(hang_up_); }};
+    Error coming_loss_;
+    Timer loss_timer_{[this] { lose(coming_loss_); }};
 
     Timer nudge_timer_{[this] { nudge_if_stuck(); }};
     bool watching_for_loss_ = false;
-    std::uint32_t retired_at_last_look_ = 0;
-    unsigned nudges_ = 0;  // Since a work request was last retired.
 
     std::uint64_t last_submit_turn_ = ~std::uint64_t{0};
     std::size_t credits_ = 0;
     std::size_t credits_owed_ = 0;
-    std::size_t next_slot_ = 0;
-    std::byte* open_slot_ = nullptr;
-    std::size_t slots_in_use_ = 0;
+    Slot* open_slot_ = nullptr;
     std::size_t slot_filled_ = 0;  // Zero if no slot is open.
     bool delivering_ = false;      // From when the early completions have been delivered, until stop().
     bool stopped_ = false;

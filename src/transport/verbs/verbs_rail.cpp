@@ -8,28 +8,89 @@ namespace belay::detail::verbs {
 
 namespace {
 
+// The window covers a round trip through a loaded fabric, and a worker that is slow to post more.
+constexpr double seconds_in_flight = 200e-6;
+// The peer's usual credit covers no more, so sending this much waits for its worker either way.
+constexpr std::size_t largest_copied_message = 512 * kibibyte;
+
 struct ImportedKey final : RemoteKey {
-    explicit ImportedKey(WireKey key) noexcept
-        : RemoteKey(key.address, key.has_atomics != 0), rkey(key.rkey) {}
-    std::uint32_t rkey;
+    explicit ImportedKey(const WireKey& key) noexcept
+        : RemoteKey(key.address, key.has_atomics != 0), wire(key) {}
+    WireKey wire;
 };
 
-std::uint32_t rkey_of(const RemoteKey& key) noexcept { return static_cast<const ImportedKey&>(key).rkey; }
+const WireKey& wire_key_of(const RemoteKey& key) noexcept {
+    return static_cast<const ImportedKey&>(key).wire;
+}
+
+std::size_t window_for(const VerbsOptions& options, const Route& route) {
+    if (options.bytes_in_flight) return *options.bytes_in_flight;
+    const double bytes_per_second = route.device->gigabits_per_second(route.gid.port_num) * 1e9 / 8;
+    return std::max(static_cast<std::size_t>(bytes_per_second * seconds_in_flight), max_bytes_in_flight);
+}
+
+// Without `memory`, the data goes inline.
+ibv_send_wr& add_copy(SendQueue& queue, std::uint32_t rkey, const RailCopy& copy, const ibv_mr* memory,
+                      Cookie cookie, unsigned flags = 0) noexcept {
+    const auto [local, remote, size] = copy.extent;
+    ibv_send_wr& work = queue.add(copy.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                                  scatter_entry({local, size}, memory != nullptr ? memory->lkey : 0),
+                                  {cookie}, memory != nullptr ? flags : flags | IBV_SEND_INLINE);
+    work.num_sge = 1;  // An extent is never empty.
+    work.wr.rdma = {copy.key->address + remote, rkey};
+    return work;
+}
 
 }  // namespace
 
 VerbsRail::VerbsRail(VerbsLink& link)
     : link_(link),
-      keys_(link.device_.shared_from_this(), link.options_.memory_windows && link.device_.has_windows(),
-            std::bind_front(&VerbsLink::bind, &link)) {
+      keys_(link.loop_, link.device_.shared_from_this(),
+            {.windows = link.options_.memory_windows && link.device_.has_windows(),
+             .shared_keys = link.options_.shared_keys,
+             .relaxed_ordering = link.options_.relaxed_ordering,
+             .slow_steps = true,
+             .disconnect =
+                 [&link] {
+                     link.lose_soon({Errc::peer_lost,
+                                     "it did not let go of a lease within Options::revoke_grace, and its key "
+                                     "cannot be withdrawn"});
+                 }}),
+      local_use_{.relaxed = link.options_.relaxed_ordering},
+      local_domain_(link.device_.domain_for(local_use_)) {
+    const std::size_t window = window_for(link.options_, link.queue_pair_.route());
     traits_ = {.max_requests = link.options_.send_queue_depth,
+               .max_request_bytes = std::min(window, max_bytes_in_flight) / 4,
                .max_request_extents = std::min<std::size_t>(link.options_.send_queue_depth / 4, 32),
-               .has_immediates = true};
+               .has_immediates = true,
+               .bytes_in_flight = window,
+               .fence = keys_.usual_fence()};
     room_for_request_ = traits_.max_request_extents + VerbsLink::work_requests_per_frame;
 }
 
-void VerbsRail::on_connected(const Endpoint& peer) noexcept {
+void VerbsRail::on_peer_known(const Endpoint& peer) noexcept {
     has_atomics_ = link_.device_.has_atomics() && peer.has_atomics != 0;
+}
+
+void VerbsRail::on_connected() {
+    keys_.add_queue_pair(link_.windows_);
+    for (const std::unique_ptr<Stripe>& stripe : link_.stripes_) keys_.add_queue_pair(stripe->windows);
+    if (link_.stripes_.empty()) return;
+    // Order holds only within a queue pair.
+    traits_.max_requests *= link_.stripes_.size() + 1;
+    traits_.order = RailTraits::Order::none;
+    traits_.frames_overtake = true;
+    traits_.has_immediates = false;
+}
+
+SlowStep VerbsRail::slow_registration(Region& region) {
+    return link_.device_.slow_registration(region, local_use_);
+}
+
+// Memory of the user's own is not pinned for a message's sake.
+bool VerbsRail::lends_message(const Region& region, std::size_t size) const noexcept {
+    return size > largest_copied_message && keys_.fence_for(region, size) != Fence::registration &&
+           (region.file() || region.find(local_domain_) != nullptr);
 }
 
 std::unique_ptr<ExportedKey> VerbsRail::export_key(Region& region, MemoryRange memory, Access access) {
@@ -55,14 +116,15 @@ bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
     if (!has_room() || link_.slot_filled_ != 0 || atomics_pending_ != 0 || link_.send_queue_.chain_is_full())
         return Rail::post_copy(copy, cookie);
     if (!goes_inline(copy.verb, copy.extent.size)) return post_registered(copy, cookie);
-    add_copy(copy, nullptr, cookie);
+    add_copy(link_.send_queue_, wire_key_of(*copy.key).rkey, copy, nullptr, cookie);
     return link_.flush_is_due() ? Posted::pending : submit();
 }
 
 [[gnu::flatten]] Posted VerbsRail::post_registered(const RailCopy& copy, Cookie cookie) noexcept {
-    const ibv_mr* const memory = link_.device_.find_registration(*copy.region);
-    if (memory == nullptr) return Rail::post_copy(copy, cookie);
-    add_copy(copy, memory, cookie);
+    const ibv_mr* const memory = Device::find_registration(*copy.region, local_domain_);
+    if (memory == nullptr || (copy.verb == Verb::read && traits_.frames_overtake))
+        return Rail::post_copy(copy, cookie);
+    add_copy(link_.send_queue_, wire_key_of(*copy.key).rkey, copy, memory, cookie);
     return link_.flush_is_due() ? Posted::pending : submit();
 }
 
@@ -72,23 +134,69 @@ bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
 }
 
 Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
-    if (!has_room()) return Posted::later;
+    const std::optional<std::size_t> stripe = choose_stripe(request);
+    if (!stripe && !has_room()) return Posted::later;
     const auto is_inline = [&](const Extent& extent) { return goes_inline(request.verb, extent.size); };
     const bool needs_key = !is_atomic(request.verb) && !std::ranges::all_of(request.extents, is_inline);
-    const ibv_mr* const memory = needs_key ? link_.device_.registration_of(*request.region) : nullptr;
+    if (needs_key && slow_registration(*request.region)) return Posted::unregistered;
+    const ibv_mr* const memory =
+        needs_key ? link_.device_.registration_of(*request.region, local_use_) : nullptr;
+    const WireKey& key = wire_key_of(*request.key);
+    if (stripe) {
+        post_on(*link_.stripes_[*stripe], key.stripe_rkeys[*stripe], request, memory, cookie);
+        return Posted::pending;
+    }
+
     // Frames come first: one may name the lease of this request's immediate, or be an earlier write.
     link_.seal_slot();
-    is_atomic(request.verb) ? add_atomic(request, cookie) : add_copies(request, memory, cookie);
+    if (is_atomic(request.verb)) {
+        add_atomic(request, cookie);
+        return submit();
+    }
+    // A write may otherwise pass an earlier atomic, which may have been abandoned.
+    const unsigned flags = atomics_pending_ > 0 && request.verb == Verb::write ? unsigned{IBV_SEND_FENCE} : 0;
+    ibv_send_wr& last = add_copies(link_.send_queue_, key.rkey, request, memory, cookie, flags);
+    if (request.immediate) {
+        last.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+        last.imm_data = htobe32(*request.immediate);
+        link_.spend_credit();
+    }
     return submit();
+}
+
+// The queue pairs take turns, and one that is full misses its turn.
+std::optional<std::size_t> VerbsRail::choose_stripe(const RailRequest& request) noexcept {
+    const std::size_t stripes =
+        std::min<std::size_t>(wire_key_of(*request.key).stripes, link_.stripes_.size());
+    if (stripes == 0) return std::nullopt;
+    std::size_t size = 0;
+    for (const Extent& extent : request.extents) size += extent.size;
+    if (size < smallest_striped && request.extents.size() < traits_.max_request_extents) return std::nullopt;
+    for (std::size_t tries = 0; tries <= stripes; ++tries) {
+        const std::size_t index = stripe_turn_++ % (stripes + 1);
+        if (index == stripes && has_room()) break;
+        if (index < stripes && link_.stripes_[index]->send_queue.room() >= room_for_request_) return index;
+    }
+    return std::nullopt;
+}
+
+void VerbsRail::post_on(Stripe& stripe, std::uint32_t rkey, const RailRequest& request, const ibv_mr* memory,
+                        Cookie cookie) noexcept {
+    const bool writes = request.verb == Verb::write;
+    add_copies(stripe.send_queue, rkey, request, memory, writes ? nullptr : cookie, 0);
+    // A device may acknowledge a write before the bytes are in place, and a frame on another queue pair could
+    // then arrive first. It answers a read only afterwards.
+    if (writes) stripe.send_queue.add(IBV_WR_RDMA_READ, {}, {cookie}).wr.rdma = {};
+    stripe.post();
 }
 
 void VerbsRail::add_atomic(const RailRequest& request, Cookie cookie) noexcept {
     const ibv_wr_opcode opcode =
         request.verb == Verb::fetch_add ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_ATOMIC_CMP_AND_SWP;
-    const ibv_sge result = link_.slots_.part(link_.slots_.word(link_.send_queue_.next_index()));
+    const ibv_sge result = link_.atomic_results_.place(link_.send_queue_.next_index());
     link_.send_queue_.add(opcode, result, {.context = cookie, .is_atomic = true}).wr.atomic = {
         request.key->address + request.extents.front().remote, request.operand, request.desired,
-        rkey_of(*request.key)};
+        wire_key_of(*request.key).rkey};
     ++atomics_pending_;
 }
 
@@ -102,35 +210,18 @@ std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) con
     return count;
 }
 
-// Without `memory`, the data goes inline.
-ibv_send_wr& VerbsRail::add_copy(const RailCopy& copy, const ibv_mr* memory, Cookie cookie,
-                                 unsigned flags) noexcept {
-    const auto [local, remote, size] = copy.extent;
-    ibv_send_wr& work =
-        link_.send_queue_.add(copy.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                              scatter_entry({local, size}, memory != nullptr ? memory->lkey : 0), {cookie},
-                              memory != nullptr ? flags : flags | IBV_SEND_INLINE);
-    work.num_sge = 1;  // An extent is never empty.
-    work.wr.rdma = {copy.key->address + remote, rkey_of(*copy.key)};
-    return work;
-}
-
-void VerbsRail::add_copies(const RailRequest& request, const ibv_mr* memory, Cookie cookie) noexcept {
-    // A write may otherwise pass an earlier atomic, which may have been abandoned.
-    const unsigned flags = atomics_pending_ > 0 && request.verb == Verb::write ? unsigned{IBV_SEND_FENCE} : 0;
-    for (std::size_t next = 0; next < request.extents.size();) {
+ibv_send_wr& VerbsRail::add_copies(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
+                                   const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept {
+    for (std::size_t next = 0;;) {
         const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
         next += group.size();
         const bool last = next == request.extents.size();
-        ibv_send_wr& work = add_copy({request.verb, request.key, request.region, group.front()},
+        ibv_send_wr& work = add_copy(queue, rkey, {request.verb, request.key, request.region, group.front()},
                                      goes_inline(request.verb, group.front().size) ? nullptr : memory,
                                      last ? cookie : nullptr, flags);
         for (const Extent& extent : group.subspan(1))
-            link_.send_queue_.extend(scatter_entry({extent.local, extent.size}, memory->lkey));
-        if (!last || !request.immediate) continue;
-        work.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-        work.imm_data = htobe32(*request.immediate);
-        link_.spend_credit();
+            queue.extend(scatter_entry({extent.local, extent.size}, memory->lkey));
+        if (last) return work;
     }
 }
 
@@ -141,12 +232,11 @@ void VerbsRail::on_succeeded(const SendQueue::Receipt& receipt, std::size_t inde
     completion.status = Completion::succeeded;
     if (!receipt.is_atomic) return;
     --atomics_pending_;
-    completion.previous = load_unaligned<std::uint64_t>(link_.slots_.word(index).data());
+    completion.previous = link_.atomic_results_.load(index);
 }
 
 bool VerbsRail::quiesce() noexcept {
-    if (!keys_.shut_down(link_.queue_pair_)) return false;
-    link_.completions_->leave(link_.send_queue_.id(), link_.queue_pair_.settings().completions());
+    if (!link_.shut_down(keys_)) return false;
     if (refused_ != nullptr) std::exchange(refused_, nullptr)->status = Completion::revoked;
     return true;
 }

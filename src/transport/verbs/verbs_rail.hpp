@@ -5,14 +5,17 @@
 
 namespace belay::detail::verbs {
 
+class Stripe;
 class VerbsLink;
 
-/// One-sided requests, as work requests on the queue pair of a link.
+/// One-sided requests, as work requests on the queue pairs of a link.
 class VerbsRail final : public Rail {
 public:
     explicit VerbsRail(VerbsLink& link);
 
-    void on_connected(const Endpoint& peer) noexcept;
+    void on_peer_known(const Endpoint& peer) noexcept;
+    /// Call it once the link has only the stripes that it will use.
+    void on_connected();
     /// Completes the request that this work request ends.
     void on_succeeded(const SendQueue::Receipt& receipt, std::size_t index) noexcept;
     /// The peer's device refused a key of this request.
@@ -23,6 +26,8 @@ public:
     std::unique_ptr<RemoteKey> import_key(const PackedKey& packed, std::size_t size) override;
     Posted post(const RailRequest& request, Cookie cookie) override;
     [[gnu::nonnull]] Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
+    SlowStep slow_registration(Region& region) override;
+    bool lends_message(const Region& region, std::size_t size) const noexcept override;
     bool quiesce() noexcept override;
 
 private:
@@ -31,13 +36,20 @@ private:
     bool has_room() const noexcept;
     bool goes_inline(Verb verb, std::size_t size) const noexcept;
     void add_atomic(const RailRequest& request, Cookie cookie) noexcept;
-    void add_copies(const RailRequest& request, const ibv_mr* memory, Cookie cookie) noexcept;
-    ibv_send_wr& add_copy(const RailCopy& copy, const ibv_mr* memory, Cookie cookie,
-                          unsigned flags = 0) noexcept;
+    /// Returns the index of the stripe that is to carry `request`, unless the first queue pair is.
+    std::optional<std::size_t> choose_stripe(const RailRequest& request) noexcept;
+    void post_on(Stripe& stripe, std::uint32_t rkey, const RailRequest& request, const ibv_mr* memory,
+                 Cookie cookie) noexcept;
+    /// Returns the last work request.
+    ibv_send_wr& add_copies(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
+                            const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept;
     std::size_t gather(const RailRequest& request, std::size_t first) const noexcept;
 
     VerbsLink& link_;
     KeyRing keys_;
+    Use local_use_;
+    const void* local_domain_;
+    std::size_t stripe_turn_ = 0;
     std::size_t room_for_request_;
     std::size_t atomics_pending_ = 0;
     Cookie refused_ = nullptr;

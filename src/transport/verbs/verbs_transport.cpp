@@ -12,8 +12,19 @@ public:
     explicit VerbsSetup(std::unique_ptr<VerbsLink> link) noexcept : link_(std::move(link)) {}
 
     bool may_block() const noexcept override { return true; }
-    Blob propose() override { return to_blob(link_->queue_pair().endpoint()); }
-    void complete(ConstBytes answer) override { mtu_ = link_->connect(from_blob<Endpoint>(answer)); }
+    // Version 1 has one endpoint, and ignores what follows it.
+    Blob propose() override {
+        const std::vector<Endpoint> endpoints = link_->endpoints();
+        const ConstBytes bytes = std::as_bytes(std::span(endpoints));
+        return {bytes.begin(), bytes.end()};
+    }
+    void complete(ConstBytes answer) override {
+        std::vector<Endpoint> endpoints{from_blob<Endpoint>(answer)};
+        while ((answer = answer.subspan(sizeof(Endpoint))).size() >= sizeof(Endpoint))
+            endpoints.push_back(from_blob<Endpoint>(answer));
+        mtu_ = link_->connect(endpoints);
+    }
+    void attach() override { link_->on_connected(); }
     Operation<void> reach_server(ConstBytes filler) override { return link_->probe(filler, mtu_); }
 
     std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
@@ -21,9 +32,11 @@ public:
         return std::move(link_);
     }
     std::string reason() const override {
+        const std::size_t queue_pairs = link_->endpoints().size();
         return fmt::format(
-            "both ends have a device; here the handshake's address leads to {}, with an MTU of {}",
-            link_->queue_pair().route().describe(), mtu_);
+            "both ends have a device; here the handshake's address leads to {}, with an MTU of {}{}",
+            link_->queue_pair().route().describe(), mtu_,
+            queue_pairs > 1 ? fmt::format(" and {} queue pairs", queue_pairs) : "");
     }
 
 private:
@@ -41,8 +54,9 @@ public:
         const Route route = device_set_.route_from(local, options_.verbs);
         QueuePairResources resources =
             device_set_.resources_for(route, VerbsLink::settings_for(options_, route));
+        std::shared_ptr<SharedSlots> slots = slots_for(resources.completions);
         return std::make_unique<VerbsSetup>(
-            std::make_unique<VerbsLink>(device_set_.loop(), std::move(resources)));
+            std::make_unique<VerbsLink>(device_set_.loop(), std::move(resources), std::move(slots)));
     }
 
     void check_listening(const SocketAddress& local) override {
@@ -60,8 +74,18 @@ public:
     }
 
 private:
+    std::shared_ptr<SharedSlots> slots_for(const std::shared_ptr<CompletionQueue>& completions) {
+        std::erase_if(slots_, [](const auto& entry) { return entry.second.expired(); });
+        std::weak_ptr<SharedSlots>& known = slots_[completions.get()];
+        std::shared_ptr<SharedSlots> slots = known.lock();
+        if (!slots) known = slots = std::make_shared<SharedSlots>(completions);
+        slots->make_room_for(static_cast<std::size_t>(slots.use_count()));
+        return slots;
+    }
+
     DeviceSet device_set_;
     const Options& options_;
+    std::map<const CompletionQueue*, std::weak_ptr<SharedSlots>> slots_;
 };
 
 }  // namespace

@@ -96,6 +96,10 @@ public:
         return posted;
     }
 
+    bool lends_message(const Region& /*region*/, std::size_t size) const noexcept override {
+        return transport_.flavour_ == Flavour::device && size > 300;
+    }
+
     bool quiesce() noexcept override {
         check(!transport_.connected(), "a rail is quiesced after its link has stopped");
         transport_.posts_.clear();

@@ -135,6 +135,13 @@ void Peer::start_message(const Command& command) {
     message_left_ = size - first;
     const wire::Lane lane = wire::message_lanes.at(command.c / 8U % wire::message_lanes.size());
     count_sent(lane, wire::message_cost(size));
+    if (command.c >= 224) {
+        say(blob_of(wire::Message{.lane = lane, .flags = wire::Message::lent, .size = size}));
+        message_left_ = size;  // The session may ask for it in frames after all.
+        constexpr std::uint8_t read_only = 8 | 16;
+        return grant({.flags = wire::Grant::of_message, .lease = command.c, .size = size},
+                     command.b | read_only);
+    }
     if (first == size && command.c % 8U < 4)
         return say(blob_of(wire::WholeMessage{.lane = lane, .tag = command.c % 4U}), size);
     say(blob_of(wire::Message{.lane = lane, .tag = command.c % 4U, .size = size}), first);

@@ -20,7 +20,7 @@ public:
           device_(*resources.route.device),
           completions_(std::move(resources.completions)),
           monitor_(std::move(resources.monitor)),
-          words_(device_, 0, 0, SendQueue::index_count(resources.settings)),
+          atomic_results_(device_, SendQueue::index_count(resources.settings)),
           queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings),
           send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()), 0) {
         const Settings& settings = queue_pair_.settings();
@@ -29,6 +29,7 @@ public:
         parameters = {queue_pair_.get()->qp_num, settings.outstanding_reads, settings.outstanding_reads,
                       static_cast<std::uint8_t>(options_.retry_count),
                       static_cast<std::uint8_t>(options_.rnr_retry_count)};
+        failure_watch_.on_first_packet = [this] { events_.on_first_packet(); };
         monitor_->add(failure_watch_);
     }
     ~DeviceQueuePair() override { static_cast<void>(stop()); }
@@ -49,7 +50,9 @@ public:
         failure_watch_.unlink();
         flush_job_.unlink();
         failure_job_.unlink();
-        const bool destroyed = keys_.shut_down(queue_pair_);
+        static_cast<void>(queue_pair_.halt());
+        const bool destroyed = queue_pair_.destroy();
+        if (destroyed) keys_.on_queue_pairs_gone();
         // A queue pair that remains can still add completions, so its share of the queue stays reserved.
         completions_->leave(send_queue_.id(), destroyed ? queue_pair_.settings().completions() : 0);
         return destroyed;
@@ -94,7 +97,7 @@ private:
 
     void add_atomic(const WorkRequest& request) noexcept {
         ibv_send_wr& work = send_queue_.add(
-            opcode_of(request), words_.part(words_.word(send_queue_.next_index())), {.is_atomic = true});
+            opcode_of(request), atomic_results_.place(send_queue_.next_index()), {.is_atomic = true});
         work.wr.atomic = {request.remote.address, request.operand, request.desired, request.remote.key};
         ++atomics_pending_;
     }
@@ -140,7 +143,7 @@ private:
             send_queue_.retire(1, [&](const SendQueue::Receipt& receipt, std::size_t index) {
                 if (!receipt.is_atomic) return;
                 --atomics_pending_;
-                previous = load_unaligned<std::uint64_t>(words_.word(index).data());
+                previous = atomic_results_.load(index);
             });
             events_.on_send_completed(previous);
         }
@@ -174,11 +177,11 @@ private:
     Device& device_;
     std::shared_ptr<CompletionQueue> completions_;
     std::shared_ptr<Monitor> monitor_;
-    Slots words_;
+    AtomicResults atomic_results_;
     QueuePair queue_pair_;
     SendQueue send_queue_;
     // It uses no windows: those need a connected queue pair, and keys often go in the private data.
-    KeyRing keys_{device_.shared_from_this(), false, nullptr};
+    KeyRing keys_{loop_, device_.shared_from_this(), {}};
     FailureWatch failure_watch_{queue_pair_, std::bind_front(&DeviceQueuePair::fail_soon, this)};
     Job flush_job_{[this] { flush(); }};
     Job failure_job_{[this] { fail(); }};

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <fstream>
 
 namespace belay::detail::verbs {
 
@@ -19,15 +18,6 @@ api::PortState state_of(const ibv_port_attr& port) noexcept {
         case IBV_PORT_ACTIVE_DEFER: return api::PortState::active;
         default: return api::PortState::down;
     }
-}
-
-// This reads the kernel's figure, because the codes for widths and speeds grow with every generation.
-double rate_of(const Device& device, unsigned port) {
-    std::ifstream file(fmt::format("{}/ports/{}/rate", device.context()->device->ibdev_path, port));
-    file.imbue(std::locale::classic());
-    double rate = 0;
-    file >> rate;
-    return rate;
 }
 
 api::GidInfo describe_gid(const ibv_gid_entry& entry) {
@@ -49,7 +39,7 @@ api::PortInfo describe_port(const Device& device, unsigned number, std::span<con
                        .active_mtu = bytes_in(port.active_mtu),
                        .max_mtu = bytes_in(port.max_mtu),
                        .max_message_size = port.max_msg_sz,
-                       .gigabits_per_second = rate_of(device, number),
+                       .gigabits_per_second = device.gigabits_per_second(number),
                        .lid = port.lid,
                        .partition_keys = device.partition_keys(number)};
     std::erase_if(info.partition_keys, [](std::uint16_t key) { return partition_of(key) == 0; });

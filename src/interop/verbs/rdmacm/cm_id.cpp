@@ -121,6 +121,8 @@ public:
         rdma_conn_param parameters = to_rdmacm(ours, private_data);
         check(rdma_accept(id_.get(), &parameters), "accept", Errc::refused);
     }
+    // It fails if the confirmation has come meanwhile.
+    void notify() noexcept override { rdma_notify(id_.get(), IBV_EVENT_COMM_EST); }
     void reject(ConstBytes private_data) noexcept override {
         rdma_reject(id_.get(), private_data.data(), static_cast<std::uint8_t>(private_data.size()));
     }
