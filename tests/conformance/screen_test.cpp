@@ -19,11 +19,12 @@ protected:
     }
     /// Has the screen wait for `verdict`. `judging` is alive for as long as its task is.
     void screen_slowly(const Promise<void>& verdict) {
-        listener.screen([this, verdict = verdict](const Applicant& applicant) mutable -> Task<Result<void>> {
-            const auto peer = std::make_shared<std::string>(applicant.peer);
-            judging = peer;
-            co_return co_await verdict.operation().result();
-        });
+        listener.screen(std::bind_front(&Screening::await_verdict, this, verdict));
+    }
+    Task<Result<void>> await_verdict(Promise<void> verdict, const Applicant& applicant) {
+        const auto peer = std::make_shared<std::string>(applicant.peer);
+        judging = peer;
+        co_return co_await verdict.operation().result();
     }
 
     std::weak_ptr<std::string> judging;

@@ -84,10 +84,11 @@ TEST_P(Channels, RepeatACallThatFoundTheServerFullWithItsAttachments) {
 TEST_P(Channels, DoNotRepeatWhatWouldFailAgain) {
     open_channel();
     int runs = 0;
-    service->add("deny", [&runs](rpc::Request) -> Task<rpc::Reply> {
-        ++runs;
+    const auto deny = [](int* count, rpc::Request) -> Task<rpc::Reply> {
+        ++*count;
         co_return Error(Errc::refused, "not for you").with_application_code(403);
-    });
+    };
+    service->add("deny", std::bind_front(deny, &runs));
     EXPECT_EQ(finish(channel.call("deny")).error().application_code(), 403U);
     EXPECT_EQ(runs, 1);
     EXPECT_TRUE(fails(channel.call("nonesuch"), Errc::unsupported));

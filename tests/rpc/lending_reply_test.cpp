@@ -7,14 +7,15 @@ class LendingReply : public RpcOnEveryVariant {
 protected:
     void SetUp() override {
         serve_calls();
-        // The reply echoes the request, and lends two pages of one buffer and all of another.
-        service->add("lend", [this](rpc::Request request) -> Task<rpc::Reply> {
-            const std::vector<Range> pages{{8 * kib, kib}, {0, kib}};
-            co_return rpc::Reply(std::move(request.body))
-                .lend({pool, pages, {.access = Access::read}})
-                .lend({scratch, {.access = Access::write}});
-        });
+        service->add("lend", std::bind_front(&LendingReply::lend, this));
         write_pattern(pool.mutable_bytes(), 1);
+    }
+    /// The reply echoes the request, and lends two pages of one buffer and all of another.
+    Task<rpc::Reply> lend(rpc::Request request) const {
+        const std::vector<Range> pages{{8 * kib, kib}, {0, kib}};
+        co_return rpc::Reply(std::move(request.body))
+            .lend({pool, pages, {.access = Access::read}})
+            .lend({scratch, {.access = Access::write}});
     }
     void until_nothing_is_lent() {
         until([&] { return server_worker->stats().leases == 0 && service->stats().calls == 0; });

@@ -115,8 +115,8 @@ TEST_F(Attachment, ThatCannotBeLentFailsTheCallAndLeavesNothing) {
 TEST_F(Attachment, NotificationsThatNobodyTakesDoNotStopLaterCalls) {
     use_small_window();
     serve_calls();
-    const Buffer source = server_worker->allocate(1);
-    service->add("notify", [&source](rpc::Request request) -> Task<rpc::Reply> {
+    service->add("notify", [](rpc::Request request) -> Task<rpc::Reply> {
+        const Buffer source = adopted(1);
         co_await request.connection.write(source, request.regions.at(0), {.notify = 1});
         co_return {};
     });

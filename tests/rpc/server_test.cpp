@@ -124,13 +124,13 @@ TEST_F(ServerGroup, SpreadsConnectionsOverItsThreads) {
 TEST_F(ServerGroup, SumsItsThreadsFiguresAlsoForAHandlerAndAfterItStops) {
     start();
     std::atomic<const rpc::ServerGroup*> running = nullptr;
-    const auto count = [&running](Worker& worker) -> Task<rpc::Reply> {
-        EXPECT_TRUE(throws([&] { running.load()->stats(); }, Errc::invalid_argument));
-        const rpc::ServerGroupStats sum = co_await running.load()->stats(worker);
+    const auto count = [](const rpc::ServerGroup* own, Worker& worker) -> Task<rpc::Reply> {
+        EXPECT_TRUE(throws([own] { own->stats(); }, Errc::invalid_argument));
+        const rpc::ServerGroupStats sum = co_await own->stats(worker);
         co_return std::to_string(sum.servers.answered);
     };
-    const auto setup = [&count](Worker& worker, rpc::Server& server) {
-        server.add("count", [&](rpc::Request) { return count(worker); });
+    const auto setup = [&](Worker& worker, rpc::Server& server) {
+        server.add("count", [&](rpc::Request) { return count(running, worker); });
     };
     rpc::ServerGroup group(address(), setup, {.threads = 3});
     running = &group;

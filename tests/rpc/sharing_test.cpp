@@ -104,10 +104,11 @@ TEST_F(StalledCaller, LosesACallWhoseRequestItDoesNotSendOnlyWhenAnotherNeedsThe
 TEST_F(StalledCaller, LosesAReplyThatItDoesNotRead) {
     serve_calls();
     Connection to_caller;
-    service->add("large", [&to_caller](rpc::Request request) -> Task<rpc::Reply> {
-        to_caller = request.connection;
+    const auto large = [](Connection* seen, rpc::Request request) -> Task<rpc::Reply> {
+        *seen = request.connection;
         co_return adopted(mib);
-    });
+    };
+    service->add("large", std::bind_front(large, &to_caller));
     Operation<Message> call = caller.call("large");
     client_worker->poll();
     stall(client_worker);

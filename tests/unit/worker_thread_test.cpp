@@ -19,6 +19,7 @@ TEST(WorkerThread, GivesTheResultOfAFunctionAnOperationOrATask) {
     EXPECT_NE(thread.submit([](Worker&) { return std::this_thread::get_id(); }).get(),
               std::this_thread::get_id());
     thread.submit([](Worker& worker) { return worker.sleep(1ms); }).get();
+    // NOLINTNEXTLINE(cppcoreguidelines-avoid-capturing-lambda-coroutines): submit() must keep it alive.
     auto task = [text = std::make_unique<std::string>("captured")](Worker& worker) -> Task<std::string> {
         co_await worker.sleep(1ms);
         co_return *text;
