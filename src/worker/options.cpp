@@ -64,6 +64,10 @@ void validate(const VerbsOptions& options) {
     require_within("Options::verbs.flow_label", options.flow_label, 0, (1 << 20) - 1);
     require_within("Options::verbs.hop_limit", options.hop_limit, 1, 255);
     require_within("Options::verbs.first_sequence", options.first_sequence, 0, (1 << 24) - 1);
+
+    require_within("Options::verbs.queue_pairs", options.queue_pairs, 1, 8);
+    require_within("Options::verbs.bytes_in_flight", options.bytes_in_flight, 64 * kibibyte, 1024 * mebibyte);
+    require_within("Options::verbs.shared_receives", options.shared_receives, 0, 4096);
 }
 
 Options validated(Options options) {

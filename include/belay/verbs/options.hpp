@@ -87,6 +87,23 @@ struct VerbsOptions {
     /// Called from the worker's loop for each event of a device that the worker has used, even if it is
     /// about another worker's queue. What it throws goes to Options::on_unhandled_exception.
     std::function<void(const verbs::Event&)> on_event{};
+
+    // The rest is for the transport alone.
+
+    /// Leases that no window can serve share one key for all of their memory's allocation, instead of costing
+    /// a registration each. A borrower that does not answer a recall then loses its connection.
+    bool shared_keys = false;
+    /// Lets the bus reorder the bytes of this end's own reads and writes, and of leases for reading. Memory
+    /// that is also lent for writing is then registered twice.
+    bool relaxed_ordering = false;
+    /// Large reads and writes are spread over this many: 1 to 8. The smaller of the two ends' counts applies.
+    unsigned queue_pairs = 1;
+    /// How much of a connection's reads and writes is posted at a time: 64 KiB to 1 GiB. Unset: what the port
+    /// carries in 200 µs, and at least 2 MiB.
+    std::optional<std::size_t> bytes_in_flight{};
+    /// Connections that share a completion queue share up to this many receives: 0 to 4096. With 0, or on a
+    /// device without shared receive queues, each has `receive_queue_depth` of its own.
+    std::size_t shared_receives = 256;
 };
 
 }  // namespace belay
