@@ -54,6 +54,7 @@ ssize_t ControlSocket::read() noexcept {
 }
 
 void ControlSocket::on_readable() {
+    heartbeat_.on_input();
     const ssize_t size = read();
     hung_up_ = size == 0 || (size < 0 && errno != EAGAIN);
     if (hung_up_) on_lost_(hang_up_error(size == 0 ? 0 : errno));

@@ -31,6 +31,14 @@ int keepalive_seconds(Duration interval) noexcept {
     return static_cast<int>(std::clamp<std::int64_t>(interval / 1s, 1, 3600));
 }
 
+// What the kernel does not report stays zero.
+tcp_info statistics_of(const Descriptor& socket) noexcept {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
+}
+
 }  // namespace
 
 Heartbeat::Heartbeat(Loop& loop, const Descriptor& socket, Liveness liveness, std::function<void()> ping)
@@ -43,7 +51,9 @@ Heartbeat::Heartbeat(Loop& loop, const Descriptor& socket, Liveness liveness, st
 void Heartbeat::start(OnLost on_lost) {
     if (liveness_.timeout == Duration::max()) return;
     on_lost_ = std::move(on_lost);
+    kernel_counts_ = statistics_of(socket_).tcpi_segs_in != 0;  // The handshake took several segments.
     tune_socket();
+    if (!kernel_counts_ && !liveness_.relayed) return;
     if (liveness_.relayed) pulse_ = std::make_unique<Pulse>(interval_, ping_);
     last_check_ = loop_.now();
     loop_.start_after(timer_, interval_);
@@ -56,11 +66,17 @@ void Heartbeat::stop() noexcept {
 
 void Heartbeat::tune_socket() noexcept {
     const int seconds = keepalive_seconds(interval_);
-    constexpr int most_probes = 127;  // The kernel must not give up first.
+    // The kernel must not give up first, unless it alone sees the answers. Then it does so one interval after
+    // its last probe, and the socket fails.
+    constexpr std::int64_t most_probes = 127, fewest_probes = 2;
+    const std::int64_t probes =
+        kernel_counts_
+            ? most_probes
+            : std::clamp<std::int64_t>((liveness_.timeout / 1s / seconds) - 1, fewest_probes, most_probes);
     set_socket_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, seconds);
     set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, seconds);
-    set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPCNT, most_probes);
+    set_socket_option(socket_, IPPROTO_TCP, TCP_KEEPCNT, static_cast<int>(probes));
     // Data in flight suspends keepalives, and its retransmissions would back off past the end of an outage.
     if (liveness_.timeout > longest_timeout_with_cap) return;
     set_socket_option(socket_, IPPROTO_TCP, longest_retransmission_option,
@@ -68,14 +84,13 @@ void Heartbeat::tune_socket() noexcept {
 }
 
 void Heartbeat::check() {
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    if (getsockopt(socket_.get(), IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return;
+    const tcp_info info = statistics_of(socket_);
 
     // Time in which this worker was not polled says nothing about the peer.
     const TimePoint now = loop_.now();
     const Duration watched = std::min(now - std::exchange(last_check_, now), 2 * interval_);
-    const std::uint64_t signs = liveness_.relayed ? info.tcpi_bytes_received : info.tcpi_segs_in;
+    const std::uint64_t data = kernel_counts_ ? info.tcpi_bytes_received : inputs_;
+    const std::uint64_t signs = liveness_.relayed ? data : info.tcpi_segs_in;
     const std::chrono::milliseconds since_sign(
         liveness_.relayed ? info.tcpi_last_data_recv
                           : std::min(info.tcpi_last_data_recv, info.tcpi_last_ack_recv));

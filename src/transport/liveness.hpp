@@ -20,6 +20,8 @@ struct Liveness {
 
 /// Listens for signs of life on a TCP socket. Any segment counts, as it comes from the peer's kernel, so a
 /// stalled peer is not lost as it would be under TCP_USER_TIMEOUT. Through a relay, only data counts.
+///
+/// gVisor counts neither. There the kernel's keepalives give the verdict, or through a relay, on_input().
 class BELAY_API Heartbeat : Immovable {
 public:
     /// `ping` sends something that the peer will ignore. Through a relay, another thread calls it.
@@ -27,6 +29,8 @@ public:
 
     void start(OnLost on_lost);
     void stop() noexcept;
+    /// The socket's owner calls this whenever the socket is readable.
+    void on_input() noexcept { ++inputs_; }
 
 private:
     void tune_socket() noexcept;
@@ -42,6 +46,8 @@ private:
     OnLost on_lost_;
     Timer timer_{[this] { check(); }};
     std::unique_ptr<Pulse> pulse_;
+    bool kernel_counts_ = true;
+    std::uint64_t inputs_ = 0;
     std::uint64_t signs_seen_ = 0;
     TimePoint last_check_;
     Duration silence_{};

@@ -6,6 +6,7 @@
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <list>
@@ -30,6 +31,14 @@ tcp_info info_of(const Descriptor& socket) noexcept {
     socklen_t size = sizeof info;
     getsockopt(socket.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
     return info;
+}
+
+// gVisor counts no clients, and can only tell whether there is one.
+std::size_t clients_waiting_at(const Descriptor& listener) noexcept {
+    // That is what this field means for a listening socket.
+    if (const std::size_t count = info_of(listener).tcpi_unacked; count != 0) return count;
+    pollfd request{listener.get(), POLLIN, 0};
+    return poll(&request, 1, 0) == 1 && (request.revents & POLLIN) != 0 ? 1 : 0;
 }
 
 // Returns an errno.
@@ -155,8 +164,7 @@ public:
 
     std::size_t backlog() const noexcept override {
         std::size_t count = 0;
-        // That is what this field means for a listening socket.
-        for (const Descriptor& socket : sockets_) count += info_of(socket).tcpi_unacked;
+        for (const Descriptor& socket : sockets_) count += clients_waiting_at(socket);
         return count;
     }
 

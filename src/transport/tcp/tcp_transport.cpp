@@ -86,6 +86,7 @@ private:
         loop_.expect_descriptors();
         if ((events & EPOLLOUT) != 0) blocked_ = false;
         if ((events & ~std::uint32_t{EPOLLOUT}) != 0) {
+            heartbeat_.on_input();
             answering_ = true;
             reader_.read(*events_);
             answering_ = false;
