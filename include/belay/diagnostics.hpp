@@ -24,12 +24,21 @@ struct TransportInfo {
     std::optional<Problem> problem{};  ///< Set if it cannot be used at all.
 };
 
+/// What the machine offers to Options::huge_pages.
+struct HugePageInfo {
+    /// The kernel's policy for shared memory, such as "advise" or "never". Empty if it has none.
+    std::string transparent{};
+    std::size_t reserved = 0, free = 0;  ///< The bytes in reserved pages of 2 MiB, and those not yet taken.
+};
+
 /// What diagnose() found.
 struct Diagnosis {
     std::vector<TransportInfo> transports{};           ///< All of them, usable or not.
     std::vector<verbs::DeviceInfo> devices{};          ///< Those that libibverbs lists.
     std::optional<std::size_t> locked_memory_limit{};  ///< The limit in bytes, if there is one.
     std::vector<Problem> warnings{};                   ///< What hampers a transport that is usable.
+    std::optional<std::size_t> memory_limit{};         ///< That of the process's cgroups, in bytes.
+    HugePageInfo huge_pages{};                         ///< As they are now.
 };
 
 /// Loads every module, and tries each transport as a worker with `options` would start it. It makes no

@@ -22,6 +22,13 @@ enum class Polling {
     blocking,  ///< Never spins.
 };
 
+/// Where the pool gets pages of 2 MiB, which a device pins and translates faster than small ones.
+enum class HugePages {
+    transparent,       ///< It asks the kernel for them in large slabs, and takes what it is given.
+    reserved_if_free,  ///< It takes those reserved for hugetlbfs, and otherwise does as `transparent`.
+    reserved,          ///< It takes those reserved for hugetlbfs, or fails with `out_of_memory`.
+};
+
 /// Settings of the `shm` transport.
 struct ShmOptions {
     /// The listening end sets the size of each direction's ring: a power of two from 64 KiB to 64 MiB.
@@ -110,6 +117,8 @@ struct Options {
     Duration stall_timeout = Duration::max();
     /// A peer's Connection::request_region may ask for no access beyond this.
     Access max_requested_access = Access::all;
+    /// Reserved pages are taken and zeroed as soon as the pool grows, and not when they are first touched.
+    HugePages huge_pages = HugePages::transparent;
 };
 
 }  // namespace belay

@@ -3,6 +3,7 @@
 #include "base/poison.hpp"
 
 #include <fcntl.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -14,18 +15,35 @@
 
 namespace belay::detail {
 
+namespace {
+
+// Returns a free place for `size` bytes that starts at a huge page, or null. Another thread may take it
+// first, which costs only the alignment. Holding it for MAP_FIXED is worse, as a failure may or may not free
+// it.
+void* aligned_place_for(std::size_t size) noexcept {
+    const std::size_t room = size + huge_page_size;
+    void* const space = mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (space == MAP_FAILED) return nullptr;
+    munmap(space, room);
+    return reinterpret_cast<void*>(round_up(reinterpret_cast<std::uintptr_t>(space), huge_page_size));
+}
+
+}  // namespace
+
 std::size_t page_size() noexcept {
     static const auto size = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     return size;
 }
 
-Descriptor make_memory_file(const char* name, std::size_t size) {
+Descriptor make_memory_file(const char* name, std::size_t size, Pages pages) {
     // Growing a file past this limit would raise SIGXFSZ.
     if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
         errno = EFBIG;
         return {};
     }
-    Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    // The default huge page may be a gibibyte. memfd_create encodes a size as mmap does.
+    const unsigned huge = pages == Pages::reserved_huge ? MFD_HUGETLB | MAP_HUGE_2MB : 0;
+    Descriptor file(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | huge));
     if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) return {};
     if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) return {};
     return file;
@@ -54,7 +72,8 @@ bool is_anonymous(ConstBytes memory) {
 }
 
 Mapping::Mapping(int flags, int fd, std::size_t size) noexcept {
-    void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    void* const place = size % huge_page_size == 0 ? aligned_place_for(size) : nullptr;
+    void* address = mmap(place, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (address != MAP_FAILED) bytes_ = {static_cast<std::byte*>(address), size};
 }
 
@@ -62,6 +81,10 @@ Mapping::~Mapping() {
     if (bytes_.empty()) return;
     unpoison(bytes_.data(), bytes_.size());
     munmap(bytes_.data(), bytes_.size());
+}
+
+void Mapping::advise_huge_pages() const noexcept {
+    if (bytes_.size() >= 2 * huge_page_size) madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
 }
 
 Mapping Mapping::anonymous(std::size_t size) noexcept { return {MAP_PRIVATE | MAP_ANONYMOUS, -1, size}; }

@@ -1,6 +1,7 @@
 #include <belay/diagnostics.hpp>
 #include <belay/worker.hpp>
 
+#include "base/cgroup.hpp"
 #include "base/failure.hpp"
 #include "base/mapping.hpp"
 #include "base/socket.hpp"
@@ -111,8 +112,31 @@ std::optional<std::size_t> locked_memory_limit() {
     return limit.rlim_cur;
 }
 
-std::vector<Problem> warnings_for(const Diagnosis& diagnosis) {
+HugePageInfo huge_pages_on_offer() {
+    HugePageInfo info;
+    // The pool is shared memory, which has a policy of its own. The one in force is in brackets.
+    std::ifstream policies("/sys/kernel/mm/transparent_hugepage/shmem_enabled");
+    for (std::string word; policies >> word;) {
+        if (word.starts_with('[')) info.transparent = word.substr(1, word.size() - 2);
+    }
+    const auto bytes_in = [](const std::string& counter) {
+        std::size_t pages = 0;
+        std::ifstream("/sys/kernel/mm/hugepages/hugepages-2048kB/" + counter) >> pages;
+        return pages * huge_page_size;
+    };
+    info.reserved = bytes_in("nr_hugepages");
+    // The kernel counts pages as free although it has promised them to a mapping.
+    const std::size_t untouched = bytes_in("free_hugepages");
+    info.free = untouched - std::min(untouched, bytes_in("resv_hugepages"));
+    return info;
+}
+
+std::vector<Problem> warnings_for(const Diagnosis& diagnosis, const Options& options) {
     std::vector<Problem> warnings;
+    if (diagnosis.memory_limit && *diagnosis.memory_limit <= options.total_peer_memory_limit) {
+        warnings.push_back({"peers may make a worker hold more memory than its cgroup allows",
+                            "in a server, set Options::total_peer_memory_limit well below the memory limit"});
+    }
     if (diagnosis.locked_memory_limit && !diagnosis.devices.empty()) {
         warnings.push_back(
             {"RDMA devices pin the memory that they use, and only a process with CAP_IPC_LOCK may pin more "
@@ -143,7 +167,9 @@ Diagnosis diagnose(Options options) {
         check_library(transports, {.name = "ucx", .library = "UCX"}, "libucx-dev", "ucx_info -d"),
         check_library(transports, {.name = "ofi", .library = "libfabric"}, "libfabric-dev", "fi_info"),
     };
-    diagnosis.warnings = warnings_for(diagnosis);
+    diagnosis.memory_limit = cgroup_memory_limit(0);
+    diagnosis.huge_pages = huge_pages_on_offer();
+    diagnosis.warnings = warnings_for(diagnosis, Internals::state(worker)->options());
     return diagnosis;
 }
 

@@ -14,7 +14,7 @@ namespace belay::detail {
 namespace {
 
 // Slabs start small, because a device pins all of one, and grow with the pool.
-constexpr std::size_t smallest_slab = 2 * mebibyte;
+constexpr std::size_t smallest_slab = huge_page_size;
 constexpr std::size_t largest_shared_slab = 64 * mebibyte;
 // Anything larger has no class, and a slab to itself.
 constexpr std::size_t largest_class = 16 * mebibyte;
@@ -63,7 +63,7 @@ private:
 
 /// A slab, and the blocks carved from it.
 struct Pool::Arena {
-    explicit Arena(std::size_t size) : slab(size) {}
+    Arena(std::size_t size, HugePages huge_pages) : slab(size, huge_pages) {}
 
     Slab slab;
     std::list<Block> blocks;
@@ -166,7 +166,8 @@ Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
         return arena;
     }
     const std::size_t growth = exclusive ? 0 : std::min(bytes_mapped_ / 4, largest_shared_slab);
-    Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab));
+    Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab),
+                                        loop_->options().huge_pages);
     bytes_mapped_ += arena.slab.size();
     if (trim_timer_.deadline() == never) loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     return arena;

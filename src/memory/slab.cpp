@@ -1,6 +1,8 @@
 #include "memory/slab.hpp"
 
+#include "base/cgroup.hpp"
 #include "base/failure.hpp"
+#include "base/log.hpp"
 #include "base/poison.hpp"
 
 #include <fcntl.h>
@@ -17,18 +19,66 @@ void check_plausible(std::size_t size) {
     struct sysinfo system{};
     if (sysinfo(&system) != 0) return;
     const std::size_t total = (system.totalram + system.totalswap) * system.mem_unit;
-    if (size <= total) return;
-    raise(Errc::out_of_memory, "cannot allocate {} bytes on a machine that has {}", size, total);
+    if (size > total)
+        raise(Errc::out_of_memory, "cannot allocate {} bytes on a machine that has {}", size, total);
+
+    // A process needs more than this to run at all, so smaller slabs are spared the reading of files.
+    constexpr std::size_t within_any_limit = 8 * mebibyte;
+    if (size <= within_any_limit) return;
+    const std::optional<std::size_t> limit = cgroup_memory_limit(system.totalswap * system.mem_unit);
+    if (limit && size > *limit)
+        raise(Errc::out_of_memory, "cannot allocate {} bytes in a cgroup whose memory limit is {}", size,
+              *limit);
+}
+
+struct Backing {
+    Descriptor file;
+    Mapping mapping;
+};
+
+Backing map_ordinary_pages(std::size_t size) {
+    check_plausible(size);
+    Descriptor file = make_memory_file("belay-pool", size);
+    Mapping mapping = file ? Mapping::shared(file) : Mapping::anonymous(size);
+    if (!mapping) system_failure(Errc::out_of_memory, fmt::format("cannot map {} bytes", size)).raise();
+    mapping.advise_huge_pages();
+    return {std::move(file), std::move(mapping)};
+}
+
+// Mapping sets the pages aside, but a cgroup may still refuse one when it is touched, and raise SIGBUS.
+bool take_pages_now(const Descriptor& file, std::size_t size) noexcept {
+    constexpr int most_interruptions = 1000;
+    for (int attempt = 0; attempt < most_interruptions; ++attempt) {
+        if (fallocate(file.get(), 0, 0, static_cast<off_t>(size)) == 0) return true;
+        if (errno != EINTR) break;
+    }
+    return false;
+}
+
+Backing map_pages(std::size_t size, HugePages huge_pages) {
+    if (huge_pages == HugePages::transparent) return map_ordinary_pages(size);
+    {
+        Descriptor file = make_memory_file("belay-pool", size, Pages::reserved_huge);
+        Mapping mapping = file ? Mapping::shared(file) : Mapping();
+        if (mapping && take_pages_now(file, size)) return {std::move(file), std::move(mapping)};
+
+        const std::string reason = std::generic_category().message(errno);
+        const std::string cause = fmt::format(
+            "cannot take {} reserved huge pages of 2 MiB ({}); `belay info` shows how many are free",
+            size / huge_page_size, reason);
+        if (huge_pages == HugePages::reserved) Error(Errc::out_of_memory, cause).raise();
+        static std::atomic<bool> logged{false};
+        if (!logged.exchange(true)) log(LogLevel::warning, "using ordinary pages: {}", cause);
+    }
+    return map_ordinary_pages(size);
 }
 
 }  // namespace
 
-Slab::Slab(std::size_t size) {
-    check_plausible(size);
+Slab::Slab(std::size_t size, HugePages huge_pages) {
     static std::atomic<std::uint64_t> next_id{1};
-    Descriptor file = make_memory_file("belay-pool", size);
-    mapping_ = file ? Mapping::shared(file) : Mapping::anonymous(size);
-    if (!mapping_) system_failure(Errc::out_of_memory, fmt::format("cannot map {} bytes", size)).raise();
+    auto [file, mapping] = map_pages(size, huge_pages);
+    mapping_ = std::move(mapping);
 
     std::shared_ptr<SharedFile> shared;
     if (file) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <belay/options.hpp>
+
 #include "base/mapping.hpp"
 #include "memory/region.hpp"
 
@@ -13,8 +15,8 @@ namespace belay::detail {
 /// on this host can map it.
 class Slab : Immovable {
 public:
-    /// Throws out_of_memory.
-    explicit Slab(std::size_t size);
+    /// `size` is a whole number of huge pages. Throws out_of_memory.
+    Slab(std::size_t size, HugePages huge_pages);
     ~Slab();
 
     Region& region() noexcept { return *region_; }

@@ -1,6 +1,7 @@
 #include "worker/options.hpp"
 
 #include <belay/testing.hpp>
+#include <belay/verbs/named_options.hpp>
 
 #include "base/failure.hpp"
 #include "transport/shm/channel.hpp"
@@ -16,16 +17,9 @@ void require_within(const char* name, std::size_t value, std::size_t least, std:
     if (value > most) raise(Errc::invalid_argument, "{} is {}, above {}", name, value, most);
 }
 
-template <class T>
-void require_within(const char* name, const std::optional<T>& value, std::size_t least, std::size_t most) {
-    if (value) require_within(name, *value, least, most);
-}
-
-void require_within(const char* name, Duration value, Duration least, Duration most = Duration::max()) {
+void require_within(const char* name, Duration value, Duration least) {
     if (value < least)
         raise(Errc::invalid_argument, "{} is {} ns, below {} ns", name, value.count(), least.count());
-    if (value > most)
-        raise(Errc::invalid_argument, "{} is {} ns, above {} ns", name, value.count(), most.count());
 }
 
 void require_power_of_two(const char* name, std::size_t value, std::size_t least, std::size_t most) {
@@ -36,40 +30,6 @@ void require_power_of_two(const char* name, std::size_t value, std::size_t least
 
 }  // namespace
 
-void validate(const VerbsOptions& options) {
-    using namespace std::chrono_literals;
-    require_within("Options::verbs.port", options.port, 1, 255);
-    require_within("Options::verbs.gid_index", options.gid_index, 0, 255);
-    require_within("Options::verbs.send_queue_depth", options.send_queue_depth, 16, 4096);
-    require_within("Options::verbs.receive_queue_depth", options.receive_queue_depth, 4, 1024);
-    require_within("Options::verbs.completion_queue_depth", options.completion_queue_depth,
-                   options.send_queue_depth + options.receive_queue_depth, INT32_MAX);
-    require_within("Options::verbs.scatter_entries", options.scatter_entries, 1, 32);
-    require_within("Options::verbs.inline_size", options.inline_size, 0, 64 * kibibyte);
-    require_within("Options::verbs.outstanding_reads", options.outstanding_reads, 1, 255);
-
-    if (options.ack_timeout)
-        require_within("Options::verbs.ack_timeout", *options.ack_timeout, 1ns, 4096ns * (1LL << 31));
-    require_within("Options::verbs.retry_count", options.retry_count, 0, 7);
-    require_within("Options::verbs.rnr_retry_count", options.rnr_retry_count, 0, 7);
-    require_within("Options::verbs.rnr_timer", options.rnr_timer, 10us, 655'360us);
-
-    if (options.mtu) require_power_of_two("Options::verbs.mtu", *options.mtu, 256, 4096);
-    if (options.partition_key && (*options.partition_key & 0x7fff) == 0) {
-        raise(Errc::invalid_argument, "Options::verbs.partition_key is {:#x}, which names no partition",
-              *options.partition_key);
-    }
-    require_within("Options::verbs.service_level", options.service_level, 0, 15);
-    require_within("Options::verbs.traffic_class", options.traffic_class, 0, 255);
-    require_within("Options::verbs.flow_label", options.flow_label, 0, (1 << 20) - 1);
-    require_within("Options::verbs.hop_limit", options.hop_limit, 1, 255);
-    require_within("Options::verbs.first_sequence", options.first_sequence, 0, (1 << 24) - 1);
-
-    require_within("Options::verbs.queue_pairs", options.queue_pairs, 1, 8);
-    require_within("Options::verbs.bytes_in_flight", options.bytes_in_flight, 64 * kibibyte, 1024 * mebibyte);
-    require_within("Options::verbs.shared_receives", options.shared_receives, 0, 4096);
-}
-
 Options validated(Options options) {
     require_within("Options::polling", static_cast<unsigned>(options.polling), 0,
                    static_cast<unsigned>(Polling::blocking));
@@ -77,6 +37,8 @@ Options validated(Options options) {
                    static_cast<unsigned>(Path::native));
     require_within("Options::max_requested_access", static_cast<unsigned>(options.max_requested_access), 0,
                    static_cast<unsigned>(Access::all));
+    require_within("Options::huge_pages", static_cast<unsigned>(options.huge_pages), 0,
+                   static_cast<unsigned>(HugePages::reserved));
     require_within("Options::message_window", options.message_window, 1, SIZE_MAX / 4);
     require_within("Options::max_queued_operations", options.max_queued_operations, 1);
     require_within("Options::max_connections", options.max_connections, 1);
@@ -93,7 +55,12 @@ Options validated(Options options) {
     require_power_of_two("Options::shm.ring_size", options.shm.ring_size, shm::smallest_ring,
                          shm::largest_ring);
     require_within("Options::tcp.piece_size", options.tcp.piece_size, 4 * kibibyte, 16 * mebibyte);
-    validate(options.verbs);
+    // A simulation must run the same on every machine.
+    if (options.simulation != nullptr) {
+        validate(options.verbs);
+    } else {
+        options.verbs = belay::verbs::with_environment(std::move(options.verbs));
+    }
     return options;
 }
 

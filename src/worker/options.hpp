@@ -8,10 +8,11 @@ struct SimulationOptions;
 
 namespace belay::detail {
 
-/// Returns `options`, or throws `invalid_argument` with the first setting that is out of range.
+/// Returns `options` with the environment's, or throws `invalid_argument` with the first that is out of
+/// range.
 Options validated(Options options);
 SimulationOptions validated(const SimulationOptions& options);
-/// Checks the options that a raw connection may have of its own.
+/// Checks each against its row in the table of named_options.cpp.
 void validate(const VerbsOptions& options);
 
 }  // namespace belay::detail

@@ -1,7 +1,7 @@
 #include <belay/verbs/connect.hpp>
+#include <belay/verbs/named_options.hpp>
 
 #include "interop/verbs/raw_connection.hpp"
-#include "worker/options.hpp"
 
 namespace belay::detail::verbs {
 
@@ -78,10 +78,10 @@ Operation<Connection> connect(Worker& worker, std::string_view address,
 Connection open(Worker& worker) { return open(worker, detail::Internals::state(worker)->options().verbs); }
 
 Connection open(Worker& worker, const VerbsOptions& options) {
-    detail::validate(options);
+    const VerbsOptions in_force = with_environment(options);
     const auto raw = detail::make_ref<detail::verbs::RawConnection>(detail::engine_for_raw_use(worker));
     Connection connection = raw->handle();
-    raw->open(options);
+    raw->open(in_force);
     return connection;
 }
 

@@ -169,6 +169,7 @@ void ShmRail::read_socket() {
 void ShmRail::map_slab(std::uint64_t id, const Descriptor& file) {
     if (peer_slabs_.size() >= max_mapped_slabs) return;
     if (Mapping slab = Mapping::shared(file)) {
+        slab.advise_huge_pages();  // Whoever touches a page first decides its size.
         peer_slabs_[id] = std::make_shared<Mapping>(std::move(slab));
     } else {
         channel_.send({Notice::slab_missed, id});
