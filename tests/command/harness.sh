@@ -15,7 +15,7 @@ host=${endpoint#*://}
 export here host
 skipped_status=77
 
-unset BELAY_TRANSPORT BELAY_SECRET
+unset BELAY_TRANSPORT BELAY_SECRET "${!BELAY_VERBS_@}"
 export LC_ALL=C
 export ASAN_OPTIONS=verify_asan_link_order=0:${ASAN_OPTIONS-} # file_faults is loaded first
 
@@ -114,6 +114,16 @@ run_example() {
   expect_exit client 0
   expect_exit server 0
   expect_output client "^connected over $transport$"
+}
+
+# keep_only_module NAME: copies the library, with at most that module in lib/belay here. $preload selects the copy.
+# The other modules are slow to start, above all in an emulator.
+keep_only_module() {
+  mkdir -p lib/belay
+  cp -P "$build"/lib/libbelay.so* lib
+  [[ ! -e $build/lib/belay/libbelay_$1.so ]] || cp "$build/lib/belay/libbelay_$1.so" lib/belay
+  # shellcheck disable=SC2034 # it is for the suites
+  preload=LD_PRELOAD=$PWD/lib/libbelay.so
 }
 
 # ---- Running cases

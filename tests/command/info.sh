@@ -16,13 +16,6 @@ expect_report() { expect_json "$logs/json.out" "def transport(\$name): .transpor
 
 has_module() { [[ -e $build/lib/belay/libbelay_$1.so ]]; }
 
-# Makes a copy of the library, whose folder of modules is lib/belay here, and empty. $preload selects it.
-copy_bare_library() {
-  mkdir -p lib/belay
-  cp -P "$build"/lib/libbelay.so* lib
-  preload=LD_PRELOAD=$PWD/lib/libbelay.so
-}
-
 test_every_transport_is_usable_or_says_why_not() {
   report
   expect_output text "^belay ${BELAY_VERSION-[0-9.]+}$" '^  shm +usable$' '^  tcp +usable$' "^  $transport +usable"
@@ -50,11 +43,47 @@ test_locked_memory_limit_is_that_of_the_process() {
   expect_report 'any(.warnings[]; .remedy | contains("ulimit -l")) == (.devices != [])'
 }
 
+test_memory_limit_and_huge_pages_are_those_of_the_kernel() {
+  local pages=root/sys/kernel/mm/hugepages/hugepages-2048kB policies=root/sys/kernel/mm/transparent_hugepage
+  mkdir -p root/proc/self groups/pod/box $pages $policies
+  echo 0::/pod/box >root/proc/self/cgroup
+  echo "30 1 0:2 / $PWD/groups rw - cgroup2 none rw" >root/proc/self/mountinfo
+  echo $((512 << 20)) >groups/pod/memory.max
+  echo 'always within_size [advise] never deny force' >$policies/shmem_enabled
+  echo 8 >$pages/nr_hugepages
+  echo 5 >$pages/free_hugepages
+  echo 2 >$pages/resv_hugepages
+  local made_up=("LD_PRELOAD=$build/tests/sites/libbelay_stand_ins.so" "BELAY_TEST_ROOT=$PWD/root")
+  report "${made_up[@]}"
+  expect_output text '^Memory limit of the cgroup: 512 MiB$' 'fix: .*total_peer_memory_limit' \
+    '^Transparent huge pages for shared memory: advise$' '^Reserved huge pages: 16 MiB, of which 6 MiB free$'
+  expect_report '.memory_limit == 536870912 and .huge_pages == {transparent: "advise", reserved: 16777216, free: 6291456}'
+
+  echo max >groups/pod/memory.max
+  report "${made_up[@]}"
+  expect_output text '^Memory limit of the cgroup: unlimited$'
+  expect_report '.memory_limit == null and all(.warnings[]; .cause | contains("cgroup") | not)'
+}
+
+test_verbs_flag_overrules_the_environment() {
+  start text BELAY_VERBS_RETRY_COUNT=3 BELAY_VERBS_MTU=junk BELAY_VERBS_PORT=2 \
+    "$belay" info --verbs retry_count=7 --verbs mtu=1k --verbs traffic-class=0x6a
+  expect_exit text 0
+  expect_output text '^Verbs options: port=2 mtu=1024 traffic_class=106$'
+}
+
+test_every_verbs_option_has_a_variable() {
+  report
+  local fields
+  fields=$(sed -nE '/^struct VerbsOptions/,$ s/^    [a-zA-Z][^/=]* ([a-z_]+)( = [^;]*|\{\});.*/\1/p' \
+    "$here/../../include/belay/verbs/options.hpp" | grep -vx on_event | xargs)
+  expect_report "[.verbs_options[].name] | join(\" \") == \"$fields\""
+  expect_report 'all(.verbs_options[]; .variable == "BELAY_VERBS_" + (.name | ascii_upcase) and .is_default and .takes != "")'
+}
+
 test_device_has_its_gid_and_warns_of_the_limit() {
   [[ $transport == verbs ]] || skip "it needs an RDMA device"
-  # Without the other modules, which are slow to start in an emulator.
-  copy_bare_library
-  cp "$build/lib/belay/libbelay_verbs.so" lib/belay
+  keep_only_module verbs
   ulimit -S -l 48
   report "$preload"
   expect_output text 'fix: .*ulimit -l'
@@ -63,7 +92,7 @@ test_device_has_its_gid_and_warns_of_the_limit() {
 }
 
 test_missing_modules_are_named_with_what_to_install() {
-  copy_bare_library
+  keep_only_module none
   report "$preload"
   expect_output text '^  tcp +usable$' '^  ucx +unusable$' 'why: this installation of Belay has no ucx module' 'fix: install'
   local module
@@ -74,7 +103,7 @@ test_missing_modules_are_named_with_what_to_install() {
 }
 
 test_module_that_cannot_be_loaded_has_the_reason() {
-  copy_bare_library
+  keep_only_module none
   echo 'not a library' >lib/belay/libbelay_ofi.so
   report "$preload"
   expect_report 'transport("ofi").problem.cause | test("cannot load the ofi module: .*too short")'

@@ -11,7 +11,7 @@ test_version_is_that_of_the_project() {
 
 test_every_help_has_examples() {
   local subcommand
-  for subcommand in '' send receive perf info; do
+  for subcommand in '' send receive perf check info; do
     start help "$belay" ${subcommand:+"$subcommand"} --help
     expect_exit help 0
     expect_output help '^Examples:' "^  belay $subcommand"
@@ -33,6 +33,27 @@ test_bad_arguments_are_named() {
   for size in k 4x -1 1e30 nan '4 0' 4kk; do
     expect_refusal 2 "'$size' is not a size" perf --size="$size"
   done
+}
+
+test_bad_check_arguments_are_named() {
+  expect_refusal 2 ADDRESS check
+  expect_refusal 2 "'C6' is not a rule that can be tried: C1, C2" check "$endpoint:1" --rule C1,C6
+  expect_refusal 2 excludes check --listen "$endpoint:0" --rule C1
+  expect_refusal 2 "'0' is not a duration" check "$endpoint:1" --timeout 0
+}
+
+test_bad_verbs_options_are_named_by_every_subcommand() {
+  touch file
+  local words command
+  for words in "send file $endpoint:1" "receive $endpoint:0 output" "perf -t $transport" "check $endpoint:1" info; do
+    read -ra command <<<"$words"
+    expect_refusal 2 '--verbs: .*traffic_class is "256", but takes a number from 0 to 255' "${command[@]}" --verbs traffic_class=256
+    BELAY_VERBS_ACK_TIMEOUT=14 expect_refusal 2 'BELAY_VERBS_ACK_TIMEOUT is "14", but takes a time with its unit' "${command[@]}"
+  done
+  expect_refusal 2 '--verbs: .*"tos" is no verbs option; those are device, port' info --verbs tos=1
+  expect_refusal 2 "--verbs takes NAME=VALUE, and not 'mtu'" info --verbs mtu
+  expect_refusal 2 'mtu is "", but takes a power of two' info --verbs mtu=
+  BELAY_VERBS_TOS=1 expect_refusal 2 'those are BELAY_VERBS_DEVICE, ' info
 }
 
 test_sizes_are_read_as_people_type_them() {

@@ -4,12 +4,24 @@ find_package(nlohmann_json REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 add_executable(belay_command
+    check.cpp
     command_line.cpp
     info.cpp
     main.cpp
     perf.cpp
     receive.cpp
     send.cpp
+    check/cancelling.cpp
+    check/catalogue.cpp
+    check/client.cpp
+    check/contents.cpp
+    check/data.cpp
+    check/failure.cpp
+    check/leases.cpp
+    check/protocol.cpp
+    check/server.cpp
+    check/side.cpp
+    check/speed.cpp
     files/directory.cpp
     files/file_writer.cpp
     files/input_file.cpp
@@ -42,6 +54,7 @@ add_executable(belay_command
     support/secret.cpp
     support/standard_descriptors.cpp
     support/units.cpp
+    support/verbs_options.cpp
     transfer/destination.cpp
     transfer/lobby.cpp
     transfer/peer.cpp

@@ -3,6 +3,7 @@
 #include "support/console.hpp"
 #include "support/failure.hpp"
 #include "support/units.hpp"
+#include "support/verbs_options.hpp"
 
 #include <belay/version.hpp>
 
@@ -23,17 +24,22 @@ ucx:// or ofi:// in front to insist on one. Port 0 listens on a free port.
 To keep strangers out, give both ends the same secret, in the environment's BELAY_SECRET
 or with --secret-file. Data is not encrypted.
 
+Every verbs option can be set with --verbs NAME=VALUE, or in the environment as
+BELAY_VERBS_NAME. `belay info --json` lists them, with what each takes.
+
 BELAY_LOG=info in the environment tells what the library does, on standard error.
 
 Examples:
   belay receive 0.0.0.0:7471 copy.bin     wait for a file...
   belay send model.bin node2:7471         ...and send it
   belay perf                              measure this machine
+  belay check node2:7471                  try the guarantees against `belay check --listen`
   belay info                              what works here, and why not the rest
 
 Exit codes:
   0 success    2 bad usage     4 cannot connect or listen     6 checksum mismatch
-  1 other      3 local file    5 the peer failed or is gone   128+N signal N)";
+  1 other      3 local file    5 the peer failed or is gone   7 a check failed
+  128+N signal N)";
 
 constexpr auto send_examples = R"(Examples:
   belay send model.bin node2:7471
@@ -56,6 +62,14 @@ constexpr auto perf_examples = R"(Examples:
   belay perf -t shm -o write -s 4k,1M --json
   belay perf --listen 0.0.0.0:7471        on one host...
   belay perf node2:7471 -t verbs,tcp      ...and on another)";
+
+constexpr auto check_examples =
+    R"(The report is meant for pasting into a bug. It has addresses, and never the secret.
+
+Examples:
+  belay check --listen 0.0.0.0:7471       on one host...
+  belay check verbs://node2:7471          ...and on another
+  belay check node2:7471 --rule L3,D2 --verbs memory_windows=no)";
 
 constexpr auto info_examples = R"(It makes no connection, and succeeds whatever it finds.
 
@@ -89,6 +103,16 @@ void add_secret_file(CLI::App& app, SecretSource& source) {
     app.add_option_function<std::string>("--secret-file", store,
                                          "Holds the secret that both ends share [$BELAY_SECRET]")
         ->type_name("PATH");
+}
+
+void add_verbs_options(CLI::App& app) {
+    const auto store = [](const std::vector<std::string>& settings) {
+        for (const std::string& setting : settings) set_verbs_option(setting);
+    };
+    app.add_option_function<std::vector<std::string>>(
+           "--verbs", store, "Such as traffic_class=106; may be repeated [$BELAY_VERBS_NAME]")
+        ->allow_extra_args(false)
+        ->type_name("NAME=VALUE");
 }
 
 void add_timeout(CLI::App& app, std::optional<Duration>& timeout) {
@@ -166,6 +190,26 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
         ->group("");  // hidden: for the local peer
 }
 
+CLI::App* add_check(CLI::App& belay, CheckCommand& command) {
+    CLI::App* app = belay.add_subcommand("check", "Try the guarantees between two hosts, and print a report");
+    app->footer(check_examples);
+    app->add_option("ADDRESS", command.address, "Of `belay check --listen`")->type_name("")->required();
+    CLI::Option* listen = app->add_flag("-l,--listen", command.listen, "Be the other host, at ADDRESS");
+    add_parsed_list(*app, "-r,--rule", command.rules, parse_rule,
+                    "Such as C2,L3, or speed for the measurements [all]")
+        ->type_name("LIST")
+        ->excludes(listen);
+    add_parsed(*app, "--path", command.path, parse_name<Path>,
+               "Of leases: automatic, checked, native [automatic]")
+        ->type_name("NAME")
+        ->excludes(listen);
+    add_parsed(*app, "--timeout", command.timeout, parse_duration, "For all of the steps together [55s]")
+        ->type_name("TIME")
+        ->excludes(listen);
+    add_secret_file(*app, command.secret);
+    return app;
+}
+
 CLI::App* add_info(CLI::App& belay, InfoCommand& command) {
     CLI::App* app = belay.add_subcommand("info", "List transports and devices, and why any is unusable");
     app->footer(info_examples);
@@ -202,16 +246,20 @@ std::optional<Command> parse_command_line(int argc, char** argv) {
     SendCommand send;
     ReceiveCommand receive;
     PerfCommand perf;
+    CheckCommand check;
     InfoCommand info;
     const CLI::App* send_app = add_send(belay, send);
     const CLI::App* receive_app = add_receive(belay, receive);
     add_perf(belay, perf);
+    const CLI::App* check_app = add_check(belay, check);
     const CLI::App* info_app = add_info(belay, info);
+    for (CLI::App* app : belay.get_subcommands({})) add_verbs_options(*app);
 
     try {
         belay.parse(argc, argv);
         // Checked here, because CLI11 would say this of a misspelt subcommand too, without naming it.
-        if (belay.get_subcommands().empty()) throw CLI::RequiredError("One of info, send, receive and perf");
+        if (belay.get_subcommands().empty())
+            throw CLI::RequiredError("One of check, info, send, receive and perf");
     } catch (const CLI::Success& answered) {
         print_answer(belay, answered);
         return std::nullopt;
@@ -220,6 +268,7 @@ std::optional<Command> parse_command_line(int argc, char** argv) {
     }
     if (send_app->parsed()) return send;
     if (receive_app->parsed()) return receive;
+    if (check_app->parsed()) return check;
     if (info_app->parsed()) return info;
     return perf;
 }

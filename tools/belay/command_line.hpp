@@ -1,5 +1,6 @@
 #pragma once
 
+#include "check.hpp"
 #include "info.hpp"
 #include "perf.hpp"
 #include "receive.hpp"
@@ -10,7 +11,7 @@
 
 namespace belay::cli {
 
-using Command = std::variant<SendCommand, ReceiveCommand, PerfCommand, InfoCommand>;
+using Command = std::variant<SendCommand, ReceiveCommand, PerfCommand, CheckCommand, InfoCommand>;
 
 /// Gives nothing if it has already answered, as it does for --help and --version.
 std::optional<Command> parse_command_line(int argc, char** argv);

@@ -1,5 +1,6 @@
 #include "info/report.hpp"
 #include "support/console.hpp"
+#include "support/verbs_options.hpp"
 
 #include <belay/version.hpp>
 
@@ -62,14 +63,33 @@ ordered_json device_json(const verbs::DeviceInfo& device) {
             {"ports", list_of(device.ports, port_json)}};
 }
 
+ordered_json size_or_null(std::optional<std::size_t> size) {
+    return size ? ordered_json(*size) : ordered_json();
+}
+
+ordered_json huge_pages_json(const HugePageInfo& pages) {
+    return {
+        {"transparent", text_or_null(pages.transparent)}, {"reserved", pages.reserved}, {"free", pages.free}};
+}
+
+ordered_json option_json(const verbs::NamedOption& option) {
+    return {{"name", option.name},
+            {"variable", option.variable},
+            {"takes", option.takes},
+            {"value", option.value},
+            {"is_default", option.is_default}};
+}
+
 }  // namespace
 
 void print_as_json(const Diagnosis& diagnosis) {
-    const auto& limit = diagnosis.locked_memory_limit;
     const ordered_json document{{"version", version()},
                                 {"transports", list_of(diagnosis.transports, transport_json)},
                                 {"devices", list_of(diagnosis.devices, device_json)},
-                                {"locked_memory_limit", limit ? ordered_json(*limit) : ordered_json()},
+                                {"locked_memory_limit", size_or_null(diagnosis.locked_memory_limit)},
+                                {"memory_limit", size_or_null(diagnosis.memory_limit)},
+                                {"huge_pages", huge_pages_json(diagnosis.huge_pages)},
+                                {"verbs_options", list_of(verbs_options_in_force(), option_json)},
                                 {"warnings", list_of(diagnosis.warnings, problem_json)}};
     // A cause may quote a path, which need not be UTF-8.
     print_line(document.dump(2, ' ', false, ordered_json::error_handler_t::replace));

@@ -9,7 +9,8 @@
 
 namespace belay::cli {
 
-void print_as_text(const Diagnosis& diagnosis);
+/// Several lines, without a final newline.
+std::string as_text(const Diagnosis& diagnosis);
 void print_as_json(const Diagnosis& diagnosis);
 
 /// As rdma-core's tools write one: "0002:c903:0001:a2b4".

@@ -23,15 +23,7 @@ Operation<void> echo(Connection& client, Message& message) {
 Task<> serve(Connection client) {
     try {
         co_await greet(client);
-        for (;;) {
-            Message message = co_await client.receive();
-            if (message.tag() == request::echo.value) {
-                co_await echo(client, message);
-            } else if (message.tag() == request::count_allocations.value) {
-                const std::uint64_t count = heap_allocations();
-                co_await client.send(std::as_bytes(std::span(&count, 1)));
-            }
-        }
+        co_await answer_requests(client);
     } catch (const Exception& exception) {
         if (exception.code() != Errc::closed) print_error(exception.error().message());
     } catch (const Failure& failure) {
@@ -54,6 +46,18 @@ Task<std::uint64_t> peer_allocations(Connection peer) {
     co_await peer.send(std::string_view(), request::count_allocations);
     const Message count = co_await peer.receive();
     co_return count.load<std::uint64_t>();
+}
+
+Task<> answer_requests(Connection client) {
+    for (;;) {
+        Message message = co_await client.receive();
+        if (message.tag() == request::echo.value) {
+            co_await echo(client, message);
+        } else if (message.tag() == request::count_allocations.value) {
+            const std::uint64_t count = heap_allocations();
+            co_await client.send(std::as_bytes(std::span(&count, 1)));
+        }
+    }
 }
 
 Task<> serve_clients(Worker& worker, Listener listener) {

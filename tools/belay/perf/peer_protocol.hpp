@@ -19,6 +19,9 @@ Task<> greet(Connection peer);
 /// The peer's heap_allocations(), once it has taken every message sent so far.
 Task<std::uint64_t> peer_allocations(Connection peer);
 
+/// Answers one client until its connection ends, and throws why it did.
+Task<> answer_requests(Connection client);
+
 /// Answers clients for as long as the listener lasts. One that fails does not disturb the others.
 Task<> serve_clients(Worker& worker, Listener listener);
 

@@ -19,6 +19,11 @@ bool put_line(std::string_view line) {
 
 }  // namespace
 
+std::string without_controls(std::string line) {
+    std::ranges::replace_if(line, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
+    return line;
+}
+
 void print_line(std::string_view line) {
     if (!put_line(line)) throw_errno(ExitCode::file, "write to", "standard output");
 }
@@ -29,10 +34,7 @@ void print_status(std::string_view line) {
 }
 
 void print_error(std::string_view cause) {
-    std::string line = fmt::format("belay: {}", cause);
-    // It is headed for a terminal, and may hold the words or the file names of a peer.
-    std::ranges::replace_if(line, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
-    std::fputs((line + '\n').c_str(), stderr);
+    std::fputs(fmt::format("belay: {}\n", without_controls(std::string(cause))).c_str(), stderr);
 }
 
 void print_warning(std::string_view concern) { print_error(fmt::format("warning: {}", concern)); }

@@ -1,9 +1,13 @@
 // Results go to standard output; errors, warnings and progress to standard error.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace belay::cli {
+
+/// Makes a line safe for a terminal, although it may hold the words or the file names of a peer.
+std::string without_controls(std::string line);
 
 /// Flushes, so that a script at the other end of a pipe sees the line now.
 void print_line(std::string_view line);

@@ -14,6 +14,7 @@ enum class ExitCode {
     no_connection = 4,
     peer = 5,
     corrupt = 6,
+    broken_guarantee = 7,
     interrupted = 128,  ///< Plus the number of the signal.
 };
 

@@ -1,0 +1,30 @@
+#include "check/catalogue.hpp"
+
+#include <array>
+
+namespace belay::cli::check {
+
+const std::vector<Trial>& all_trials() {
+    static const std::vector<Trial> all = [] {
+        std::vector<Trial> trials;
+        for (const auto& group :
+             {cancelling_trials(), lease_trials(), data_trials(), failure_trials(), speed_trials()})
+            trials.insert(trials.end(), group.begin(), group.end());
+        return trials;
+    }();
+    return all;
+}
+
+std::span<const Untried> untried_rules() {
+    static constexpr std::array rules{
+        Untried{"C6", "Cancelling a task involves neither a device nor a peer"},
+        Untried{"C8", "The cost of a cancel involves neither a device nor a peer"},
+        Untried{"F1", "Losing a host takes a cut link, and a stall must outlast peer_timeout to count"},
+        Untried{"F2", "Malformed frames take a peer that does not use the library"},
+        Untried{"F4", "Signals, output and files involve no peer"},
+        Untried{"F7", "stall_timeout would have to be on, and the other trials need it off"},
+    };
+    return rules;
+}
+
+}  // namespace belay::cli::check
