@@ -48,7 +48,8 @@ struct VerbsRow {
         word.remove_prefix(std::min(word.size(), word.find_first_not_of(blanks)));
         const auto value = notation.read(word);
         if (value && notation.fault(*value).empty()) {
-            options.*field = static_cast<Field>(*value);
+            const auto& in_range = *value;
+            options.*field = static_cast<Field>(in_range);
         } else if (may_be_unset && notation::same_word(word, "auto")) {
             options.*field = Field();
         } else {

@@ -127,9 +127,9 @@ constexpr std::uint32_t notifications = 1100;
 Task<> client(ClientSide& side) {
     const RemoteRegion region = co_await side.borrow();
     const Buffer source = side.worker.allocate(8);
-    std::vector<Operation<void>> writes;
+    std::vector<Operation<void>> writes(notifications);
     for (std::uint32_t number = 0; number < notifications; ++number)
-        writes.push_back(side.peer.write(source, region, {.notify = number}));
+        writes[number] = side.peer.write(source, region, {.notify = number});
     co_await writes.front();
     // Once a round trip brings no more of them to an end, they have run out of credit.
     side.waiting_for = "a message to pass unread notifications";

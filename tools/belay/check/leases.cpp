@@ -58,9 +58,9 @@ Task<> client(ClientSide& side) {
     const RemoteRegion region = co_await side.borrow();
     const Buffer source = patterned(side.worker, count * page, 1), copy = canary(side.worker, count * page);
     co_await side.peer.write(source, region);
-    std::vector<Segment> reversed;
+    std::vector<Segment> reversed(count);
     for (std::size_t index = 0; index < count; ++index)
-        reversed.push_back({index * page, (count - 1 - index) * page, page});
+        reversed[index] = {index * page, (count - 1 - index) * page, page};
     co_await side.peer.read_segments(copy, region, reversed);
     for (const Segment& segment : reversed) {
         require_same(copy.slice(segment.local_offset, page).bytes(),
@@ -72,8 +72,8 @@ Task<> client(ClientSide& side) {
 
 Task<> listener(ListenerSide& side) {
     const Buffer memory = canary(side.worker, ((2 * count) + 1) * page);
-    std::vector<Range> pages;
-    for (std::size_t index = 0; index < count; ++index) pages.push_back({offset_of(index), page});
+    std::vector<Range> pages(count);
+    for (std::size_t index = 0; index < count; ++index) pages[index] = {offset_of(index), page};
     const Lease lease = co_await side.share(side.peer.lend_pages(memory, pages, {.path = side.path}));
     co_await side.await_cue();
     const Buffer expected = patterned(side.worker, count * page, 1);
