@@ -6,6 +6,7 @@
 #include "base/mapping.hpp"
 #include "base/socket.hpp"
 #include "handshake/engine.hpp"
+#include "transport/verbs_fence.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -167,6 +168,8 @@ Diagnosis diagnose(Options options) {
         check_library(transports, {.name = "ucx", .library = "UCX"}, "libucx-dev", "ucx_info -d"),
         check_library(transports, {.name = "ofi", .library = "libfabric"}, "libfabric-dev", "fi_info"),
     };
+    for (belay::verbs::DeviceInfo& device : diagnosis.devices)
+        device.fence = verbs_fence(Internals::state(worker)->options().verbs, device.memory_windows);
     diagnosis.memory_limit = cgroup_memory_limit(0);
     diagnosis.huge_pages = huge_pages_on_offer();
     diagnosis.warnings = warnings_for(diagnosis, Internals::state(worker)->options());

@@ -27,9 +27,9 @@ test_every_rule_holds_or_says_why_it_was_not_tried() {
 test_path_is_insisted_on() {
   keep_only_module "$transport"
   start_listener "$preload"
-  start checked "$preload" "${check[@]}" "${address#*://}" --rule l3,D2 --path checked
+  start checked "$preload" "${check[@]}" "${address#*://}" --rule l3,L8,D2 --path checked
   expect_exit checked 0
-  expect_output checked '^L3 +held .*\(checked, fenced in ' '^7 held, 0 failed, 0 not tried'
+  expect_output checked '^L8 +held .*\(checked, fenced in ' '^7 held, 0 failed, 0 not tried'
   start native "$preload" "${check[@]}" "$address" --rule L4 --path native
   expect_exit native 0
   if [[ $transport == tcp ]]; then

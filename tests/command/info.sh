@@ -89,6 +89,9 @@ test_device_has_its_gid_and_warns_of_the_limit() {
   expect_output text 'fix: .*ulimit -l'
   expect_output text 'port 1: active' "GID [0-9]+: ::ffff:$host "
   expect_report "any(.devices[] | select(.usable).ports[].gids[]; .address == \"::ffff:$host\")"
+  expect_report 'all(.devices[]; .fence == "window")'
+  BELAY_VERBS_MEMORY_WINDOWS=no BELAY_VERBS_SHARED_KEYS=yes report "$preload"
+  expect_output text 'fence: shared key'
 }
 
 test_missing_modules_are_named_with_what_to_install() {

@@ -112,11 +112,13 @@ void check(const CheckCommand& command, const std::string& secret) {
     const ConnectionInfo& info = client.info();
     print_section(
         "Connection",
-        fmt::format("Peer: {}\nTransport: {}\nReason: {}\nDevices: {}\nPath of leases: {}\n"
-                    "Secret: {}\nSize of large transfers: {}",
-                    info.peer, info.transport, info.reason,
-                    info.devices.empty() ? "none" : fmt::to_string(fmt::join(info.devices, ", ")),
-                    name_of(command.path), secret.empty() ? "none" : "in use", format_size(client.bulk())));
+        fmt::format(
+            "Peer: {}\nTransport: {}\nReason: {}\nDevices: {}\nPath of leases: {}\nFence at this end: {}\n"
+            "Secret: {}\nSize of large transfers: {}",
+            info.peer, info.transport, info.reason,
+            info.devices.empty() ? "none" : fmt::to_string(fmt::join(info.devices, ", ")),
+            name_of(command.path), to_string(info.fence), secret.empty() ? "none" : "in use",
+            format_size(client.bulk())));
 
     const Tally tally = run_trials(client, command, start + command.timeout);
     if (!tally.measurements.empty()) print_line("\n== Speed");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <belay/detail/export.hpp>
+#include <belay/access.hpp>
 
 #include <array>
 #include <cstddef>
@@ -82,6 +82,8 @@ struct DeviceInfo {
 
     std::size_t max_queue_pairs = 0;  ///< For all processes together. A connection takes one.
     std::vector<PortInfo> ports{};    ///< In the order of their numbers.
+    /// That of an ordinary native lease: with the default options or, from diagnose(), with those given.
+    Fence fence = Fence::registration;
 };
 
 /// This machine's RDMA devices as they are now; empty if it has none. Any thread may call it.

@@ -21,6 +21,11 @@ struct Terms {
     std::size_t stripes;
 };
 
+const VerbsOptions& only_registrations() {
+    static const VerbsOptions options{.memory_windows = false};
+    return options;
+}
+
 unsigned remote_access(Access access, bool has_atomics) noexcept {
     unsigned flags = 0;
     if (access != Access::write) flags |= IBV_ACCESS_REMOTE_READ;
@@ -133,7 +138,7 @@ private:
     // This asks the firmware, which waits for nobody.
     bool force() noexcept {
         if (!is_settled()) {
-            if (is_stuck()) ring->policy_.disconnect();
+            if (is_stuck()) ring->disconnect_();
             return false;
         }
         if (!std::exchange(quarantined_, true)) {
@@ -161,7 +166,7 @@ class KeyRing::RegisteredKey final : public Key {
 public:
     RegisteredKey(KeyRing& ring, const Terms& terms)
         : Key(ring, terms),
-          is_slow_(ring.policy_.slow_steps && terms.memory.size > longest_quick_registration &&
+          is_slow_(!ring.is_raw() && terms.memory.size > longest_quick_registration &&
                    ring.device_->can_register(terms.memory.size)),
           state_(std::make_shared<State>(ring.device_)) {
         if (terms.memory.size == 0) return;
@@ -234,7 +239,7 @@ public:
 
     bool fence(Peer peer) noexcept override {
         if (ring == nullptr || peer == Peer::released) return true;
-        if (peer == Peer::overdue) ring->policy_.disconnect();
+        if (peer == Peer::overdue) ring->disconnect_();
         return false;
     }
 
@@ -242,26 +247,29 @@ private:
     Use use() const noexcept { return {terms.remote_access, terms.relaxed}; }
 };
 
-KeyRing::KeyRing(Loop& loop, std::shared_ptr<Device> device, Policy policy) noexcept
-    : loop_(loop), device_(std::move(device)), policy_(std::move(policy)) {}
+KeyRing::KeyRing(Loop& loop, std::shared_ptr<Device> device, const VerbsOptions& options,
+                 std::function<void()> disconnect) noexcept
+    : loop_(loop), device_(std::move(device)), options_(options), disconnect_(std::move(disconnect)) {}
+
+KeyRing::KeyRing(Loop& loop, std::shared_ptr<Device> device)
+    : KeyRing(loop, std::move(device), only_registrations(), nullptr) {}
 
 Fence KeyRing::fence_for(const Region& region, std::size_t size) const noexcept {
     if (size == 0 || !device_->can_register(region.range().size)) return Fence::registration;
-    return policy_.windows && region.writable() && size <= longest_window ? Fence::window
-                                                                          : fence_without_window();
+    return verbs_fence(options_, device_->has_windows() && region.writable() && size <= longest_window);
 }
 
 std::unique_ptr<ExportedKey> KeyRing::export_key(Region& region, MemoryRange memory, Access access,
                                                  bool has_atomics) {
     // Relaxed writes may pass each other, so an abandoned one could land on a later one.
     const Terms terms{region, memory, remote_access(access, has_atomics),
-                      policy_.relaxed_ordering && access == Access::read,
+                      options_.relaxed_ordering && access == Access::read,
                       memory.size >= smallest_striped && !queues_.empty() ? queues_.size() - 1 : 0};
     Fence fence = fence_for(region, memory.size);
     WindowKey::Bindings bindings;
     while (fence == Fence::window && bindings.size() <= terms.stripes) {
         bindings.push_back(take_window());
-        if (!bindings.back()) fence = fence_without_window();
+        if (!bindings.back()) fence = verbs_fence(options_, false);
     }
 
     std::unique_ptr<ExportedKey> key;

@@ -9,6 +9,7 @@
 
 #include "transport/rail.hpp"
 #include "transport/verbs/window_queue.hpp"
+#include "transport/verbs_fence.hpp"
 
 #include <functional>
 #include <vector>
@@ -32,24 +33,20 @@ struct WireKey {
 /// The keys that one connection has given out.
 class KeyRing : Immovable {
 public:
-    /// With these defaults, every key is a registration that is made and undone within the call.
-    struct Policy {
-        bool windows = false;
-        bool shared_keys = false;
-        bool relaxed_ordering = false;
-        bool slow_steps = false;
-        /// Ends the connection soon, which fences a key that cannot be withdrawn.
-        std::function<void()> disconnect{};
-    };
-
-    KeyRing(Loop& loop, std::shared_ptr<Device> device, Policy policy) noexcept;
+    /// `options` must outlive it. `disconnect` ends the connection soon, which fences a key that cannot be
+    /// withdrawn.
+    KeyRing(Loop& loop, std::shared_ptr<Device> device, const VerbsOptions& options,
+            std::function<void()> disconnect) noexcept;
+    /// For a raw connection, whose every key is a registration that is made and undone within the call.
+    /// Windows need a connected queue pair, and its keys often go in the private data.
+    KeyRing(Loop& loop, std::shared_ptr<Device> device);
     ~KeyRing() { on_queue_pairs_gone(); }
 
     /// Call it for each queue pair, starting with the one that carries frames.
     void add_queue_pair(WindowQueue& windows) { queues_.push_back(&windows); }
 
     /// The fence of a lease that is neither very long nor of read-only memory.
-    Fence usual_fence() const noexcept { return policy_.windows ? Fence::window : fence_without_window(); }
+    Fence usual_fence() const noexcept { return verbs_fence(options_, device_->has_windows()); }
     Fence fence_for(const Region& region, std::size_t size) const noexcept;
     std::unique_ptr<ExportedKey> export_key(Region& region, MemoryRange memory, Access access,
                                             bool has_atomics);
@@ -66,16 +63,15 @@ private:
     class RegisteredKey;
     class SharedKey;
 
-    Fence fence_without_window() const noexcept {
-        return policy_.shared_keys ? Fence::shared_key : Fence::registration;
-    }
+    bool is_raw() const noexcept { return !disconnect_; }
     /// Returns null if the device has no more windows.
     std::shared_ptr<Binding> take_window();
     void quarantine(std::uint32_t key);
 
     Loop& loop_;
     std::shared_ptr<Device> device_;
-    Policy policy_;
+    const VerbsOptions& options_;
+    std::function<void()> disconnect_;
     std::vector<WindowQueue*> queues_;
     List<Key> keys_;
     std::vector<std::uint32_t> quarantined_;

@@ -45,17 +45,12 @@ ibv_send_wr& add_copy(SendQueue& queue, std::uint32_t rkey, const RailCopy& copy
 
 VerbsRail::VerbsRail(VerbsLink& link)
     : link_(link),
-      keys_(link.loop_, link.device_.shared_from_this(),
-            {.windows = link.options_.memory_windows && link.device_.has_windows(),
-             .shared_keys = link.options_.shared_keys,
-             .relaxed_ordering = link.options_.relaxed_ordering,
-             .slow_steps = true,
-             .disconnect =
-                 [&link] {
-                     link.lose_soon({Errc::peer_lost,
-                                     "it did not let go of a lease within Options::revoke_grace, and its key "
-                                     "cannot be withdrawn"});
-                 }}),
+      keys_(link.loop_, link.device_.shared_from_this(), link.options_,
+            [&link] {
+                link.lose_soon({Errc::peer_lost,
+                                "it did not let go of a lease within Options::revoke_grace, and its key "
+                                "cannot be withdrawn"});
+            }),
       local_use_{.relaxed = link.options_.relaxed_ordering},
       local_domain_(link.device_.domain_for(local_use_)) {
     const std::size_t window = window_for(link.options_, link.queue_pair_.route());

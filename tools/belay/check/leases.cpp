@@ -331,10 +331,6 @@ std::vector<Trial> lease_trials() {
         {"L2", "A lease ends when it is dropped, handed back or due", endings::client, endings::listener},
         {"L3", "No write under way lands after a revoke", write_under_revoke, revoke_under_way},
         {"L3", "No read under way sees memory after a revoke", read_under_revoke, revoke_under_way},
-        {"L3", "A stalled borrower's late write is refused", stalled_borrower::client<Verb::write>,
-         stalled_borrower::listener},
-        {"L3", "A stalled borrower's late read is refused", stalled_borrower::client<Verb::read>,
-         stalled_borrower::listener},
         {"L4", "A revoke spares the connection and its other leases", spared_lease::client,
          spared_lease::listener},
         {"L5", "A borrower that aborts in mid-write is fenced", vanished_borrower::client,
@@ -343,6 +339,10 @@ std::vector<Trial> lease_trials() {
          requested_region::listener},
         {"L7", "A lease covers several buffers, and is renewed until it ends", several_buffers::client,
          several_buffers::listener},
+        {"L8", "A stalled borrower's late write is refused", stalled_borrower::client<Verb::write>,
+         stalled_borrower::listener},
+        {"L8", "A stalled borrower's late read is refused", stalled_borrower::client<Verb::read>,
+         stalled_borrower::listener},
     };
 }
 

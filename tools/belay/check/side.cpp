@@ -37,7 +37,7 @@ Task<Lease> Side::lend(Buffer memory, LeaseOptions options) {
 
 Task<Lease> Side::share(Operation<Lease> lending) {
     Lease lease = co_await lending;
-    remark = lease.native() ? "native" : "checked";
+    remark = lease.native() ? "native, by " + std::string(to_string(lease.fence())) : "checked";
     co_await send_token(lease.token());
     co_return lease;
 }

@@ -60,6 +60,7 @@ ordered_json device_json(const verbs::DeviceInfo& device) {
             {"firmware", text_or_null(device.firmware)},
             {"atomics", to_string(device.atomics)},
             {"memory_windows", device.memory_windows},
+            {"fence", to_string(device.fence)},
             {"ports", list_of(device.ports, port_json)}};
 }
 

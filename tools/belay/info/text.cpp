@@ -54,9 +54,9 @@ void put_device(std::ostream& out, const verbs::DeviceInfo& device) {
     put_line(out, fmt::format("  {:<6} {}", device.name, device.problem.empty() ? "usable" : "unusable"));
     if (!device.problem.empty()) put_beside(out, 4, "why:", device.problem);
     if (device.ports.empty()) return;  // it could not be opened
-    put_line(out, fmt::format("    GUID {}, firmware {}, atomics: {}, memory windows: {}",
+    put_line(out, fmt::format("    GUID {}, firmware {}, atomics: {}, memory windows: {}, fence: {}",
                               format_guid(device.guid), device.firmware, to_string(device.atomics),
-                              device.memory_windows ? "yes" : "no"));
+                              device.memory_windows ? "yes" : "no", to_string(device.fence)));
     put_line(out, fmt::format("    vendor {:#x}, part {:#x}, queue pairs: {}", device.vendor_id,
                               device.part_id, device.max_queue_pairs));
     put_line(

@@ -180,8 +180,7 @@ private:
     AtomicResults atomic_results_;
     QueuePair queue_pair_;
     SendQueue send_queue_;
-    // It uses no windows: those need a connected queue pair, and keys often go in the private data.
-    KeyRing keys_{loop_, device_.shared_from_this(), {}};
+    KeyRing keys_{loop_, device_.shared_from_this()};
     FailureWatch failure_watch_{queue_pair_, std::bind_front(&DeviceQueuePair::fail_soon, this)};
     Job flush_job_{[this] { flush(); }};
     Job failure_job_{[this] { fail(); }};

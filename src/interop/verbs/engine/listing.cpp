@@ -1,4 +1,5 @@
 #include "interop/verbs/engine/translation.hpp"
+#include "transport/verbs_fence.hpp"
 
 #include <endian.h>
 #include <net/if.h>
@@ -65,6 +66,7 @@ void describe_device(const Device& device, api::DeviceInfo& info) {
     info.vendor_id = attributes.vendor_id;
     info.part_id = attributes.vendor_part_id;
     info.memory_windows = device.has_windows();
+    info.fence = verbs_fence({}, info.memory_windows);
     if (device.has_atomics())
         info.atomics = attributes.atomic_cap == IBV_ATOMIC_GLOB ? api::Atomics::global : api::Atomics::device;
     info.max_queue_depth = static_cast<std::size_t>(attributes.max_qp_wr);
