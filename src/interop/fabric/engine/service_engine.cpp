@@ -98,7 +98,7 @@ public:
     }
 
 private:
-    struct StorageOwner : Immovable {
+    struct StorageOwner : belay::detail::Immovable {
         StorageOwner(std::weak_ptr<ServiceEngine> engine, Buffer memory, ConstBytes bytes) noexcept
             : engine(std::move(engine)), memory(std::move(memory)), bytes(bytes) {}
         ~StorageOwner() {
