@@ -66,8 +66,18 @@ Config with_users_settings(Config settings, const UcxOptions& options) {
     return settings;
 }
 
+// Before 1.17, UCX takes a transport's own settings only without that transport's prefix.
+std::string tcp_prefix() { return is_older_than(17) ? "" : "TCP_"; }
+
+// A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
+void turn_caches_off(Config& settings) {
+    settings["RCACHE_ENABLE"] = "n";
+    // Before 1.16, each device has another cache of its own.
+    if (is_older_than(16)) settings["REG_METHODS"] = "direct";
+}
+
 void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
-    const std::string tcp = is_older_than(16) ? "" : "TCP_";
+    const std::string tcp = tcp_prefix();
     if (wanted.ipv6) settings[tcp + "AF_PRIO"] = "inet6,inet";
     // A blocking connect waits for minutes on a peer whose firewall drops it.
     settings[tcp + "CONN_NB"] = "y";
@@ -84,7 +94,6 @@ void add_tcp_settings(Config& settings, const Context::Settings& wanted) {
 
 void add_device_settings(Config& settings, const Context::Settings& wanted) {
     using namespace std::chrono_literals;
-    if (is_older_than(15)) settings["REG_METHODS"] = "direct";
     // UCX's queues are sized for thousands of peers, and would pin tens of mebibytes for each of ours.
     settings.insert({{"IB_RX_QUEUE_LEN", "128"}, {"IB_RX_BUFS_GROW", "160"}, {"IB_TX_BUFS_GROW", "64"}});
     // A device tries again seven times, and UCX may round the time down by almost a third.
@@ -93,7 +102,7 @@ void add_device_settings(Config& settings, const Context::Settings& wanted) {
             fmt::format("{}ms", std::clamp<Duration>(wanted.longest_outage / 4, 1s, 17s) / 1ms);
     // Left to itself, UCX takes the port's first address.
     if (wanted.gid_index && std::getenv("UCX_IB_GID_INDEX") == nullptr)
-        settings[is_older_than(16) ? "GID_INDEX" : "IB_GID_INDEX"] = std::to_string(*wanted.gid_index);
+        settings[is_older_than(17) ? "GID_INDEX" : "IB_GID_INDEX"] = std::to_string(*wanted.gid_index);
 }
 
 Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOptions& options) {
@@ -101,8 +110,7 @@ Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOpti
                     {"KEEPALIVE_INTERVAL", "inf"},
                     {"WARN_UNUSED_ENV_VARS", "n"},
                     {"ATOMIC_MODE", on_rdma ? "device" : "cpu"}};
-    // A registration cache would have UCX patch mmap and munmap, and keep a lease's key alive after its end.
-    settings["RCACHE_ENABLE"] = "n";
+    turn_caches_off(settings);
     on_rdma ? add_device_settings(settings, wanted) : add_tcp_settings(settings, wanted);
 
     for (const auto& [name, value] : options.settings) {
@@ -118,9 +126,9 @@ Config settings_for(const Context::Settings& wanted, bool on_rdma, const UcxOpti
 }
 
 Config settings_for_plain_peers(const UcxOptions& options) {
-    const std::string tcp = is_older_than(16) ? "" : "TCP_";
-    Config settings{{"WARN_UNUSED_ENV_VARS", "n"}, {"RCACHE_ENABLE", "n"}, {tcp + "CONN_NB", "y"}};
-    if (is_older_than(15)) settings["REG_METHODS"] = "direct";
+    const std::string tcp = tcp_prefix();
+    Config settings{{"WARN_UNUSED_ENV_VARS", "n"}, {tcp + "CONN_NB", "y"}};
+    turn_caches_off(settings);
     // With TCP's own put, a rendezvous writes to a bare address, even after its receive has failed.
     settings[tcp + "PUT_ENABLE"] = "n";
     // Without error handling, UCX would name endpoints and requests to a peer by pointers that may dangle.
