@@ -27,12 +27,21 @@ static void check(int status, const char* call) {
 
 int main(int argc, char** argv) {
     struct fi_info *hints = fi_allocinfo(), *info;
-    hints->fabric_attr->prov_name = strdup(argc > 1 ? argv[1] : "tcp");
+    const char* provider = argc > 1 ? argv[1] : "tcp";
+    hints->fabric_attr->prov_name = strdup(provider);
     hints->ep_attr->type = FI_EP_RDM;
     hints->caps = FI_RMA | FI_REMOTE_READ | FI_REMOTE_WRITE;
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-    CHECK(fi_getinfo(FI_VERSION(1, 17), argc > 2 ? argv[2] : "127.0.0.1", "0", FI_SOURCE, hints, &info));
+    // EFA uses its device's RDMA from version 1.18 of the API. Like Slingshot, it has no IP addresses.
+    const uint32_t version = fi_version() < FI_VERSION(1, 18) ? fi_version() : FI_VERSION(1, 18);
+    const int is_efa = strcmp(provider, "efa") == 0;
+    if (is_efa || strcmp(provider, "cxi") == 0) {
+        CHECK(fi_getinfo(version, NULL, NULL, 0, hints, &info));
+    } else {
+        CHECK(fi_getinfo(version, argc > 2 ? argv[2] : "127.0.0.1", "0", FI_SOURCE, hints, &info));
+    }
 
     struct fid_fabric* fabric;
     struct fid_domain* domain;
@@ -46,6 +55,12 @@ int main(int argc, char** argv) {
     CHECK(fi_endpoint(domain, info, &endpoint, NULL));
     CHECK(fi_ep_bind(endpoint, &peers->fid, 0));
     CHECK(fi_ep_bind(endpoint, &queue->fid, FI_TRANSMIT | FI_RECV));
+    // Without an event queue, EFA aborts the process on an error that belongs to no operation.
+    struct fid_eq* events = NULL;
+    if (is_efa) {
+        CHECK(fi_eq_open(fabric, &(struct fi_eq_attr){0}, &events, NULL));
+        CHECK(fi_ep_bind(endpoint, &events->fid, 0));
+    }
     CHECK(fi_enable(endpoint));
 
     struct fid_mr* region;
@@ -53,6 +68,11 @@ int main(int argc, char** argv) {
     strcpy(memory, "hello from C");
     CHECK(fi_mr_reg(domain, memory, sizeof memory, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, requested_key, 0,
                     &region, NULL));
+    const int region_is_bound = (info->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+    if (region_is_bound) {
+        CHECK(fi_mr_bind(region, &endpoint->fid, 0));
+        CHECK(fi_mr_enable(region));
+    }
 
     unsigned char name[FI_NAME_MAX];
     size_t name_size = sizeof name;
@@ -70,10 +90,12 @@ int main(int argc, char** argv) {
     }
 
     // Only closing the endpoint stops transfers, so that comes before any other use of the memory.
+    if (region_is_bound) CHECK(fi_close(&region->fid));  // or the endpoint refuses to close
     CHECK(fi_close(&endpoint->fid));
     fprintf(stderr, "the client's memory holds: %.64s\n", memory);
 
-    CHECK(fi_close(&region->fid));
+    if (!region_is_bound) CHECK(fi_close(&region->fid));
+    if (events != NULL) CHECK(fi_close(&events->fid));
     CHECK(fi_close(&queue->fid));
     CHECK(fi_close(&peers->fid));
     CHECK(fi_close(&domain->fid));

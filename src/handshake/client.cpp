@@ -73,6 +73,8 @@ Task<std::optional<Error>> Handshake::try_transport(std::string_view name, bool 
         co_await begin_setup();
         const SetupStep step = [](LinkSetup& setup, ConstBytes) { return setup.propose(); };
         const Blob own = co_await take(step, Blob());
+        if (setup_->only_if_named() && address_.transport.empty() && name != required_transport_)
+            raise(Errc::unsupported, "its library can use no RDMA device here");
         std::ranges::copy(own, std::back_inserter(proposal));
     } catch (const Exception& exception) {
         co_return exception.error();

@@ -7,7 +7,7 @@
 namespace belay::detail {
 
 /// Runs `body` on a new thread that gets no signals, and that nobody waits for. Throws out_of_memory.
-void start_thread(std::function<void()> body);
+BELAY_API void start_thread(std::function<void()> body);
 
 /// Runs `job` on one of a few threads that exist only while there are jobs, and that nobody waits for.
 void run_in_background(Loop& loop, std::function<void()> job);

@@ -29,6 +29,8 @@ public:
         complete(proposal);
         return propose();
     }
+    /// Follows propose(). If so, the client goes on to its next transport unless either end named this one.
+    virtual bool only_if_named() const noexcept { return false; }
     /// Follows complete() or answer(), on the loop's thread.
     virtual void attach() {}
     /// The client calls this last, to test the path. It returns an empty handle if there is no test.

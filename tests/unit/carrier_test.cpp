@@ -18,7 +18,7 @@ namespace {
 class IdleCarrier final : public Carrier {
 public:
     explicit IdleCarrier(const CarrierTraits& traits = {})
-        : Carrier(traits, traits.over_socket ? Staging::socket_packet_size : 4 * kibibyte, 40) {
+        : Carrier(traits, traits.over_socket ? Staging::socket_packet_size : 4 * kibibyte) {
         std::iota(free_slots.begin(), free_slots.end(), 0);
     }
 

@@ -8,7 +8,8 @@
 
 namespace belay::fabric {
 
-/// Which libfabric endpoint to open. With neither an interface nor a bind address, it is on 127.0.0.1.
+/// Which libfabric endpoint to open. With neither an interface nor a bind address, it is on 127.0.0.1, or
+/// on the first device of a provider that has no IP addresses, such as "efa" or "cxi".
 struct EndpointOptions {
     /// As `fi_info -p` takes it, such as "tcp", "verbs;ofi_rxm" or "efa". Both ends must use the same.
     std::string provider = "tcp";
@@ -18,7 +19,8 @@ struct EndpointOptions {
     std::string bind_address{};
     /// 0 takes a free one.
     std::uint16_t port = 0;
-    /// Chooses among the fabrics of one provider, such as "efa" and "efa-direct".
+    /// Chooses among the fabrics of one provider, such as "efa" and "efa-direct". The latter is used
+    /// only if it is named.
     std::string fabric{};
 };
 

@@ -42,6 +42,9 @@ struct Options {
     std::size_t cache_bytes = std::size_t{1} << 30;
     /// Gets what callbacks and executors throw, on their thread. If empty, those exceptions are discarded.
     std::function<void(std::exception_ptr)> on_unhandled_exception{};
+    /// Has the cache work on an RDMA device too. Set it only if you call invalidate() before you free any
+    /// memory that has been transferred, as the device would go on using the old pages.
+    bool cache_on_devices = false;
 };
 
 /// The state of the registration cache. Storage that was registered ahead counts only towards `hits`.
@@ -105,11 +108,11 @@ public:
     void register_read_only_storage(std::span<const std::byte> storage);
 
     /// Drops every registration that overlaps `memory`, cached or made ahead, and waits for the transfers
-    /// whose own bytes overlap it. Call it before freeing memory that has been transferred: a device would go
-    /// on using the old pages. Returns false if `limit` passes first, and may then be called again. It also
-    /// returns false if the provider refuses to close a registration, or if stop() could not close the
-    /// endpoint on such a transfer. Never free the memory until a call has returned true.
-    /// Errors: invalid_argument if it would have to wait inside a context's source() or destination().
+    /// whose own bytes overlap it. Call it before freeing memory that is registered ahead or cached: a device
+    /// would go on using the old pages. Returns false if `limit` passes first, and may then be called again.
+    /// It also returns false if the provider refuses to close a registration, or if stop() could not close
+    /// the endpoint on such a transfer. Never free the memory until a call has returned true. Errors:
+    /// invalid_argument if it would have to wait inside a context's source() or destination().
     bool invalidate(std::span<const std::byte> memory, Duration limit = Duration::max());
     /// What the cache holds now, and how it has done since the start.
     CacheStats cache_stats() const;

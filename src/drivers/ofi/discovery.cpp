@@ -3,43 +3,20 @@
 #include "base/interfaces.hpp"
 #include "base/signals.hpp"
 
-#include <cstdlib>
 #include <cstring>
 
 namespace belay::detail::ofi {
 
 namespace {
 
-// libfabric reads its settings from the environment alone, and only once.
-void apply(const std::map<std::string, std::string>& settings) {
-    for (const auto& [name, value] : settings) {
-        const std::string variable = name.starts_with("FI_") ? name : "FI_" + name;
-        const char* present = std::getenv(variable.c_str());
-        if ((present == nullptr || value != present) && setenv(variable.c_str(), value.c_str(), 1) != 0)
-            raise(Errc::invalid_argument, "Options::ofi.settings has a malformed name, \"{}\"", name);
-    }
-}
-
-// These are set whichever provider is wanted now, since libfabric will not read them again for the next.
-void apply_defaults_for_devices() {
-    if (has_rdma_device()) {
-        // The cache of verbs would open the whole pool to remote writes, under the key of any lease.
-        setenv("FI_MR_CACHE_MAX_COUNT", "0", 0);
-        // Without a shared receive queue, closing rxm reposts unread buffers to a freed queue pair.
-        setenv("FI_OFI_RXM_USE_SRX", "1", 0);
-        setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
-    }
-    // EFA would reach a peer on this host through the shm provider, which cannot be fenced.
-    if (fabric_only_provider() == "efa") setenv("FI_EFA_ENABLE_SHM_TRANSFER", "0", 0);
-}
-
 Handle<fi_info> hints_for(const Query& query) {
     Handle<fi_info> hints(fi_allocinfo());
     if (!hints) throw std::bad_alloc();
     hints->caps = query.capabilities;
     // These are the modes that every user of the driver honours. None of them sends completion data.
+    // FI_MSG_PREFIX is not among them: EFA takes it if it is offered, and then skips the start of every
+    // write.
     hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
-    if ((query.capabilities & FI_MSG) != 0) hints->mode |= FI_MSG_PREFIX;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     hints->domain_attr->threading = query.threading;
@@ -75,13 +52,19 @@ std::vector<std::string> candidates(const SocketAddress& local, const std::strin
 
 bool can_be_fenced(std::string_view provider) { return !is_one_of(core_of(provider), {"shm", "sm2", "lnx"}); }
 
+bool has_own_addresses(std::string_view provider) {
+    return is_one_of(core_of(provider), {"efa", "cxi", "psm2", "psm3", "opx"});
+}
+
 std::vector<Provider> find_providers(const Query& query) {
     const auto or_null = [](const std::string& text) { return text.empty() ? nullptr : text.c_str(); };
     const auto matches = [](const std::string& wanted, const char* name) {
         return wanted.empty() || (name != nullptr && wanted == name);
     };
+    // The library may have been replaced by an older one since its headers were read.
+    const std::uint32_t api_version = std::min(query.api_version, fi_version());
     fi_info* first = nullptr;
-    const int status = fi_getinfo(query.api_version, or_null(query.host), or_null(query.port),
+    const int status = fi_getinfo(api_version, or_null(query.host), or_null(query.port),
                                   query.host.empty() ? 0 : FI_SOURCE, hints_for(query).get(), &first);
     if (status != -FI_ENODATA) check(status, "list its providers");
     const Handle<fi_info> list(first);
@@ -96,25 +79,21 @@ std::vector<Provider> find_providers(const Query& query) {
     return providers;
 }
 
-void set_environment(const OfiOptions& options) {
-    apply(options.settings);
-    apply_defaults_for_devices();
-}
-
 Provider choose_provider(const SocketAddress& local, const OfiOptions& options, Query query,
                          std::size_t packet_size) {
     const KeepSignalHandlers handlers;
     query.domain = options.domain;
     for (const std::string& name : candidates(local, options.provider)) {
         query.provider = name;
-        const bool has_own_addresses = is_one_of(core_of(name), {"efa", "cxi", "psm2", "psm3", "opx"});
-        query.host = has_own_addresses ? "" : local.host();
+        query.host = has_own_addresses(name) ? "" : local.host();
         for (const std::uint64_t capabilities : {FI_MSG | FI_RMA | FI_ATOMIC, FI_MSG | FI_RMA}) {
             query.capabilities = capabilities;
             for (const Provider& provider : find_providers(query)) {
                 // libfabric may layer the provider that was named, which only verbs and udp need.
                 const bool as_named = provider.name() == name || is_one_of(name, {"verbs", "udp"});
-                if (as_named && provider.info()->ep_attr->max_msg_size >= packet_size) return provider;
+                if (as_named && !provider.is_efa_direct() &&
+                    provider.info()->ep_attr->max_msg_size >= packet_size)
+                    return provider;
             }
         }
     }

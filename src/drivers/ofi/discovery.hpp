@@ -12,7 +12,8 @@ namespace belay::detail::ofi {
 
 /// Describes a reliable datagram endpoint. An empty name or a size of zero matches any.
 struct Query {
-    std::uint32_t api_version = FI_VERSION(1, 17);
+    /// With anything older than 1.18, EFA's first devices leave their own RDMA unused.
+    std::uint32_t api_version = FI_VERSION(1, 18);
     std::uint64_t capabilities = 0;
     fi_threading threading = FI_THREAD_SAFE;
     fi_progress control_progress = FI_PROGRESS_MANUAL;
@@ -25,12 +26,11 @@ struct Query {
 /// False for the shared-memory providers, which check no keys and go on copying after an endpoint is closed.
 bool can_be_fenced(std::string_view provider);
 
+/// True for the providers whose addresses are not IP addresses. Given one, they find no device.
+bool has_own_addresses(std::string_view provider);
+
 /// Returns the matches that can be fenced, in libfabric's order of preference.
 std::vector<Provider> find_providers(const Query& query);
-
-/// Puts `options.settings`, and what devices need, in the environment. Call it before choose_provider(), and
-/// on one of the program's own threads, as no other thread may read the environment meanwhile.
-void set_environment(const OfiOptions& options);
 
 /// Returns the best provider at `local` for messages of `packet_size` bytes and one-sided operations.
 /// `query` gives the queue sizes. Errors: unsupported.

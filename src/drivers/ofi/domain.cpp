@@ -17,6 +17,22 @@ struct LocalRegistration final : Registration {
     Handle<fid_mr> handle;
 };
 
+// By default, one of Slingshot's keys opens every registered page of the process, for as long as any such key
+// lives. Without that cache, an "optimized" key still matches whichever registration next takes its place.
+void confine_slingshot_keys(fid_domain& domain) {
+    // These are from fi_cxi_ext.h, which only a libfabric that was built for Slingshot installs.
+    constexpr int first_command = -(0xccc << 16);
+    constexpr int set_optimized_mrs = first_command + 5, set_prov_key_cache = first_command + 7;
+    for (const int command : {set_prov_key_cache, set_optimized_mrs}) {
+        bool enabled = false;
+        if (const int status = fi_control(&domain.fid, command, &enabled); status != 0) {
+            fabric_failure("confine Slingshot's keys to the memory that is lent", status)
+                .with(Errc::unsupported)
+                .raise();
+        }
+    }
+}
+
 }  // namespace
 
 Domain::Domain(Provider provider) : provider_(std::move(provider)) {
@@ -35,6 +51,7 @@ Domain::Domain(Provider provider) : provider_(std::move(provider)) {
     domain_ = open<fid_domain>("open a domain", [&](fid_domain** made) {
         return fi_domain(fabric(), provider_.info(), made, nullptr);
     });
+    if (provider_.is_slingshot()) confine_slingshot_keys(*domain_);
     if (core_of(provider_.name()) != "verbs") return;
     // The registration cache of verbs opens all that it registers to remote reads and writes, even after the
     // registration is closed. Only the environment turns it off. It gives two registrations one key.

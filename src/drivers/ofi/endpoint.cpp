@@ -1,6 +1,7 @@
 #include "drivers/ofi/endpoint.hpp"
 
 #include "base/signals.hpp"
+#include "runtime/background.hpp"
 
 #include <rdma/fi_cm.h>
 #include <sys/socket.h>
@@ -9,6 +10,14 @@
 #include <optional>
 
 namespace belay::detail::ofi {
+
+namespace {
+
+// These are from fi_ext.h of libfabric 1.18. A module that is built with 1.17 may run with a newer one.
+constexpr int first_efa_option = -(0xefa << 16);
+constexpr int efa_emulated_read = first_efa_option + 1, efa_emulated_write = first_efa_option + 2;
+
+}  // namespace
 
 Endpoint::Endpoint(const Domain& domain, const Settings& settings)
     : domain_(domain), address_(4 * FI_NAME_MAX) {
@@ -32,7 +41,18 @@ Endpoint::Endpoint(const Domain& domain, const Settings& settings)
 #endif
     check(fi_ep_bind(get(), &addresses_->fid, 0), "bind an address vector");
     check(fi_ep_bind(get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
+    // EFA aborts the process if it has an error that belongs to no operation, and no event queue to put it
+    // in.
+    if (domain.provider().is_efa()) {
+        fi_eq_attr attributes{};
+        events_ = open<fid_eq>("open an event queue", [&](fid_eq** made) {
+            return fi_eq_open(domain.fabric(), &attributes, made, nullptr);
+        });
+        check(fi_ep_bind(get(), &events_->fid, 0), "bind an event queue");
+    }
     check(fi_enable(get()), "enable an endpoint");
+    device_reads_ = device_performs(efa_emulated_read);
+    device_writes_ = device_performs(efa_emulated_write);
 
     std::size_t size = address_.size();
     check(fi_getname(&endpoint_->fid, address_.data(), &size), "give its address");
@@ -47,10 +67,46 @@ void Endpoint::open_queue(const Settings& settings) {
     queue_ = open<fid_cq>("open a completion queue", [&](fid_cq** made) {
         const bool may_sleep = settings.wants_descriptor && !domain_.provider().needs_polling();
         if (may_sleep && fi_cq_open(domain_.get(), &attributes, made, nullptr) == 0) return 0;
-        attributes.wait_obj = FI_WAIT_NONE;  // EFA, for one, has no descriptor to give.
+        attributes.wait_obj = FI_WAIT_NONE;
         return fi_cq_open(domain_.get(), &attributes, made, nullptr);
     });
     if (attributes.wait_obj == FI_WAIT_FD && fi_control(&queue_->fid, FI_GETWAIT, &fd_) != 0) fd_ = -1;
+}
+
+bool Endpoint::device_performs(int efa_option) const noexcept {
+    if (!domain_.provider().is_efa()) return domain_.provider().in_hardware();
+    bool emulated = true;
+    std::size_t size = sizeof emulated;
+    return fi_getopt(&endpoint_->fid, FI_OPT_ENDPOINT, efa_option, &emulated, &size) == 0 && !emulated;
+}
+
+std::optional<Error> Endpoint::take_event() const {
+    std::uint32_t kind = 0;
+    fi_eq_entry event{};
+    if (!events_ || fi_eq_read(events_.get(), &kind, &event, sizeof event, 0) != -FI_EAVAIL)
+        return std::nullopt;
+    fi_eq_err_entry entry{};
+    if (fi_eq_readerr(events_.get(), &entry, 0) <= 0) return std::nullopt;
+    return fabric_failure(fmt::format("serve a peer (the provider's error {})", entry.prov_errno), entry.err);
+}
+
+bool Endpoint::close(Duration patience) noexcept try {
+    if (!domain_.provider().is_efa() || endpoint_.get_deleter().fork_guard.inherited())
+        return try_close(endpoint_);
+    if (endpoint_) {
+        // EFA frees the endpoint whatever the call returns.
+        const auto closed = std::make_shared<std::promise<void>>();
+        start_thread([closed, endpoint = endpoint_.get()] {
+            fi_close(&endpoint->fid);
+            closed->set_value();
+        });
+        leak_handles(endpoint_);
+        closing_ = closed->get_future();
+    }
+    if (closing_.valid() && closing_.wait_for(patience) == std::future_status::ready) closing_ = {};
+    return !closing_.valid();
+} catch (const Exception&) {
+    return false;
 }
 
 int Endpoint::try_wait() const noexcept {

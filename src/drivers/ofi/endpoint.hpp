@@ -1,11 +1,14 @@
 #pragma once
 
+#include <belay/duration.hpp>
 #include <belay/result.hpp>
 
 #include "drivers/ofi/domain.hpp"
 
 #include <rdma/fi_rma.h>
 
+#include <future>
+#include <optional>
 #include <vector>
 
 namespace belay::detail::ofi {
@@ -38,6 +41,13 @@ public:
     /// Returns FI_SUCCESS if it is safe to sleep on fd().
     int try_wait() const noexcept;
 
+    /// Returns the next error that the provider could blame on no operation.
+    std::optional<Error> take_event() const;
+
+    /// Whether the device performs these, with no help from the processor at either end.
+    bool device_reads() const noexcept { return device_reads_; }
+    bool device_writes() const noexcept { return device_writes_; }
+
     const std::vector<std::byte>& address() const noexcept { return address_; }
     /// Errors: invalid_argument if `peer` is not an address of this provider.
     Result<fi_addr_t> insert_address(ConstBytes peer);
@@ -48,19 +58,28 @@ public:
 
     /// Closing is the only thing that stops a transfer, and it gives no completions. If the provider refuses,
     /// this returns false: the endpoint may still touch memory, and the call can be repeated.
-    [[nodiscard]] bool close() noexcept { return try_close(endpoint_); }
+    ///
+    /// EFA closes only once its peers have taken what was sent, which a stalled one never does. So another
+    /// thread closes it, and this returns false if that takes longer than `patience`.
+    [[nodiscard]] bool close(Duration patience) noexcept;
+    /// Whether that thread is still in libfabric. If so, the endpoint and its domain must be leaked.
+    bool is_closing() const noexcept { return closing_.valid(); }
     /// Gives up the handles without closing them.
-    void leak() noexcept { leak_handles(endpoint_, queue_, addresses_); }
+    void leak() noexcept { leak_handles(endpoint_, queue_, events_, addresses_); }
 
 private:
     void open_queue(const Settings& settings);
+    bool device_performs(int efa_option) const noexcept;
 
     const Domain& domain_;
+    Handle<fid_eq> events_;
     Handle<fid_cq> queue_;
     Handle<fid_av> addresses_;
     Handle<fid_ep> endpoint_;
     std::vector<std::byte> address_;
     int fd_ = -1;
+    bool device_reads_ = false, device_writes_ = false;
+    std::future<void> closing_;
 };
 
 }  // namespace belay::detail::ofi

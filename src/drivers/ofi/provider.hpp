@@ -30,22 +30,27 @@ public:
     fi_info* info() const noexcept { return info_.get(); }
     std::string_view name() const noexcept { return info_->fabric_attr->prov_name; }
     bool needs(int mr_mode) const noexcept { return (info_->domain_attr->mr_mode & mr_mode) != 0; }
-    std::size_t message_prefix() const noexcept {
-        return (info_->mode & FI_MSG_PREFIX) != 0 ? info_->ep_attr->msg_prefix_size : 0;
-    }
 
     /// Whether an RDMA device moves the bytes.
     bool in_hardware() const { return !is_one_of(core_of(name()), {"tcp", "net", "udp", "sockets"}); }
     /// libfabric's own TCP provider has no buffers between ours and the socket.
     bool is_plain_tcp() const { return is_one_of(name(), {"tcp", "net"}); }
-    /// rxd resends lost packets only when it is polled, so nobody may sleep on its descriptor.
-    bool needs_polling() const { return name().ends_with("ofi_rxd"); }
+    bool is_efa() const { return name() == "efa"; }
+    /// EFA's bare fabric, which libfabric lists first. Its target must know the initiator's address.
+    bool is_efa_direct() const {
+        return is_efa() && std::string_view(info_->fabric_attr->name) == "efa-direct";
+    }
+    bool is_slingshot() const { return name() == "cxi"; }
+    /// Nobody may sleep on the descriptor of these. rxd resends lost packets only when it is polled, and the
+    /// descriptor that EFA has from libfabric 2.5 is not connected to the device.
+    bool needs_polling() const { return name().ends_with("ofi_rxd") || is_efa(); }
     /// The descriptor of net is always readable, so only an edge-triggered wait can use it.
     bool descriptor_is_always_ready() const { return name() == "net"; }
     /// net advertises atomics and has none. Those of rxm are no better than checked ones, and rxm answers one
-    /// that arrives as it closes through an endpoint that it has freed.
+    /// that arrives as it closes through an endpoint that it has freed. Those of EFA need the owner's
+    /// processor.
     bool offers_atomics() const {
-        return (info_->caps & FI_ATOMIC) != 0 && name() != "net" && !name().ends_with("ofi_rxm");
+        return (info_->caps & FI_ATOMIC) != 0 && name() != "net" && !is_efa() && !name().ends_with("ofi_rxm");
     }
     /// Before libfabric 1.18, tcp;ofi_rxm crashes if it is closed when a read has arrived in part.
     bool can_close_in_mid_read() const {

@@ -59,6 +59,7 @@ public:
         connect(answer);
         link_->greet();
     }
+    bool only_if_named() const noexcept override { return traits_.devices.empty(); }
     void attach() override { link_->attach(); }
     Operation<void> reach_server(ConstBytes /*filler*/) override { return link_->greeted(); }
 
@@ -93,10 +94,9 @@ private:
 
 }  // namespace
 
-Staging::Staging(std::size_t packet_size, std::size_t prefix)
+Staging::Staging(std::size_t packet_size)
     : packet_size_(packet_size),
-      prefix_(prefix),
-      stride_(round_up(prefix + packet_size, cache_line)),
+      stride_(round_up(packet_size, cache_line)),
       memory_(Mapping::anonymous(first_slot + ((send_slots + receive_slots) * stride_))) {
     if (!memory_) system_failure(Errc::out_of_memory, "cannot map a connection's slots").raise();
     // Where huge pages are the default, the first packet would make two mebibytes resident.

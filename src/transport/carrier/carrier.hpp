@@ -1,6 +1,6 @@
 // A Carrier is an endpoint of UCX or libfabric. Those promise neither order nor flow
-// control, and can stop a transfer only by closing an endpoint. So each link has an endpoint of its own, and
-// CarrierLink adds order and flow control.
+// control, which CarrierLink adds. Most can stop a transfer only by closing an endpoint, so there each link
+// has an endpoint of its own.
 #pragma once
 
 #include "base/mapping.hpp"
@@ -24,12 +24,14 @@ public:
         std::uint64_t previous, operand, desired;
     };
 
-    /// `prefix` bytes before each slot belong to the library. Throws out_of_memory.
-    Staging(std::size_t packet_size, std::size_t prefix);
+    /// Throws out_of_memory.
+    explicit Staging(std::size_t packet_size);
 
     Bytes all() const noexcept { return memory_.bytes(); }
+    /// The words and the send slots.
+    Bytes outgoing() const noexcept { return all().first(first_slot + (send_slots * stride_)); }
     Bytes send_slot(std::size_t index) const noexcept {
-        return all().subspan(first_slot + (index * stride_) + prefix_, packet_size_);
+        return all().subspan(first_slot + (index * stride_), packet_size_);
     }
     Bytes receive_slot(std::size_t index) const noexcept { return send_slot(send_slots + index); }
     Words& words(std::size_t request) const noexcept {
@@ -37,6 +39,9 @@ public:
     }
     std::size_t packet_size() const noexcept { return packet_size_; }
 
+    /// Hands the memory to a library's endpoint that outlives the link. Nothing else may be called
+    /// afterwards.
+    Mapping release() noexcept { return std::move(memory_); }
     /// Gives the pages of an unused slot back to the system. They must not be pinned.
     static void free_pages(Bytes slot) noexcept;
 
@@ -44,7 +49,6 @@ private:
     static constexpr std::size_t first_slot = round_up(max_requests * sizeof(Words), cache_line);
 
     std::size_t packet_size_;
-    std::size_t prefix_;
     std::size_t stride_;
     Mapping memory_;
 };
@@ -90,6 +94,10 @@ struct CarrierTraits {
     bool over_socket = false;
     /// Whether it is safe to poll while a dead peer's requests are waiting.
     bool survives_initiator = true;
+    /// Whether closing a window stops the transfers that have begun, so that the endpoint need not close.
+    bool windows_fence = false;
+    /// Whether the device is of the kind that transport/nudge.hpp describes.
+    bool needs_nudges = false;
     bool has_atomics = false;
     const void* atomic_domain = nullptr;
 };
@@ -106,8 +114,11 @@ public:
     virtual Blob address() const = 0;
     /// Connects, and posts the receive slots. Throws if it cannot.
     virtual void connect(ConstBytes address, CarrierEvents& events) = 0;
-    /// If this returns true, nothing touches local memory any more, lent or not. If not, it is called again.
-    /// Windows are closed before it, and no other function is called after it.
+    /// Follows connect(), on the loop's thread. A carrier that shares its endpoint then takes the packets
+    /// that have `cookie`, and wakes `link` for each event.
+    virtual void attach(Poller& /*link*/, std::uint64_t /*cookie*/) {}
+    /// If this returns true, nothing touches the user's memory any more, lent or not. If not, it is called
+    /// again. Windows are closed before it, and no other function is called after it.
     virtual bool close() noexcept = 0;
 
     /// Returns false to be tried again later.
@@ -128,7 +139,7 @@ public:
 
     enum class Sleep {
         not_yet,
-        on_descriptor,  ///< fd() will be readable when there is more to do.
+        on_descriptor,  ///< fd() will be readable, or the link woken, when there is more to do.
         on_timer,       ///< fd() may miss the next work.
     };
     virtual Sleep prepare_to_sleep() noexcept = 0;
@@ -141,12 +152,10 @@ public:
     virtual std::unique_ptr<RemoteKey> import_key(const CarrierKey& key) = 0;
 
 protected:
-    Carrier(CarrierTraits traits, std::size_t packet_size, std::size_t prefix)
-        : traits_(std::move(traits)), staging_(packet_size, prefix) {}
+    Carrier(CarrierTraits traits, std::size_t packet_size)
+        : traits_(std::move(traits)), staging_(packet_size) {}
 
     CarrierTraits traits_;
-
-private:
     Staging staging_;
 };
 

@@ -4,17 +4,10 @@
 #include "transport/framing.hpp"
 #include "transport/nudge.hpp"
 
-#include <algorithm>
-
 namespace belay::detail {
 
 namespace {
 
-using namespace std::chrono_literals;
-
-// Without a descriptor, the link sleeps for half as long as it has been idle.
-constexpr Duration shortest_sleep = 50us;
-constexpr Duration longest_sleep = 50ms;
 // A library may need a few rounds to get from its sockets to a completion.
 constexpr int quiet_rounds_when_drained = 4;
 constexpr int most_rounds_to_drain = 256;
@@ -61,6 +54,7 @@ void CarrierLink::greet() noexcept {
 
 void CarrierLink::attach() {
     attached_ = true;
+    carrier_->attach(*this, packets_.cookie());
     // The watch is edge-triggered, as some libraries' descriptors stay readable with nothing to do.
     if (carrier_->fd() >= 0) watch_.start(loop_.reactor(), carrier_->fd(), EPOLLIN | EPOLLET);
     loop_.wake(*this);
@@ -151,10 +145,10 @@ void CarrierLink::flush() noexcept {
 }
 
 void CarrierLink::wake() noexcept {
-    active_ = true;
+    pace_.on_work();
     loop_.wake(*this);
     ticks_since_post_ = 0;
-    if (!carrier_->traits().devices.empty() && nudge_timer_.deadline() == never)
+    if (carrier_->traits().needs_nudges && nudge_timer_.deadline() == never)
         loop_.start_after(nudge_timer_, nudge_interval(loop_.options()));
 }
 
@@ -179,7 +173,7 @@ std::size_t CarrierLink::poll() {
         on_failure({Errc::protocol_error, "the peer sent a packet that it had no credit for"});
     if (packets_.heard_from_peer()) greetings_.succeed();
     work += deliver();
-    if (work > 0) active_ = true;
+    if (work > 0) pace_.on_work();
     if (failure_) {
         greetings_.fail(*failure_);
         drain();
@@ -239,9 +233,7 @@ bool CarrierLink::arm() {
     if (sleep == Carrier::Sleep::on_descriptor && !packets_.stuck() && !rail_.needs_polling() &&
         packets_.heard_from_peer())
         return true;
-    const TimePoint now = loop_.now();
-    if (std::exchange(active_, false)) idle_since_ = now;
-    loop_.start_after(poll_timer_, std::clamp((now - idle_since_) / 2, shortest_sleep, longest_sleep));
+    loop_.start_after(poll_timer_, pace_.next_sleep(loop_.now()));
     return true;
 }
 

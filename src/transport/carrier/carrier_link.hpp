@@ -3,6 +3,7 @@
 #include "runtime/signal.hpp"
 #include "transport/carrier/carrier_rail.hpp"
 #include "transport/carrier/packet_stream.hpp"
+#include "transport/carrier/poll_pace.hpp"
 #include "transport/control_socket.hpp"
 
 namespace belay::detail {
@@ -62,8 +63,7 @@ private:
     Timer poll_timer_;
     Timer shrink_timer_;
     Job flush_job_{[this] { flush(); }};
-    bool active_ = true;  // Whether it has had work since it was last armed.
-    TimePoint idle_since_;
+    PollPace pace_;
 
     Timer nudge_timer_{[this] { nudge_when_quiet(); }};
     unsigned ticks_since_post_ = 0;

@@ -81,8 +81,10 @@ bool CarrierRail::quiesce() noexcept {
     bool windows_closed = true;
     for (Key& key : keys_) windows_closed = key.window->close() && windows_closed;
     closed_ = closed_ || carrier_.close();
-    if (!closed_ || !windows_closed) return false;
-    while (!keys_.empty()) keys_.pop_front();
+    // Our own requests may outlast the windows, and must not delay the fence of a lease.
+    const bool keys_fenced = windows_closed && (closed_ || carrier_.traits().windows_fence);
+    while (keys_fenced && !keys_.empty()) keys_.pop_front();
+    if (!closed_ || !keys_fenced) return false;
     for (Pending& request : pending_) {
         if (request.cookie != nullptr && request.key_address == fenced_by_peer_)
             std::exchange(request.cookie, nullptr)->status = Completion::revoked;

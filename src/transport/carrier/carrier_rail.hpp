@@ -4,8 +4,8 @@
 
 namespace belay::detail {
 
-/// One-sided requests over a Carrier. Closing a registration does not stop a transfer that has begun, so the
-/// only fence for a peer that does not answer a recall is to close the endpoint.
+/// One-sided requests over a Carrier. The fence for a peer that does not answer a recall is to end the link,
+/// which closes the windows, and the endpoint too where that alone stops a transfer that has begun.
 class CarrierRail final : public Rail {
 public:
     /// `wake` has the carrier polled. `before_fence` stops its link, given the address of the key to fence.

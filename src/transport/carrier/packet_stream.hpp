@@ -23,6 +23,7 @@ public:
     static constexpr std::size_t most_unread_bytes = 2 * mebibyte;
 
     PacketStream(Carrier& carrier, std::uint64_t cookie);
+    std::uint64_t cookie() const noexcept { return cookie_; }
     void set_peer_cookie(std::uint64_t cookie) noexcept { peer_cookie_ = cookie; }
 
     std::size_t max_payload() const noexcept;

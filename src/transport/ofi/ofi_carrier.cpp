@@ -1,8 +1,5 @@
 #include "transport/ofi/ofi_carrier.hpp"
 
-#include "drivers/ofi/endpoint.hpp"
-
-#include <poll.h>
 #include <rdma/fi_atomic.h>
 
 #include <algorithm>
@@ -13,15 +10,11 @@ namespace {
 
 // The most that rxm sends eagerly. A larger send never completes if its peer dies.
 constexpr std::size_t usual_packet_size = 16 * kibibyte;
+// This is one of EFA's own packets. A peer that died between two would keep a shared receive for ever.
+constexpr std::size_t efa_packet_size = 8 * kibibyte;
 
-// Receives are filled in turn, so every slot that is posted ends up resident, and out of the cache. A packet
-// that finds none waits in the socket.
-constexpr std::size_t receives_posted_on_socket = 4;
-
-std::size_t packet_size_of(const Provider& provider) {
-    return std::min(provider.is_plain_tcp() ? Staging::socket_packet_size : usual_packet_size,
-                    provider.info()->ep_attr->max_msg_size);
-}
+// In a CarrierKey, the byte after the RemoteKey is 1 if the key allows only reads.
+constexpr std::size_t read_only_flag = sizeof(RemoteKey);
 
 CarrierTraits traits_of(const Provider& provider) {
     const fi_info& info = *provider.info();
@@ -36,6 +29,7 @@ CarrierTraits traits_of(const Provider& provider) {
     traits.over_socket = provider.is_plain_tcp();
     if (!provider.in_hardware()) return traits;
     traits.devices = {info.domain_attr->name};
+    traits.needs_nudges = !provider.is_efa() && !provider.is_slingshot();
     traits.atomic_domain = atomic_domain_named("ofi " + traits.devices.front());
     return traits;
 }
@@ -51,234 +45,102 @@ struct Key final : detail::RemoteKey {
     ofi::RemoteKey remote;
 };
 
-struct Pending : WorkRequest {
-    enum Kind { send, receive, withdrawn_receive, request };
-
-    Kind kind{};
-    std::size_t index = 0;
-    Handle<fid_mr> registration;  // Only for providers that tie a registration to an endpoint.
-};
-
-/// An endpoint with a queue of its own, since closing an endpoint is the only thing that stops a transfer.
-class OfiCarrier final : public Carrier {
-public:
-    explicit OfiCarrier(std::shared_ptr<Domain> domain)
-        : Carrier(traits_of(domain->provider()), packet_size_of(domain->provider()),
-                  domain->provider().message_prefix()),
-          domain_(std::move(domain)),
-          prefix_(domain_->provider().message_prefix()),
-          endpoint_(*domain_, {.completion_queue_size =
-                                   2 * (Staging::send_slots + Staging::receive_slots + Staging::max_requests),
-                               .expected_peers = 1}) {
-        if (domain_->provider().needs(FI_MR_LOCAL)) {
-            staging_handle_ = domain_->register_memory(
-                staging().all(), FI_SEND | FI_RECV | FI_READ | FI_WRITE, endpoint_.get());
-            staging_descriptor_ = fi_mr_desc(staging_handle_.get());
-        }
-        std::size_t count = 0;
-        traits_.has_atomics = domain_->provider().offers_atomics() &&
-                              fi_fetch_atomicvalid(endpoint_.get(), FI_UINT64, FI_SUM, &count) == 0 &&
-                              fi_compare_atomicvalid(endpoint_.get(), FI_UINT64, FI_CSWAP, &count) == 0;
-    }
-
-    Blob address() const override { return endpoint_.address(); }
-
-    void connect(ConstBytes peer, CarrierEvents& events) override {
-        events_ = &events;
-        const Result<fi_addr_t> inserted = endpoint_.insert_address(peer);
-        if (!inserted) raise(Errc::unsupported, "libfabric cannot use the peer's address");
-        peer_ = *inserted;
-        unposted_.reserve(Staging::receive_slots);
-        for (std::size_t slot = Staging::receive_slots; slot > 0; --slot) unposted_.push_back(slot - 1);
-        post_receives();
-    }
-
-    bool close() noexcept override {
-        // A registration that is bound to the endpoint has to go first, and any other last.
-        if (domain_->provider().needs(FI_MR_ENDPOINT)) staging_handle_.reset();
-        for (Pending& pending : requests_) pending.registration.reset();
-        return endpoint_.close();
-    }
-
-    bool send(std::size_t slot, std::size_t size) noexcept override {
-        Pending& pending = prepare(sends_[slot], Pending::send, slot);
-        return taken(fi_send(endpoint_.get(), staging().send_slot(slot).data() - prefix_, prefix_ + size,
-                             staging_descriptor_, peer_, &pending));
-    }
-
-    Started post(std::size_t index, const RailRequest& request) override {
-        const RemoteKey& key = static_cast<const Key*>(request.key)->remote;
-        const auto [local, offset, size] = request.extents.front();
-        Pending& pending = prepare(requests_[index], Pending::request, index);
-        pending.remote = {key.base + offset, size, key.key};
-        pending.local = {opaque_pointer(local), size};
-        if (!is_atomic(request.verb)) pending.descriptor = descriptor_for(pending, request);
-        if (taken(is_atomic(request.verb) ? post_atomic(request.verb, pending)
-                                          : endpoint_.post(pending, request.verb == Verb::write, peer_)))
-            return Started::pending;
-        pending.registration.reset();
-        return Started::later;
-    }
-
-    void receive_again(std::size_t slot) noexcept override {
-        unposted_.push_back(slot);
-        post_receives();
-    }
-
-    // Only a receive that no packet has begun to fill can be cancelled. Any other completes as usual.
-    void free_receive_pages() noexcept override {
-        for (const std::size_t slot : unposted_) Staging::free_pages(staging().receive_slot(slot));
-        for (Pending& pending : receives_) {
-            pending.kind = Pending::withdrawn_receive;
-            fi_cancel(&endpoint_.get()->fid, &pending);
-        }
-    }
-
-    bool progress() noexcept override {
-        std::array<fi_cq_msg_entry, 32> entries;
-        const ssize_t count = fi_cq_read(endpoint_.completion_queue(), entries.data(), entries.size());
-        if (count == -FI_EAVAIL) {
-            fi_cq_err_entry entry{};
-            if (fi_cq_readerr(endpoint_.completion_queue(), &entry, 0) > 0) complete_with_error(entry);
-        } else if (count < 0 && count != -FI_EAGAIN) {
-            fail(count);
-        }
-        for (ssize_t index = 0; index < count; ++index) complete(entries[static_cast<std::size_t>(index)]);
-        post_receives();
-        return count > 0 || count == -FI_EAVAIL;
-    }
-
-    Sleep prepare_to_sleep() noexcept override {
-        if (fd() < 0 || wants_receives()) return Sleep::on_timer;
-        if (endpoint_.try_wait() != FI_SUCCESS) return Sleep::not_yet;
-        // A software provider serves the peer's requests one per call, with no completion to show for it.
-        // Those that are waiting make no new edge, and one provider's descriptor is always readable.
-        pollfd watched{fd(), POLLIN, 0};
-        for (std::size_t round = 0; has_lent_ && round <= Staging::max_requests && ::poll(&watched, 1, 0) > 0;
-             ++round) {
-            if (progress()) return Sleep::not_yet;
-        }
-        return Sleep::on_descriptor;
-    }
-    int fd() const noexcept override { return endpoint_.fd(); }
-
-    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override {
-        if (!domain_->provider().can_close_in_mid_read())
-            raise(Errc::unsupported, "tcp;ofi_rxm of libfabric 1.17 crashes when a read is cut short");
-        auto window = std::make_unique<Window>();
-        window->handle = domain_->register_memory(memory, remote_access(access), endpoint_.get());
-        window->key.address = number_of(memory.start);
-        const RemoteKey key = domain_->remote_key(*window->handle, memory);
-        std::memcpy(window->key.bytes.data(), &key, sizeof key);
-        window->key.size = sizeof key;
-        has_lent_ = true;
-        return window;
-    }
-
-    std::unique_ptr<detail::RemoteKey> import_key(const CarrierKey& key) override {
-        if (!domain_->provider().can_close_in_mid_read()) return nullptr;
-        return std::make_unique<Key>(key.address, traits_.has_atomics,
-                                     load_unaligned<RemoteKey>(key.bytes.data()));
-    }
-
-private:
-    static Pending& prepare(Pending& pending, Pending::Kind kind, std::size_t index) noexcept {
-        pending.kind = kind;
-        pending.index = index;
-        return pending;
-    }
-
-    void* descriptor_for(Pending& pending, const RailRequest& request) {
-        void* const shared = domain_->descriptor_of(*request.region);
-        if (shared != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return shared;
-        const Extent& extent = request.extents.front();
-        pending.registration = domain_->register_memory(
-            {extent.local, extent.size}, request.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_.get());
-        return fi_mr_desc(pending.registration.get());
-    }
-
-    ssize_t post_atomic(Verb verb, Pending& pending) noexcept {
-        Staging::Words& words = staging().words(pending.index);
-        void* descriptor = staging_descriptor_;
-        if (verb == Verb::fetch_add) {
-            return fi_fetch_atomic(endpoint_.get(), &words.operand, 1, descriptor, &words.previous,
-                                   descriptor, peer_, pending.remote.addr, pending.remote.key, FI_UINT64,
-                                   FI_SUM, &pending);
-        }
-        return fi_compare_atomic(endpoint_.get(), &words.desired, 1, descriptor, &words.operand, descriptor,
-                                 &words.previous, descriptor, peer_, pending.remote.addr, pending.remote.key,
-                                 FI_UINT64, FI_CSWAP, &pending);
-    }
-
-    bool wants_receives() const noexcept {
-        return !unposted_.empty() && (!traits_.over_socket || posted_ < receives_posted_on_socket);
-    }
-
-    void post_receives() noexcept {
-        for (; wants_receives(); unposted_.pop_back(), ++posted_) {
-            const std::size_t slot = unposted_.back();
-            const Bytes memory = staging().receive_slot(slot);
-            if (!taken(fi_recv(endpoint_.get(), memory.data() - prefix_, prefix_ + memory.size(),
-                               staging_descriptor_, FI_ADDR_UNSPEC,
-                               &prepare(receives_[slot], Pending::receive, slot))))
-                return;
-        }
-    }
-
-    void complete(const fi_cq_msg_entry& entry) noexcept {
-        Pending& pending = *static_cast<Pending*>(entry.op_context);
-        pending.registration.reset();
-        switch (pending.kind) {
-            case Pending::send: return events_->on_sent(pending.index);
-            case Pending::request: return events_->on_request_done(pending.index);
-            case Pending::receive:
-            case Pending::withdrawn_receive:
-                --posted_;
-                if (!events_->on_received(pending.index, entry.len - prefix_))
-                    unposted_.push_back(pending.index);
-        }
-    }
-
-    void complete_with_error(const fi_cq_err_entry& entry) noexcept {
-        const auto* pending = static_cast<const Pending*>(entry.op_context);
-        const auto is_it = [pending](const Pending& receive) { return &receive == pending; };
-        if (entry.err != FI_ECANCELED || std::ranges::none_of(receives_, is_it) ||
-            pending->kind != Pending::withdrawn_receive)
-            return fail(entry.err);
-        --posted_;
-        Staging::free_pages(staging().receive_slot(pending->index));
-        unposted_.push_back(pending->index);
-    }
-
-    // For a dead peer, some providers say "try again" for ever. The control socket ends that.
-    bool taken(ssize_t status) noexcept {
-        if (status != 0 && status != -FI_EAGAIN) fail(status);
-        return status != -FI_EAGAIN;
-    }
-
-    void fail(ssize_t status) noexcept {
-        events_->on_failure(fabric_failure("reach the peer", status).with(Errc::peer_lost));
-    }
-
-    std::shared_ptr<Domain> domain_;
-    std::size_t prefix_;
-    std::array<Pending, Staging::send_slots> sends_;
-    std::array<Pending, Staging::receive_slots> receives_;
-    std::array<Pending, Staging::max_requests> requests_;
-    std::vector<std::size_t> unposted_;
-    std::size_t posted_ = 0;
-    Handle<fid_mr> staging_handle_;
-    Endpoint endpoint_;
-    void* staging_descriptor_ = nullptr;
-    fi_addr_t peer_ = FI_ADDR_UNSPEC;
-    bool has_lent_ = false;
-    CarrierEvents* events_ = nullptr;
-};
-
 }  // namespace
 
-std::unique_ptr<Carrier> make_carrier(std::shared_ptr<Domain> domain) {
-    return std::make_unique<OfiCarrier>(std::move(domain));
+std::size_t packet_size_of(const Provider& provider) {
+    if (provider.is_efa()) return efa_packet_size;
+    return std::min(provider.is_plain_tcp() ? Staging::socket_packet_size : usual_packet_size,
+                    provider.info()->ep_attr->max_msg_size);
+}
+
+Error lost_peer(ssize_t status) { return fabric_failure("reach the peer", status).with(Errc::peer_lost); }
+
+OfiCarrier::OfiCarrier(std::shared_ptr<Domain> domain)
+    : Carrier(traits_of(domain->provider()), packet_size_of(domain->provider())),
+      domain_(std::move(domain)) {}
+
+Handle<fid_mr> OfiCarrier::use(Endpoint& endpoint, Bytes slots) {
+    endpoint_ = &endpoint;
+    std::size_t count = 0;
+    traits_.has_atomics = domain_->provider().offers_atomics() &&
+                          fi_fetch_atomicvalid(endpoint.get(), FI_UINT64, FI_SUM, &count) == 0 &&
+                          fi_compare_atomicvalid(endpoint.get(), FI_UINT64, FI_CSWAP, &count) == 0;
+    if (!domain_->provider().needs(FI_MR_LOCAL)) return nullptr;
+    Handle<fid_mr> handle =
+        domain_->register_memory(slots, FI_SEND | FI_RECV | FI_READ | FI_WRITE, endpoint.get());
+    staging_descriptor_ = fi_mr_desc(handle.get());
+    return handle;
+}
+
+// ---- Keys
+
+std::unique_ptr<OpenWindow> OfiCarrier::open_window(MemoryRange memory, Access access) {
+    if (!domain_->provider().can_close_in_mid_read())
+        raise(Errc::unsupported, "tcp;ofi_rxm of libfabric 1.17 crashes when a read is cut short");
+    if (!native_reads_ || (access != Access::read && !native_writes_)) {
+        raise(Errc::unsupported, "libfabric emulates {} on this device, and could not be stopped half-way",
+              native_reads_ ? "writes" : "reads and writes");
+    }
+    auto window = std::make_unique<Window>();
+    window->handle = domain_->register_memory(memory, remote_access(access), endpoint_->get());
+    window->key.address = number_of(memory.start);
+    const RemoteKey key = domain_->remote_key(*window->handle, memory);
+    std::memcpy(window->key.bytes.data(), &key, sizeof key);
+    window->key.size = sizeof key;
+    if (access == Access::read && domain_->provider().is_efa()) {
+        window->key.bytes[read_only_flag] = std::byte{1};
+        ++window->key.size;
+    }
+    return window;
+}
+
+// The owner may have a device that does more than ours, and counts on its device to serve us.
+std::unique_ptr<detail::RemoteKey> OfiCarrier::import_key(const CarrierKey& key) {
+    const bool is_read_only = key.size > read_only_flag && key.bytes[read_only_flag] == std::byte{1};
+    if (!domain_->provider().can_close_in_mid_read() || !native_reads_ || (!is_read_only && !native_writes_))
+        return nullptr;
+    return std::make_unique<Key>(key.address, traits_.has_atomics,
+                                 load_unaligned<RemoteKey>(key.bytes.data()));
+}
+
+// ---- Posting
+
+ssize_t OfiCarrier::post_send(Pending& pending, std::size_t slot, std::size_t size) noexcept {
+    return fi_send(endpoint_->get(), staging().send_slot(slot).data(), size, staging_descriptor_, peer_,
+                   &pending.as(Pending::send, slot));
+}
+
+ssize_t OfiCarrier::post_request(Pending& pending, std::size_t index, const RailRequest& request) {
+    const RemoteKey& key = static_cast<const Key*>(request.key)->remote;
+    const auto [local, offset, size] = request.extents.front();
+    pending.as(Pending::request, index).remote = {key.base + offset, size, key.key};
+    pending.local = {opaque_pointer(local), size};
+    if (is_atomic(request.verb)) return post_atomic(request.verb, pending);
+    pending.descriptor = descriptor_for(pending, request);
+    const ssize_t status = endpoint_->post(pending, request.verb == Verb::write, peer_);
+    if (status != 0) pending.registration.reset();
+    return status;
+}
+
+void* OfiCarrier::descriptor_for(Pending& pending, const RailRequest& request) {
+    void* const shared = domain_->descriptor_of(*request.region);
+    if (shared != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return shared;
+    const Extent& extent = request.extents.front();
+    pending.registration = domain_->register_memory(
+        {extent.local, extent.size}, request.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_->get());
+    return fi_mr_desc(pending.registration.get());
+}
+
+ssize_t OfiCarrier::post_atomic(Verb verb, Pending& pending) noexcept {
+    Staging::Words& words = staging().words(pending.index);
+    void* descriptor = staging_descriptor_;
+    if (verb == Verb::fetch_add) {
+        return fi_fetch_atomic(endpoint_->get(), &words.operand, 1, descriptor, &words.previous, descriptor,
+                               peer_, pending.remote.addr, pending.remote.key, FI_UINT64, FI_SUM, &pending);
+    }
+    return fi_compare_atomic(endpoint_->get(), &words.desired, 1, descriptor, &words.operand, descriptor,
+                             &words.previous, descriptor, peer_, pending.remote.addr, pending.remote.key,
+                             FI_UINT64, FI_CSWAP, &pending);
 }
 
 }  // namespace belay::detail::ofi

@@ -26,6 +26,7 @@ CarrierTraits traits_of(const Context& context) {
     // UCX always asks a device for write access, which the kernel refuses for read-only pages.
     traits.rail.reaches_read_only_memory = false;
     traits.lanes = "RDMA";
+    traits.needs_nudges = true;
     // Over several devices, UCX does not say which performs atomics. Its newer protocols, the default from
     // 1.16 on, answer one by failing the endpoint.
     traits.has_atomics = traits.devices.size() == 1 && is_older_than(16);
@@ -60,7 +61,7 @@ class UcxCarrier final : public Carrier {
 public:
     UcxCarrier(std::shared_ptr<Context> context, const SocketAddress& local)
         : Carrier(traits_of(*context),
-                  context->rdma_ports().empty() ? Staging::socket_packet_size : device_packet_size, 0),
+                  context->rdma_ports().empty() ? Staging::socket_packet_size : device_packet_size),
           context_(std::move(context)),
           worker_(std::in_place, context_, local),
           free_slots_(Staging::receive_slots) {

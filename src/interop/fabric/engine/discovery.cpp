@@ -4,6 +4,7 @@
 #include <netdb.h>
 
 #include <array>
+#include <functional>
 #include <set>
 
 namespace belay::fabric::detail {
@@ -11,13 +12,12 @@ namespace belay::fabric::detail {
 namespace {
 
 ofi::Query query_for(Role role) {
-    // The library may have been replaced by an older one since its headers were read.
-    return {
-        .api_version = std::min<std::uint32_t>(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), fi_version()),
-        .capabilities =
-            FI_RMA | (role == Role::initiator ? FI_READ | FI_WRITE : FI_REMOTE_READ | FI_REMOTE_WRITE),
-        .threading = FI_THREAD_DOMAIN,
-        .control_progress = FI_PROGRESS_UNSPEC};
+    return {.api_version = std::max<std::uint32_t>(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION),
+                                                   ofi::Query().api_version),
+            .capabilities =
+                FI_RMA | (role == Role::initiator ? FI_READ | FI_WRITE : FI_REMOTE_READ | FI_REMOTE_WRITE),
+            .threading = FI_THREAD_DOMAIN,
+            .control_progress = FI_PROGRESS_UNSPEC};
 }
 
 Domain describe_domain(const fi_info& info) {
@@ -60,6 +60,8 @@ ofi::Provider find_provider(const EndpointOptions& options, Role role) {
     if (options.provider.empty()) raise(Errc::invalid_argument, "EndpointOptions::provider is empty");
     if (options.port != 0 && options.bind_address.empty() && !options.interface.empty())
         raise(Errc::invalid_argument, "EndpointOptions::port needs a bind_address");
+    if (options.port != 0 && ofi::has_own_addresses(options.provider))
+        raise(Errc::invalid_argument, "EndpointOptions::port is set, and {} has no ports", options.provider);
     if (!ofi::can_be_fenced(options.provider)) {
         raise(Errc::unsupported,
               "libfabric's shared-memory providers check no keys, and cannot be stopped mid-transfer");
@@ -71,9 +73,12 @@ ofi::Provider find_provider(const EndpointOptions& options, Role role) {
     query.fabric = options.fabric;
     query.host = options.bind_address;
     // Left to itself, libfabric would take the first external interface.
-    if (query.domain.empty() && query.host.empty()) query.host = "127.0.0.1";
+    if (query.domain.empty() && query.host.empty() && !ofi::has_own_addresses(options.provider))
+        query.host = "127.0.0.1";
     if (!query.host.empty()) query.port = std::to_string(options.port);
-    const std::vector<ofi::Provider> providers = ofi::find_providers(query);
+    std::vector<ofi::Provider> providers = ofi::find_providers(query);
+    // A client that names no fabric, and offers no modes, gets the other one.
+    if (options.fabric.empty()) std::erase_if(providers, std::mem_fn(&ofi::Provider::is_efa_direct));
     if (providers.empty()) no_such_endpoint(query).raise();
     return providers.front();
 }

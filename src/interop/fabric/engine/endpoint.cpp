@@ -1,5 +1,7 @@
 #include "interop/fabric/engine/endpoint.hpp"
 
+#include "base/log.hpp"
+
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -14,6 +16,7 @@ constexpr Duration longest_poll_interval = 1ms;
 // Not every event of every provider reaches its descriptor, so no sleep is longer than these.
 constexpr Duration longest_sleep_with_traffic = 50ms;
 constexpr Duration longest_idle_sleep = 1s;
+constexpr Duration longest_close = 1s;
 
 Error piece_failure(int number, std::string_view detail) {
     switch (number) {
@@ -49,6 +52,13 @@ Endpoint::Endpoint(const EndpointOptions& options, Role role)
       wakeup_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)),
       queue_fd_(endpoint_.fd()) {
     if (!wakeup_) system_failure(Errc::unsupported, "cannot make an event descriptor").raise();
+    if (role == Role::initiator && completes_writes_early())
+        discarded_registration_ = register_memory(discarded_, FI_READ);
+}
+
+void Endpoint::discard_byte_of(ofi::WorkRequest& piece) noexcept {
+    piece.local = {discarded_.data(), discarded_.size()};
+    piece.descriptor = fi_mr_desc(discarded_registration_.get());
 }
 
 Peer& Endpoint::insert_peer(const Address& address) {
@@ -76,7 +86,7 @@ Registration Endpoint::register_memory(ConstBytes memory, std::uint64_t access) 
 
 bool Endpoint::deregister(Registration& registration) noexcept {
     const std::lock_guard lock(mutex_);
-    return ofi::try_close(registration);
+    return !endpoint_.is_closing() && ofi::try_close(registration);
 }
 
 Advertisement Endpoint::advertise(const Registration& registration, ConstBytes memory) const {
@@ -86,7 +96,7 @@ Advertisement Endpoint::advertise(const Registration& registration, ConstBytes m
 
 bool Endpoint::close() noexcept {
     const std::lock_guard lock(mutex_);
-    return endpoint_.close();
+    return endpoint_.close(longest_close);
 }
 
 bool Endpoint::freeze() noexcept {
@@ -114,13 +124,20 @@ Error Endpoint::describe(const fi_cq_err_entry& entry) const {
                                           buffer.data(), buffer.size());
         if (more != nullptr && detail != more) detail.append(", ").append(more);
     }
-    return piece_failure(number, detail);
+    // EFA says only FI_EINVAL of a key or a range that the client's device refuses. This number is its own.
+    constexpr int efa_bad_remote_address = 7;
+    const bool refused = provider().is_efa() && entry.prov_errno == efa_bad_remote_address;
+    return piece_failure(refused ? FI_EACCES : number, detail);
 }
 
 std::vector<WorkCompletion> Endpoint::poll() {
     std::vector<WorkCompletion> completions;
     std::array<fi_cq_msg_entry, 64> entries;
     const std::lock_guard lock(mutex_);
+    // Such an error comes of one peer's request, which then fails or times out at that peer.
+    if (const std::optional<Error> event = endpoint_.take_event())
+        belay::detail::log(LogLevel::warning, "{} (transfer endpoint {})", event->message(),
+                           address_.to_string());
     for (;;) {
         const ssize_t count = fi_cq_read(endpoint_.completion_queue(), entries.data(), entries.size());
         if (count > 0) {

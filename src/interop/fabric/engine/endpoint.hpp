@@ -4,6 +4,7 @@
 #include "drivers/ofi/endpoint.hpp"
 #include "interop/fabric/engine/module.hpp"
 
+#include <array>
 #include <map>
 
 namespace belay::fabric::detail {
@@ -33,6 +34,12 @@ public:
     const Address& address() const noexcept { return address_; }
     const ofi::Provider& provider() const noexcept { return domain_.provider(); }
 
+    /// EFA's device completes a write when the peer's device has it. FI_DELIVERY_COMPLETE changes nothing
+    /// there.
+    bool completes_writes_early() const noexcept { return provider().is_efa() && endpoint_.device_writes(); }
+    /// Has a read of one byte land where nobody looks. It is only for such an endpoint.
+    void discard_byte_of(ofi::WorkRequest& piece) noexcept;
+
     /// Counts insertions, as providers differ on a second one. Errors: invalid_argument,
     /// closed.
     Peer& insert_peer(const Address& address);
@@ -45,7 +52,8 @@ public:
     [[nodiscard]] bool deregister(Registration& registration) noexcept;
     Advertisement advertise(const Registration& registration, ConstBytes memory) const;
 
-    /// Ends all access to our memory, with no completions. Returns false if the provider refuses.
+    /// Ends all access to our memory, with no completions. Returns false if the provider refuses, or
+    /// takes too long.
     [[nodiscard]] bool close() noexcept;
     /// Leaks the endpoint instead of closing it, and never drives it again. Returns true if that ends all
     /// access to our memory, as it does if the provider moves bytes only when it is called.
@@ -66,6 +74,8 @@ private:
 
     std::mutex mutex_;
     ofi::Domain domain_;
+    std::array<std::byte, 1> discarded_{};
+    Registration discarded_registration_;
     ofi::Endpoint endpoint_;
     Address address_;
     std::map<Address, Peer> peers_;

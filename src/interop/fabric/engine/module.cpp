@@ -1,10 +1,12 @@
 #include "interop/fabric/engine/module.hpp"
 #include "base/signals.hpp"
+#include "drivers/ofi/environment.hpp"
 
 namespace belay::fabric::detail {
 
 // NOLINTNEXTLINE(readability-identifier-naming): a macro, for a name with the version in it.
 extern "C" BELAY_API const Module* BELAY_MODULE_ENTRY() {
+    ofi::keep_efa_from_shared_memory();
     // libfabric loads its providers, and they their own libraries, on the first call that needs them.
     const KeepSignalHandlers handlers;
     fi_param* parameters = nullptr;

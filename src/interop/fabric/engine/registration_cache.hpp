@@ -35,7 +35,12 @@ public:
     using Hold = std::unique_ptr<Entry, Release>;
 
     RegistrationCache(Endpoint& endpoint, const Options& options) noexcept
-        : endpoint_(endpoint), max_entries_(options.cache_entries), max_bytes_(options.cache_bytes) {}
+        : endpoint_(endpoint),
+          // A device pins the pages that were mapped at the time, and nothing tells us when they are
+          // unmapped.
+          max_entries_(options.cache_on_devices || !endpoint.provider().in_hardware() ? options.cache_entries
+                                                                                      : 0),
+          max_bytes_(options.cache_bytes) {}
 
     void add_storage(ConstBytes storage, Use use, const void* owner = nullptr);
     /// Drops what `owner` added, and what is cached of it, without waiting. A registration that cannot be

@@ -26,6 +26,8 @@ void count_abandoned(const Client& client) {
         peer.last_progress = client.last_progress;
 }
 
+bool is_refusal(const Error& error) { return error.code() == Errc::access_denied; }
+
 std::uint32_t crc32c(ConstBytes bytes) noexcept {
     // ISA-L takes an int for the size, and leaves the inversions at both ends to its caller.
     std::uint32_t crc = ~0U;
@@ -98,18 +100,23 @@ void TransferScheduler::complete(const WorkCompletion& completion) {
     Client& client = transfer->client;
     // now_ is stale if the poll waited for a registration.
     client.last_progress = client.peer.last_progress = Clock::now();
-    if (completion.error) {
+    // A client that allows only writes refuses the read, and then nothing more can be learned.
+    if (completion.error && !(transfer->reads_back && is_refusal(*completion.error))) {
         client.retry_at = Clock::now() + pause_after_error;
         return finish(transfer, completion.error);
     }
     client.lost = false;
     if (transfer->phase != Phase::posted) return finish(transfer, Error(Errc::cancelled));
+    if (transfer->reads_back) return finish(transfer, std::nullopt);
     const std::size_t size = transfer->piece.local.iov_len;
     if (transfer->stand_in_registration)
         std::memcpy(const_cast<std::byte*>(&transfer->memory[transfer->moved]), transfer->stand_in.data(),
                     size);
     transfer->moved += size;
-    if (transfer->moved == transfer->memory.size()) return finish(transfer, std::nullopt);
+    if (transfer->moved == transfer->memory.size()) {
+        if (!needs_reading_back(*transfer)) return finish(transfer, std::nullopt);
+        transfer->reads_back = true;
+    }
     transfer->phase = Phase::ready;
     client.ready.splice(client.ready.end(), client.posted, transfer);
 }
@@ -204,6 +211,11 @@ bool TransferScheduler::start(Position transfer) {
     return true;
 }
 
+// A read cannot pass the writes that the client's device has yet to put in memory.
+bool TransferScheduler::needs_reading_back(const TransferState& transfer) const {
+    return transfer.job->request().direction == Direction::to_client && endpoint_.completes_writes_early();
+}
+
 void TransferScheduler::register_memory(TransferState& transfer) {
     const bool fills = transfer.job->request().direction == Direction::from_client;
     // Nobody could invalidate memory that is freed with the job.
@@ -220,22 +232,32 @@ void TransferScheduler::register_memory(TransferState& transfer) {
     }
 }
 
+void TransferScheduler::prepare_piece(TransferState& transfer) {
+    const Advertisement& remote = transfer.job->request().advertisement;
+    ofi::WorkRequest& piece = transfer.piece;
+    if (transfer.reads_back) {
+        endpoint_.discard_byte_of(piece);
+        piece.remote = {remote.remote_address + transfer.moved - 1, 1, remote.key};
+        return;
+    }
+    const std::size_t size = std::min({transfer.memory.size() - transfer.moved, options_.piece_size,
+                                       endpoint_.provider().info()->ep_attr->max_msg_size});
+    piece.local = {const_cast<std::byte*>(transfer.memory.data() + transfer.moved), size};
+    piece.descriptor = transfer.registration->descriptor;
+    if (transfer.stand_in_registration) {
+        piece.local.iov_base = transfer.stand_in.data();
+        piece.descriptor = transfer.stand_in_registration->descriptor;
+    }
+    piece.remote = {remote.remote_address + transfer.moved, size, remote.key};
+}
+
 // Returns false if the provider is not ready for this client.
 bool TransferScheduler::post(Position transfer) {
     Client& client = transfer->client;
-    const RequestInfo& request = transfer->job->request();
-    const std::size_t size = std::min({transfer->memory.size() - transfer->moved, options_.piece_size,
-                                       endpoint_.provider().info()->ep_attr->max_msg_size});
-    ofi::WorkRequest& piece = transfer->piece;
-    piece.local = {const_cast<std::byte*>(transfer->memory.data() + transfer->moved), size};
-    piece.descriptor = transfer->registration->descriptor;
-    if (transfer->stand_in_registration) {
-        piece.local.iov_base = transfer->stand_in.data();
-        piece.descriptor = transfer->stand_in_registration->descriptor;
-    }
-    piece.remote = {request.advertisement.remote_address + transfer->moved, size, request.advertisement.key};
-
-    const Result<bool> accepted = endpoint_.post(piece, request.direction, client.peer.handle);
+    prepare_piece(*transfer);
+    const Direction direction =
+        transfer->reads_back ? Direction::from_client : transfer->job->request().direction;
+    const Result<bool> accepted = endpoint_.post(transfer->piece, direction, client.peer.handle);
     if (!accepted) {
         finish(transfer, accepted.error());
         return true;
@@ -251,7 +273,7 @@ bool TransferScheduler::post(Position transfer) {
     transfer->phase = Phase::posted;
     transfer->effect = Effect::unknown;
     client.posted.splice(client.posted.end(), client.ready, transfer);
-    by_piece_.emplace(&piece, transfer);
+    by_piece_.emplace(&transfer->piece, transfer);
     return true;
 }
 

@@ -32,6 +32,8 @@ struct TransferState {
     std::vector<std::byte> stand_in{};
     RegistrationCache::Hold stand_in_registration{};
     ofi::WorkRequest piece{};
+    /// Every piece has been written, and what remains is to read the last byte back.
+    bool reads_back = false;
 };
 
 /// The result of one add_peer(). The members after `removed` belong to the fabric thread.
@@ -89,7 +91,9 @@ private:
     void expire();
     bool take_turn(Client& client);
     bool start(Position transfer);
+    bool needs_reading_back(const TransferState& transfer) const;
     void register_memory(TransferState& transfer);
+    void prepare_piece(TransferState& transfer);
     bool post(Position transfer);
 
     TimePoint silence_limit(const Client& client) const noexcept;
