@@ -33,4 +33,7 @@ belay_configure_target(belay_conformance)
 
 # Only this directory gets the simulated variants. The fault suite, for one, needs real processes.
 list(APPEND variants sim sim_reordering sim_slow_to_quiesce)
+if(TARGET belay_ofi)
+    list(APPEND variants ofi_shared)
+endif()
 belay_add_variant_tests(belay_conformance conformance)

@@ -169,7 +169,7 @@ TEST_P(L1, PathSaysWhetherTheOwnerIsNeeded) {
     const Buffer memory = server_worker->allocate(64);
     EXPECT_FALSE(get(server.lend(server_worker->allocate(64), checked_lease)).native());
     Result<Lease> insisted = finish(server.lend(memory, {.path = Path::native}));
-    if (variant.native() || variant.on_library()) {
+    if (variant.native() || (variant.on_library() && variant.path != Path::checked)) {
         EXPECT_TRUE(insisted->native());
     } else {
         EXPECT_TRUE(failed(insisted, Errc::unsupported));

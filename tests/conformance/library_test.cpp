@@ -2,6 +2,8 @@
 
 #include "support/fixture.hpp"
 
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 #include <set>
@@ -57,6 +59,7 @@ TEST_P(Library, ItStaysOnTheHandshakesInterface) {
 }
 
 TEST_P(Library, NativeIsTheDefaultOnlyOnADeviceAndElsewhereIsThereForTheAsking) {
+    if (variant.path == Path::checked) GTEST_SKIP() << "with any other path, this is another variant";
     set_both(&Options::path, Path::automatic);
     connect();
     const Buffer memory = server_worker->allocate(64);
@@ -65,6 +68,15 @@ TEST_P(Library, NativeIsTheDefaultOnlyOnADeviceAndElsewhereIsThereForTheAsking) 
     EXPECT_TRUE(loan.lease.native());
     get(client.write(patterned(*client_worker, 64, 1), loan.region));
     EXPECT_TRUE(has_pattern(memory.bytes(), 64, 1));
+}
+
+TEST_P(Library, ItIsOfTheVersionThatWasToBeTested) {
+    const char* wanted = std::getenv("BELAY_TEST_LIBRARY_VERSION");
+    if (wanted == nullptr) GTEST_SKIP() << "any version will do";
+    // libfabric does not tell the third number.
+    const std::string version(wanted);
+    connect();
+    EXPECT_TRUE(contains(client.info().reason, " " + version.substr(0, version.find('.', 2))));
 }
 
 TEST_P(Library, WhatCannotBeFencedIsRefusedWithTheReason) {
@@ -84,6 +96,39 @@ TEST_P(Library, ADeviceOrProviderThatIsNotThereIsNamed) {
 TEST_P(Library, ABadSettingIsNamed) {
     client_options.ucx.settings["NO_SUCH=SETTING"] = client_options.ofi.settings["NO_SUCH=SETTING"] = "1";
     EXPECT_TRUE(cannot_connect({Errc::invalid_argument, "NO_SUCH=SETTING"}));
+}
+
+// Another thread may be walking the array of variables at that moment, as every getenv() does.
+TEST_P(Library, ASettingReachesTheEnvironmentWithoutChangingTheArrayThatOthersRead) {
+    if (variant.transport != "ofi") GTEST_SKIP() << "only libfabric needs the environment";
+    setenv("FI_BELAY_TEST_REPLACED", "old", 1);
+    unsetenv("FI_BELAY_TEST_ADDED");
+    char** const walked = environ;
+    std::vector<char*> before{*walked};
+    while (before.back() != nullptr) before.push_back(walked[before.size()]);
+
+    client_options.ofi.settings.insert({{"BELAY_TEST_REPLACED", "new"}, {"FI_BELAY_TEST_ADDED", "too"}});
+    connect();
+    EXPECT_STREQ(std::getenv("FI_BELAY_TEST_REPLACED"), "new");
+    EXPECT_STREQ(std::getenv("FI_BELAY_TEST_ADDED"), "too");
+    EXPECT_TRUE(std::equal(before.begin(), before.end(), walked));
+}
+
+std::size_t resident_bytes() {
+    std::size_t mapped_pages = 0, resident_pages = 0;
+    std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+    return resident_pages * static_cast<std::size_t>(getpagesize());
+}
+
+TEST_P(Library, OnASharedEndpointAnotherConnectionTakesLittleMemory) {
+    if (variant.name != "ofi_shared") GTEST_SKIP() << "it is about the pools of rxm";
+    connect();
+    const std::size_t before = resident_bytes();
+    std::vector<Link> links(20);
+    for (Link& made : links) EXPECT_TRUE(talks((made = link()).client, made.server));
+    const std::size_t each_end = (std::max(resident_bytes(), before) - before) / (2 * links.size());
+    RecordProperty("bytes", std::to_string(each_end));
+    EXPECT_LT(each_end, mib);
 }
 
 TEST_P(Library, EndsWithDifferentProvidersSayWhichEachHas) {

@@ -59,6 +59,7 @@ TEST_F(Lifecycle, StartingFailsWithTheCause) {
 }
 
 TEST_F(Lifecycle, APortThatIsTakenFailsTheStart) {
+    if (!has_ip_addresses()) GTEST_SKIP() << "this provider has no ports";
     const auto port = std::stoul(service().local_address().to_string().substr(4, 4), nullptr, 16);
     const Errc code = on_verbs() ? Errc::unsupported : Errc::device_error;
     EXPECT_TRUE(cannot_start([&](Options& o) { o.endpoint.port = static_cast<std::uint16_t>(port); },
@@ -70,6 +71,7 @@ TEST_F(Lifecycle, AnAddressOfAnotherKindIsRejected) {
         service().add_peer(1, Address(std::vector<std::byte>(size)));
     };
     EXPECT_TRUE(throws([&] { add_peer(0); }, {Errc::invalid_argument, "has 0 bytes"}));
+    if (!has_ip_addresses()) return;
     EXPECT_TRUE(throws([&] { add_peer(32); }, {Errc::invalid_argument, "has 32 bytes"}));
     EXPECT_TRUE(throws([&] { add_peer(16); }, {Errc::invalid_argument, "another family"}));
 }

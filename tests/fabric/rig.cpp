@@ -32,6 +32,8 @@ void await_that(const std::function<bool()>& condition, Where where) {
 Rig::Rig(const std::string& provider) {
     if (provider == "net") net_provider_used = true;
     options.endpoint = {.provider = provider, .bind_address = belay::test::test_host()};
+    if (!has_ip_addresses()) options.endpoint.bind_address = {};
+    options.cache_on_devices = true;
     options.peer_timeout = patience;
     options.cache_entries = 0;  // a Blob frees its memory without invalidating it
 }

@@ -126,6 +126,10 @@ public:
     std::array<Fate, 16> fates;
 
     bool on_verbs() const { return options.endpoint.provider.starts_with("verbs"); }
+    bool has_ip_addresses() const {
+        return options.endpoint.provider != "efa" && options.endpoint.provider != "cxi";
+    }
+    bool on_device() const { return on_verbs() || !has_ip_addresses(); }
     Service& service();
     void destroy_service() { service_.reset(); }
 

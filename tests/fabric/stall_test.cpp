@@ -297,6 +297,7 @@ TEST_P(Stalls, TheCapHoldsAcrossClients) {
 }
 
 TEST_P(Stalls, DyingHalfWayThroughAReadHarmsNobodyElse) {
+    if (on_device()) GTEST_SKIP() << "a device goes on with the read while the service's thread is held";
     Transfer<Blob> transfer = stall_in_mid_read();
     process->kill();
     const Completion<Blob> done = finish(std::move(transfer));
@@ -307,6 +308,7 @@ TEST_P(Stalls, DyingHalfWayThroughAReadHarmsNobodyElse) {
 
 // Closing the endpoint here would crash tcp;ofi_rxm of libfabric 1.17.
 TEST_P(Stalls, StoppingHalfWayThroughAReadLetsNoMoreLand) {
+    if (on_device()) GTEST_SKIP() << "a device goes on with the read while the service's thread is held";
     Transfer<Blob> transfer = stall_in_mid_read();
     service().stop();
     Completion<Blob> done = finish(std::move(transfer));

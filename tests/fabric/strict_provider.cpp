@@ -67,6 +67,7 @@ void replace_table(Table*& table, Table& real, Change change) {
 
 template <class Function>
 Function* in_libfabric(const char* name) {
+    if (void* const of_a_profile = dlsym(RTLD_NEXT, name)) return reinterpret_cast<Function*>(of_a_profile);
     static void* const library = dlopen("libfabric.so.1", RTLD_LAZY | RTLD_NOLOAD);
     return reinterpret_cast<Function*>(dlsym(library, name));
 }

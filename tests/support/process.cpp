@@ -8,6 +8,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 
 namespace belay::test {
 
@@ -29,9 +30,20 @@ class ExitOnFailure final : public testing::EmptyTestEventListener {
     }
 };
 
+// tests/profiles/ofi/conformance.sh has such a test named in a file, to run it alone.
+void put_off_if_asked() {
+    const char* list = std::getenv("BELAY_TEST_PUT_OFF_FORKS");
+    if (list == nullptr) return;
+    const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+    std::ofstream(list, std::ios::app) << test.test_suite_name() << '.' << test.name() << '\n';
+    [] { GTEST_SKIP() << "it forks, and is run later"; }();
+    throw testing::AssertionException({testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+}
+
 }  // namespace
 
 Process::Process(const std::function<void()>& body) {
+    put_off_if_asked();
     std::fflush(nullptr);
     pid_ = ::fork();
     if (pid_ < 0) give_up("cannot fork");

@@ -44,6 +44,10 @@ std::vector<Variant> variants() {
         {"ucx_native", "ucx", Path::native},
         {"ofi", "ofi"},
         {"ofi_native", "ofi", Path::native},
+        {"ofi_shared", "ofi", Path::checked, false, true, "tcp;ofi_rxm"},
+        // These two need the library of tests/profiles/ofi to be preloaded.
+        {"ofi_efa", "ofi", Path::automatic, true, true, "efa"},
+        {"ofi_cxi", "ofi", Path::automatic, true, true, "cxi"},
         // It has atomics, and like EFA no descriptor to sleep on.
         {"ofi_rxd", "ofi", Path::native, false, true, "udp;ofi_rxd"},
         {"verbs", "verbs", Path::automatic, true},

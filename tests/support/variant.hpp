@@ -44,7 +44,7 @@ struct Variant {
     /// Whether it then does for certain, as a library stops a transfer only by closing its endpoint.
     bool fence_disconnects() const { return native() && on_library(); }
     /// Whether a child can use it once its parent has, even if that is over.
-    bool works_in_later_children() const { return name != "ofi_rdma"; }
+    bool works_in_later_children() const { return transport != "ofi" || !rdma; }
     /// Whether the owner of memory outlives a peer that goes with native operations in flight.
     bool survives_initiator() const { return transport != "ucx" || rdma || !native(); }
     /// More bytes than the transport can take off our hands while the peer is stalled.
