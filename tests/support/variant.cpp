@@ -25,6 +25,8 @@ Options Variant::options() const {
     options.path = path;
     options.verbs.memory_windows = memory_windows;
     options.ofi.provider = provider;
+    // Fewer receive buffers make an endpoint of rxm quicker to open.
+    if (provider == "tcp;ofi_rxm") options.ofi.settings = {{"FI_OFI_RXM_MSG_RX_SIZE", "128"}};
     if (rdma) {
         // What each library needs on Soft-RoCE.
         options.ucx.settings = {{"UD_ETH_DGID_CHECK", "n"}};
