@@ -65,6 +65,19 @@ TEST_F(UcxConnect, UnansweredRequestTimesOut) {
     EXPECT_TRUE(fails(near_context.connect(door.address()), {Errc::timed_out, "handshake_timeout"}));
 }
 
+// UCX would pass that client's request to the listener that it had freed.
+TEST_F(UcxConnect, StoppedListenerHangsUpOnAClientThatHasYetToAsk) {
+    join();
+    const Socket slow = Socket::connected("127.0.0.1", port_of(door.address()));
+    // Clients are accepted in order, so by now UCX has the slow one.
+    auto [later_near, later_far] = another(ucx::ErrorHandling::peer);
+    door = {};
+    std::string heard;
+    EXPECT_TRUE(eventually([&] { return !slow.receive(heard); }, 5s));
+    say(near, "still here");
+    EXPECT_EQ(hear(far_context), "still here");
+}
+
 TEST_F(UcxConnect, PortInUseIsRefusedAndServesAgainOnceFree) {
     join();
     const std::string address = door.address();

@@ -28,8 +28,11 @@ function(belay_use_usual_module module folder)
     file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib/belay/libbelay_${module}.so ${folder}/belay/libbelay_${module}.so SYMBOLIC)
 endfunction()
 
-function(belay_add_version_test test setting)
-    add_test(NAME versions.${name}/${test} COMMAND ${ARGN} --gtest_brief=1)
+function(belay_add_version_test test setting program)
+    if(name MATCHES "^ucx-1\\.20")
+        set(wrapper ${CMAKE_CURRENT_SOURCE_DIR}/with-loopback-route)
+    endif()
+    add_test(NAME versions.${name}/${test} COMMAND ${wrapper} $<TARGET_FILE:${program}> ${ARGN} --gtest_brief=1)
     set_tests_properties(versions.${name}/${test} PROPERTIES LABELS "versions;slow" TIMEOUT 600
         ENVIRONMENT "LD_LIBRARY_PATH=${folder}:${prefix}/lib;BELAY_TEST_LIBRARY_VERSION=${version};${setting}")
 endfunction()

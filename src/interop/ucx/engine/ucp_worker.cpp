@@ -1,6 +1,7 @@
 // The `ucx` module's second entry.
 #include "base/failure.hpp"
 #include "drivers/ucx/worker.hpp"
+#include "interop/ucx/engine/half_connected.hpp"
 #include "interop/ucx/ucp.hpp"
 
 #include <netinet/in.h>
@@ -62,12 +63,31 @@ ucp_request_param_t calling_back(void* user_data) noexcept {
 
 /// The arguments of a send. They name no registration, since a rendezvous would give the peer its key, and
 /// the pool's covers other buffers too.
+// When these versions abort the rendezvous of one contiguous buffer, they look for it in the registration
+// cache, and crash as we have turned that off. A list of segments takes another path.
+bool must_use_lists() noexcept {
+    static const bool affected = !is_older_than(16) && is_older_than(22);
+    return affected;
+}
+
+/// A buffer to receive into, as a list. It frees itself.
+struct ListOfOne final : Completion {
+    ListOfOne(Bytes memory, Completion& done) noexcept : segment{memory.data(), memory.size()}, done(done) {}
+    void on_complete(const Error* error) noexcept override {
+        const std::unique_ptr<ListOfOne> self(this);
+        done.on_complete(error);
+    }
+
+    ucp_dt_iov_t segment;
+    Completion& done;
+};
+
 struct SendArguments {
     SendArguments(Ucp::Segments data, Completion& done) noexcept : parameters(calling_back(&done)) {
-        if (data.size() == 1) {
+        if (data.size() == 1 && !must_use_lists()) {
             buffer = data.front().iov_base;
             count = data.front().iov_len;
-        } else if (data.size() > 1) {
+        } else if (!data.empty()) {
             buffer = data.data();
             count = data.size();
             parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
@@ -143,14 +163,15 @@ public:
         if (const ucs_status_t status = ucp_listener_create(worker_.get(), &parameters, &listener);
             status != UCS_OK)
             ucx_failure("listen on " + address.to_string(), status).with(Errc::refused).raise();
-
-        ucp_listener_attr_t attributes{};
-        attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-        if (ucp_listener_query(listener, &attributes) == UCS_OK) address = address_in(attributes.sockaddr);
+        address = address_of(listener).value_or(address);
         return listener;
     }
 
-    void stop_listening(ucp_listener* listener) noexcept override { ucp_listener_destroy(listener); }
+    void stop_listening(ucp_listener* listener) noexcept override {
+        if (const std::optional<SocketAddress> address = address_of(listener))
+            settle_half_connected_clients(*address);
+        ucp_listener_destroy(listener);
+    }
 
     ucp_ep* accept(ucp_listener* listener, ucp_conn_request* request, EndpointEvents& events) override {
         try {
@@ -238,20 +259,15 @@ public:
     }
 
     void fetch(const MessageDescriptor& message, Bytes into, Completion& done) noexcept override {
-        ucp_request_param_t parameters = calling_back(&done);
-        if (message.kind == MessageDescriptor::Kind::tagged) {
-            parameters.cb.recv = on_request_done<const ucp_tag_recv_info_t*>;
-            track(ucp_tag_msg_recv_nbx(worker_.get(), into.data(), into.size(),
-                                       static_cast<ucp_tag_message_h>(message.handle), &parameters),
-                  done);
-        } else if (into.empty()) {
+        if (message.kind != MessageDescriptor::Kind::tagged && into.empty()) {
             // UCX 1.13 does not free the descriptor of a rendezvous that has no data to receive.
             drop(message);
             done.on_complete(nullptr);
+        } else if (must_use_lists() && !into.empty()) {
+            auto* const list = std::make_unique<ListOfOne>(into, done).release();
+            receive(message, &list->segment, 1, ucp_dt_make_iov(), *list);
         } else {
-            parameters.cb.recv_am = on_request_done<std::size_t>;
-            track(ucp_am_recv_data_nbx(worker_.get(), message.handle, into.data(), into.size(), &parameters),
-                  done);
+            receive(message, into.data(), into.size(), ucp_dt_make_contig(1), done);
         }
     }
 
@@ -390,6 +406,28 @@ private:
         parameters.memh = context_->registration_of(region);
         if (parameters.memh != nullptr) parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
         return parameters;
+    }
+
+    void receive(const MessageDescriptor& message, void* into, std::size_t count, ucp_datatype_t type,
+                 Completion& done) noexcept {
+        ucp_request_param_t parameters = calling_back(&done);
+        parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+        parameters.datatype = type;
+        if (message.kind == MessageDescriptor::Kind::tagged) {
+            parameters.cb.recv = on_request_done<const ucp_tag_recv_info_t*>;
+            auto* const handle = static_cast<ucp_tag_message_h>(message.handle);
+            track(ucp_tag_msg_recv_nbx(worker_.get(), into, count, handle, &parameters), done);
+        } else {
+            parameters.cb.recv_am = on_request_done<std::size_t>;
+            track(ucp_am_recv_data_nbx(worker_.get(), message.handle, into, count, &parameters), done);
+        }
+    }
+
+    static std::optional<SocketAddress> address_of(ucp_listener* listener) noexcept {
+        ucp_listener_attr_t attributes{};
+        attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+        if (ucp_listener_query(listener, &attributes) != UCS_OK) return std::nullopt;
+        return address_in(attributes.sockaddr);
     }
 
     static void on_connection_request(ucp_conn_request_h request, void* events) {
