@@ -96,6 +96,7 @@ TEST_F(UcxPlainPeer, ItsDeathFailsWhatItHasNotAnswered) {
     launch("target");
     const Message offer = run(far_context.tag_receive({offer_tag}));
     const ucx::RemoteKey key = far.unpack_key(offer.bytes().subspan(16));
+    run(far.flush());  // Or the peer may stop before UCX has connected this direction, and the put waits too.
     peer->process.stop();
     const Buffer into = server_worker->allocate(size);
     Operation<void> getting = far.get(into, offer.load<std::uint64_t>(), key);

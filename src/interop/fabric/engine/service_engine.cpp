@@ -1,4 +1,5 @@
 // Takes calls from any thread, and passes them to the fabric thread as commands.
+#include "base/leak.hpp"
 #include "interop/fabric/engine/scheduler.hpp"
 
 namespace belay::fabric::detail {
@@ -201,7 +202,8 @@ private:
         checksum_thread_->join();
         cache_.stop_waiting();
         delivery_thread_->close();
-        if (!fenced) leaked_ = shared_from_this();
+        // An endpoint that would not close may still be at work.
+        if (!fenced) leak_on_purpose(new std::shared_ptr(shared_from_this()));
     }
 
     Options options_;
@@ -212,7 +214,6 @@ private:
     RegistrationCache cache_{endpoint_, options_};
     TransferScheduler scheduler_{endpoint_, cache_, *checksum_thread_, options_};
     std::optional<TimePoint> stop_by_;
-    std::shared_ptr<ServiceEngine> leaked_;  // An endpoint that would not close may still be at work.
 
     std::mutex mutex_;  // It guards the members below.
     std::unordered_map<ClientId, std::shared_ptr<Client>> clients_;
