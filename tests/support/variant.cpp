@@ -28,6 +28,8 @@ Options Variant::options() const {
     options.verbs.queue_pairs = striped ? 3 : 1;
     options.verbs.relaxed_ordering = striped;
     options.ofi.provider = provider;
+    // Fewer receive buffers make an endpoint of rxm quicker to open.
+    if (provider == "tcp;ofi_rxm") options.ofi.settings = {{"FI_OFI_RXM_MSG_RX_SIZE", "128"}};
     if (rdma) {
         // What each library needs on Soft-RoCE.
         options.ucx.settings = {{"UD_ETH_DGID_CHECK", "n"}};
@@ -47,6 +49,10 @@ std::vector<Variant> variants() {
         {"ucx_native", "ucx", Path::native},
         {"ofi", "ofi"},
         {"ofi_native", "ofi", Path::native},
+        {"ofi_shared", "ofi", Path::checked, false, true, "tcp;ofi_rxm"},
+        // These two need the library of tests/profiles/ofi to be preloaded.
+        {"ofi_efa", "ofi", Path::automatic, true, true, "efa"},
+        {"ofi_cxi", "ofi", Path::automatic, true, true, "cxi"},
         // It has atomics, and like EFA no descriptor to sleep on.
         {"ofi_rxd", "ofi", Path::native, false, true, "udp;ofi_rxd"},
         {"verbs", "verbs", Path::automatic, true},
