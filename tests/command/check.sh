@@ -35,7 +35,7 @@ test_path_is_insisted_on() {
   if [[ $transport == tcp ]]; then
     expect_output native '^L4 +not tried' 'at the listener: .*Path::native is impossible'
   else
-    expect_output native '^L4 +held .*\(native\)'
+    expect_output native '^L4 +held .*\(native, by '
   fi
 }
 
