@@ -303,16 +303,15 @@ void VerbsLink::deliver_early() {
 }
 
 void VerbsLink::retire_through(const ibv_wc& completion) noexcept {
-    send_queue_.retire(send_queue_.succeeded_by(completion),
-                       [this](const SendQueue::Receipt& receipt, std::size_t index) {
-                           if (receipt.context != nullptr) {
-                               rail_.on_succeeded(receipt, index);
-                           } else if (receipt.frees_slot) {
-                               slots_.retire_oldest();
-                           } else if (receipt.changes_window) {
-                               windows_.on_succeeded();
-                           }
-                       });
+    send_queue_.retire(
+        send_queue_.succeeded_by(completion), [this](const SendQueue::Receipt& receipt, std::size_t index) {
+            receipt.context != nullptr ? rail_.on_succeeded(receipt, index) : retire_other(receipt);
+        });
+}
+
+void VerbsLink::retire_other(const SendQueue::Receipt& receipt) noexcept {
+    if (receipt.frees_slot) slots_.retire_oldest();
+    if (receipt.changes_window) windows_.on_succeeded();
 }
 
 void VerbsLink::on_sent_without_room() {

@@ -74,6 +74,7 @@ private:
     void on_early_completion(ibv_wc_status status);
     void deliver_early();
     void retire_through(const ibv_wc& completion) noexcept;
+    [[gnu::noinline]] void retire_other(const SendQueue::Receipt& receipt) noexcept;
     [[gnu::noinline]] void on_sent_without_room();
     void deliver_frames(ConstBytes frames);
 

@@ -5,7 +5,7 @@ namespace belay::detail::verbs {
 void WindowQueue::bind_now(std::shared_ptr<Binding> binding) {
     binding->bound = true;
     ++binding->unfinished;
-    changes_.insert(changes_.begin() + static_cast<std::ptrdiff_t>(added_),
+    changes_.insert(changes_.end() - static_cast<std::ptrdiff_t>(waiting_++),
                     {std::move(binding), IBV_WR_BIND_MW});
     add_next();
 }
@@ -22,6 +22,7 @@ void WindowQueue::invalidate(std::shared_ptr<Binding> binding) {
 void WindowQueue::enqueue(Change change) {
     ++change.binding->unfinished;
     changes_.push_back(std::move(change));
+    ++waiting_;
     on_waiting_();
 }
 
@@ -30,7 +31,7 @@ void WindowQueue::add_waiting(std::size_t reserved) noexcept {
 }
 
 void WindowQueue::add_next() noexcept {
-    const auto& [binding, opcode] = changes_[added_++];
+    const auto& [binding, opcode] = changes_[changes_.size() - waiting_--];
     ibv_send_wr& request = send_queue_.add(opcode, {}, {.changes_window = true});
     if (opcode == IBV_WR_BIND_MW) {
         request.bind_mw = {binding->window.get(), binding->key, binding->range};
@@ -43,7 +44,6 @@ void WindowQueue::add_next() noexcept {
 void WindowQueue::on_succeeded() noexcept {
     const auto [binding, opcode] = std::move(changes_.front());
     changes_.pop_front();
-    --added_;
     --binding->unfinished;
     if (binding->waiter != nullptr) loop_.schedule(*binding->waiter);
     if (opcode != IBV_WR_LOCAL_INV) return;
@@ -55,7 +55,7 @@ void WindowQueue::on_succeeded() noexcept {
 void WindowQueue::clear() noexcept {
     for (const Change& change : changes_) static_cast<void>(try_destroy(change.binding->window));
     changes_.clear();
-    added_ = 0;
+    waiting_ = 0;
 }
 
 }  // namespace belay::detail::verbs

@@ -32,7 +32,7 @@ public:
     /// Afterwards the window goes back to the device.
     void invalidate(std::shared_ptr<Binding> binding);
 
-    bool has_waiting() const noexcept { return added_ < changes_.size(); }
+    bool has_waiting() const noexcept { return waiting_ != 0; }
     /// Gives the send queue what it has room for, beyond `reserved` work requests.
     void add_waiting(std::size_t reserved) noexcept;
     /// The oldest work request that changes a window has succeeded.
@@ -54,7 +54,7 @@ private:
     SendQueue& send_queue_;
     std::function<void()> on_waiting_;
     std::deque<Change> changes_;
-    std::size_t added_ = 0;  // This many of the oldest are in the send queue.
+    std::size_t waiting_ = 0;  // This many of the newest are not yet in the send queue.
 };
 
 }  // namespace belay::detail::verbs
