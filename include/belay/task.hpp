@@ -53,8 +53,8 @@ private:
     explicit Task(Frame frame) noexcept : state_(frame) {}
 
     static Task run_within(Task task, Duration limit) {
-        detail::Scheduler& worker = co_await detail::OwnWorker();
-        Operation<T> running = detail::Spawned<T>::start(worker, std::move(task)).timeout(limit);
+        detail::TaskRoot& root = co_await detail::OwnRoot();
+        Operation<T> running = detail::started(root, std::move(task)).timeout(limit);
         co_return co_await running;
     }
 

@@ -31,8 +31,8 @@ Stored<T> value_of(Operation<T>& operation) {
 /// spawned. Cancelling: cancels them all.
 template <class... Work>
 Task<std::tuple<detail::Stored<detail::ValueOf<Work>>...>> when_all(Work... work) {
-    [[maybe_unused]] detail::Scheduler& worker = co_await detail::OwnWorker();
-    std::tuple<Operation<detail::ValueOf<Work>>...> operations{detail::started(worker, std::move(work))...};
+    [[maybe_unused]] detail::TaskRoot& root = co_await detail::OwnRoot();
+    std::tuple<Operation<detail::ValueOf<Work>>...> operations{detail::started(root, std::move(work))...};
     detail::AllOf all;
     std::apply([&all](auto&... operation) { (all.add(operation), ...); }, operations);
     co_await all;
@@ -48,10 +48,10 @@ Task<std::tuple<detail::Stored<detail::ValueOf<Work>>...>> when_all(Work... work
 template <class Work, class T = detail::ValueOf<Work>>
 Task<std::conditional_t<std::is_void_v<T>, void, std::vector<detail::Stored<T>>>> when_all(
     std::vector<Work> work) {
-    detail::Scheduler& worker = co_await detail::OwnWorker();
+    detail::TaskRoot& root = co_await detail::OwnRoot();
     std::vector<Operation<T>> operations;
     operations.reserve(work.size());
-    for (Work& next : work) operations.push_back(detail::started(worker, std::move(next)));
+    for (Work& next : work) operations.push_back(detail::started(root, std::move(next)));
     detail::AllOf all;
     for (Operation<T>& operation : operations) all.add(operation);
     co_await all;

@@ -32,6 +32,38 @@ TEST(TaskTimeout, GivesTheValueOrDestroysTheTask) {
     EXPECT_EQ(worker.stats().unhandled_exceptions, 0U);
 }
 
+Task<> cancel_the_parent(Worker& worker, Operation<void>& parent, const std::weak_ptr<int>& parents_local,
+                         int& steps) {
+    co_await worker.sleep(1ms);
+    parent.cancel();
+    EXPECT_FALSE(parents_local.expired());
+    ++steps;
+    co_await worker.sleep(0ms);
+    ++steps;
+}
+
+Task<> parent_of(Task<> child, std::weak_ptr<int>& seen, bool together) {
+    const auto local = std::make_shared<int>();
+    seen = local;
+    if (together) {
+        co_await when_all(std::move(child));
+    } else {
+        co_await std::move(child).timeout(1h);
+    }
+}
+
+TEST(WhenAll, AChildThatCancelsItsParentKeepsTheParentsLocalsUntilItsNextAwait) {
+    Worker worker;
+    for (const bool together : {false, true}) {
+        Operation<void> parent;
+        std::weak_ptr<int> local;
+        int steps = 0;
+        parent = worker.spawn(parent_of(cancel_the_parent(worker, parent, local, steps), local, together));
+        while (!local.expired()) worker.run(worker.sleep(1ms));
+        EXPECT_EQ(steps, 1);
+    }
+}
+
 TEST(WhenAll, GivesTheValuesOfOperationsAndTasksInOrder) {
     Worker worker;
     Promise<std::string> text = worker.promise<std::string>();

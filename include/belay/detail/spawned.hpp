@@ -17,7 +17,8 @@ enum class Author : bool { user, library };
 template <class T>
 class Spawned final : public Outcome<T>, TaskRoot, Runnable {
 public:
-    static Operation<T> start(Scheduler& scheduler, Task<T> task, Author author = Author::user) {
+    static Operation<T> start(Scheduler& scheduler, Task<T> task, Author author = Author::user,
+                              TaskRoot* parent = nullptr) {
         if (!task) return failed<T>(&scheduler, Error(Errc::invalid_argument, "the Task is empty"));
         const auto frame = Internals::state(task);
         Ref<Spawned> self(new Spawned(scheduler, std::move(task), author));
@@ -25,6 +26,7 @@ public:
         if (operation.ready()) return operation;  // The worker is being destroyed.
         frame.promise().root = self.get();
         frame.promise().is_root = true;
+        if (parent != nullptr) parent->children.push_back(*self);
         self->frames_running = 1;
         frame.resume();
         return operation;
@@ -55,19 +57,20 @@ private:
     }
 
     void on_cancel(Errc why) noexcept override {
-        cancelled = true;
+        mark_cancelled();
         this->fail(Error(why, Effect::unknown));
         run();
     }
 
     // Destroys a cancelled task as soon as none of its frames is running.
     void run() override {
-        if (frames_running > 0) return this->scheduler()->schedule(*this);
+        if (running()) return this->scheduler()->schedule(*this);
         destroy_frame();
     }
 
     void destroy_frame() noexcept {
         Runnable::unlink();
+        TaskRoot::unlink();
         task_ = {};
         this->release();
     }
@@ -79,12 +82,12 @@ private:
 
 /// These let a function take either an Operation or a Task.
 template <class T>
-Operation<T> started(Scheduler& /*worker*/, Operation<T> operation) noexcept {
+Operation<T> started(TaskRoot& /*parent*/, Operation<T> operation) noexcept {
     return operation;
 }
 template <class T>
-Operation<T> started(Scheduler& worker, Task<T> task) {
-    return Spawned<T>::start(worker, std::move(task));
+Operation<T> started(TaskRoot& parent, Task<T> task) {
+    return Spawned<T>::start(parent.worker(), std::move(task), Author::user, &parent);
 }
 template <class T>
 T value_type_of(const Operation<T>& work);
@@ -93,23 +96,23 @@ T value_type_of(const Task<T>& work);
 template <class Work>
 using ValueOf = decltype(detail::value_type_of(std::declval<Work>()));
 
-/// A Task awaits this to get its worker. It never suspends.
-class OwnWorker : public std::suspend_always {
+/// A Task awaits this to get its root. It never suspends.
+class OwnRoot : public std::suspend_always {
 public:
     template <class Promise>
     bool await_suspend(std::coroutine_handle<Promise> coroutine) noexcept {
         root_ = coroutine.promise().root;
         return false;
     }
-    Scheduler& await_resume() const {
+    TaskRoot& await_resume() const {
         if (root_ == nullptr)
             raise(Errc::invalid_argument,
                   "a Task that another kind of coroutine awaits has no worker; use Worker::spawn");
-        return root_->worker();
+        return *root_;
     }
 
 private:
-    const TaskRoot* root_ = nullptr;
+    TaskRoot* root_ = nullptr;
 };
 
 }  // namespace belay::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <belay/detail/list.hpp>
 #include <belay/detail/recycler.hpp>
 #include <belay/result.hpp>
 
@@ -18,10 +19,23 @@ namespace belay::detail {
 class Scheduler;
 
 /// A spawned task and the tasks that it awaits share this, to know when their frames may be destroyed.
-class BELAY_API TaskRoot {
+class BELAY_API TaskRoot : public ListNode<TaskRoot> {
 public:
     int frames_running = 0;
     bool cancelled = false;
+    /// The roots of tasks that this one has started by when_all() or timeout(). They may use its frames.
+    List<TaskRoot> children;
+
+    bool running() noexcept {
+        for (TaskRoot& child : children) {
+            if (child.running()) return true;
+        }
+        return frames_running > 0;
+    }
+    void mark_cancelled() noexcept {
+        cancelled = true;
+        for (TaskRoot& child : children) child.mark_cancelled();
+    }
 
     virtual Scheduler& worker() const noexcept = 0;
     virtual void on_return() noexcept = 0;
