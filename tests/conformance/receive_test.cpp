@@ -89,6 +89,25 @@ TEST_P(ReceiveInto, TheMemoryIsHeldWhileItWaitsAndFreedByTheConnectionsEnd) {
     until([&] { return owner.expired(); });
 }
 
+TEST_P(ReceiveInto, ACloseAtAnyStepEndsItCleanly) {
+    listen();
+    const Buffer source = patterned(*client_worker, 100 * kib, 1), destination = adopted(100 * kib);
+    bool finished = false;
+    for (int steps = 0; !finished; steps += 1 + (steps / 2)) {
+        Link ends = link();
+        Operation<Message> receive = ends.server.receive_into(destination);
+        const Operation<void> send = ends.client.send(source);
+        for (int step = 0; step < steps && !receive.ready(); ++step) {
+            poll_only(server_worker);
+            poll_only(client_worker);
+        }
+        finished = receive.ready();
+        get(ends.server.close());
+        const Result<Message> result = finish(std::move(receive));
+        EXPECT_TRUE(result ? same(result->bytes(), source.bytes()) : failed(result, Errc::closed));
+    }
+}
+
 BELAY_SUITE(ReceiveBatch);
 
 TEST_P(ReceiveBatch, GivesWhatHasArrivedInOrderAndLosesNothingToACancel) {

@@ -103,7 +103,8 @@ void MessageReceiver::on_payload_placed() {
     count(whole_.size);
     auto message = Internals::make<Message>(std::move(contents_), tag_);
     const std::size_t cost = wire::message_cost(whole_.size);
-    if (std::exchange(borrowed_, nullptr) != nullptr)
+    // A close may have failed the receive that it was promised to.
+    if (std::exchange(borrowed_, nullptr) != nullptr && !inbox.discarding())
         return inbox.push_reserved(std::move(message), &window, cost, tag_.value);
     inbox.push_result([&message] { return std::move(message); }, &window, cost, tag_.value);
 }
