@@ -34,8 +34,8 @@ public:
     }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
-    /// Whether any work is waiting for the peer's worker, other than `probes` that only test it.
-    bool awaits_peer(std::size_t probes) const noexcept { return !idle() || replies.size() > probes; }
+    /// Whether any work is waiting for the peer's worker.
+    bool awaits_peer() const noexcept { return !idle() || !replies.idle(); }
     /// A number that changes whenever anything comes from the peer's worker.
     std::uint64_t heard() const noexcept { return dispatcher_.events() + counters.messages_received; }
     /// A number that changes whenever the peer answers anything, or takes more than small messages.

@@ -35,7 +35,8 @@ void StallWatch::on_tick() {
 
 bool StallWatch::owed() const noexcept {
     const Interceptor* const calls = session_.messages.receiver.interceptor;
-    return session_.awaits_peer(probing_ ? 1 : 0) || !session_.transfers.rail_idle() || !session_.open() ||
+    // A probe counts too, or calls that each give up sooner would never find a stalled peer out.
+    return session_.awaits_peer() || !session_.transfers.rail_idle() || !session_.open() ||
            (calls != nullptr && calls->awaits_peer());
 }
 

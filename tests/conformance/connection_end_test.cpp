@@ -71,6 +71,14 @@ TEST_P(F7, SoIsOneThatStallsWhileASendWaits) {
     EXPECT_TRUE(fails(std::move(backlog.waiting), stalled));
 }
 
+TEST_P(F7, SoIsOneThatWasAskedBeforeTheWorkGaveUp) {
+    Backlog backlog = fill_window();
+    stall(server_worker);
+    get(client_worker->sleep(client_options.stall_timeout / 2));
+    backlog.waiting = {};
+    EXPECT_EQ(get(client.ended()).code(), Errc::peer_lost);
+}
+
 TEST_P(F7, SoIsOneThatDoesNotAcknowledgeAClose) {
     stall(server_worker);
     EXPECT_TRUE(fails(client.close(), stalled));
