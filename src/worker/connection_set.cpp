@@ -28,6 +28,8 @@ public:
 
     bool remove(const Connection& connection) {
         host_->check_thread();
+        for (Receive& receive : served_)
+            receive.removed = receive.removed || receive.session == Session::of(connection);
         // The handle is dropped only once the table is in order again.
         return !members_.extract(Session::of(connection)).empty();
     }
@@ -71,7 +73,7 @@ private:
     struct Receive final : Outcome<Arrival>, ListNode<Receive> {
         explicit Receive(Rota& rota) noexcept : Outcome(rota.host_.get()), rota(&rota) {}
         ~Receive() override {
-            if (Arrival* arrival = untaken()) rota->put_back(*arrival, label);
+            if (Arrival* arrival = untaken()) rota->put_back(*arrival, label, removed);
         }
         void on_cancel(Errc why) noexcept override {
             ListNode<Receive>::unlink();
@@ -80,7 +82,16 @@ private:
 
         Ref<Rota> rota;
         MessageInbox::Label label{};
+        const Session* session = nullptr;
+        bool removed = false;  // The user has taken its connection out of the set since.
     };
+
+    Receive& next_for(const Member& member) noexcept {
+        Receive& receive = waiting_.front();
+        receive.session = Session::of(member.connection);
+        served_.push_back(receive);
+        return receive;
+    }
 
     void serve() {
         while (!waiting_.empty() && !line_.empty()) {
@@ -88,11 +99,11 @@ private:
             MessageInbox& inbox = inbox_of(member.connection);
             if (std::optional entry = inbox.try_take_entry(filter_)) {
                 line_.push_back(member);
-                Receive& receive = waiting_.pop_front();
+                Receive& receive = next_for(member);
                 receive.label = entry->label;
                 receive.succeed(Arrival{member.connection, member.key, std::move(entry->item)});
             } else if (const std::optional<Error>& end = inbox.end()) {
-                waiting_.pop_front().succeed(Arrival{member.connection, member.key, *end});
+                next_for(member).succeed(Arrival{member.connection, member.key, *end});
                 members_.erase(Session::of(member.connection));
             } else {
                 inbox.when_unread(member);
@@ -101,10 +112,10 @@ private:
     }
 
     // The end of a connection may have been handed out after this message, and so must come again too.
-    void put_back(Arrival& arrival, const MessageInbox::Label& label) {
+    void put_back(Arrival& arrival, const MessageInbox::Label& label, bool removed) {
         MessageInbox& inbox = inbox_of(arrival.connection);
         if (arrival.message) inbox.put_back(std::move(*arrival.message), label);
-        if (dropped_ || !inbox.end() || members_.contains(Session::of(arrival.connection))) return;
+        if (dropped_ || removed || !inbox.end() || members_.contains(Session::of(arrival.connection))) return;
         add(std::move(arrival.connection), arrival.key);
     }
 
@@ -112,7 +123,7 @@ private:
     std::optional<TagFilter> filter_;
     std::unordered_map<const Session*, Member> members_;
     List<Member> line_;
-    List<Receive> waiting_;
+    List<Receive> waiting_, served_;
     bool dropped_ = false;
 };
 

@@ -87,6 +87,17 @@ TEST_P(ConnectionSets, MessagesStayWithAConnectionThatLeaves) {
     for (Link& ends : links) EXPECT_EQ(receive_text(ends.server), "x");
 }
 
+TEST_P(ConnectionSets, ADroppedReceiveDoesNotBringBackAConnectionThatLeft) {
+    connect_some(1);
+    send_some(0, 1);
+    Operation<Arrival> ready = set->receive();
+    EXPECT_TRUE(set->remove(links[0].server));
+    get(links[0].client.close());
+    ready = {};
+    EXPECT_EQ(set->size(), 0U);
+    EXPECT_EQ(receive_text(links[0].server), "x");
+}
+
 TEST_P(ConnectionSets, AFilterLeavesOtherMessagesAlone) {
     connect_some(1);
     set.emplace(*server_worker, TagFilter{2});
