@@ -103,7 +103,8 @@ private:
     }
 
     void accept_pending() {
-        for (int count = 0; count < accepts_per_turn; ++count) {
+        const Ref<Acceptor> alive(this);  // A Screen may run at once, and stop the listener.
+        for (int count = 0; count < accepts_per_turn && socket_; ++count) {
             if (handshakes_.size() >= engine_->options().max_handshakes) {
                 if (!make_room()) return pause();
             } else if (socket_->backlog() == 0) {
@@ -157,6 +158,7 @@ private:
     }
 
     Task<> serve(std::uint64_t id, std::unique_ptr<Stream> stream) {
+        const Ref<Acceptor> alive(this);
         const std::string peer = stream->peer().to_string();
         Operation<void> admission = engine_->spawn(admit(id, std::move(stream)));
         const Result<void> result =
@@ -164,7 +166,7 @@ private:
         // The client has been told why it failed, and accept() never sees it.
         if (!result)
             log(LogLevel::warning, "turned away {} at {}: {}", peer, name_, result.error().message());
-        socket_->set_paused(false);
+        if (socket_) socket_->set_paused(false);
         handshakes_.erase(id);
     }
 
