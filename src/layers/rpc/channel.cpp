@@ -28,10 +28,12 @@ public:
     /// Calls `start` while our own claims do not make the memory busy.
     template <class Start>
     void attempt(Start start) {
-        if (abandoned_) claims_.clear();
-        start();
-        if (!abandoned_) return;
+        if (!abandoned_) return start();
+        // The new claims come first, so that the memory never looks settled.
+        const std::size_t earlier = claims_.size();
         claim();
+        claims_.erase(claims_.begin(), std::next(claims_.begin(), static_cast<std::ptrdiff_t>(earlier)));
+        start();
         abandon();
     }
 
