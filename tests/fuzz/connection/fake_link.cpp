@@ -28,9 +28,14 @@ public:
     FakeKey(FakeTransport& transport, Piece memory)
         : transport_(transport), memory_(memory.data, memory.size) {
         has_atomics = true;
+        is_message_ = std::exchange(transport.about_to_lend_message_, false);
+        if (is_message_) transport.lent_message_ = memory_;
         if (transport.flavour_ == Flavour::device) atomic_domain = &transport;
     }
-    ~FakeKey() override { check(!entry_, "a key is fenced before it is dropped"); }
+    ~FakeKey() override {
+        check(!entry_, "a key is fenced before it is dropped");
+        if (is_message_) transport_.lent_message_ = {};
+    }
 
     std::optional<PackedKey> pack() override {
         if (transport_.refuses_keys) return std::nullopt;
@@ -51,6 +56,7 @@ public:
 private:
     FakeTransport& transport_;
     View memory_;
+    bool is_message_ = false;
     std::optional<std::list<View>::iterator> entry_;
 };
 
@@ -97,7 +103,7 @@ public:
     }
 
     bool lends_message(const Region& /*region*/, std::size_t size) const noexcept override {
-        return transport_.flavour_ == Flavour::device && size > 300;
+        return transport_.about_to_lend_message_ = transport_.flavour_ == Flavour::device && size > 300;
     }
 
     bool quiesce() noexcept override {
@@ -131,7 +137,11 @@ public:
         check(head.size() <= max_head_size && payload.size() <= max_pieces &&
                   size_of(payload) <= limits_.max_payload,
               "a frame is within the link's limits");
-        const bool answers_read = wire::parse<wire::Kind>(head) == wire::Kind::read_data;
+        const View message = transport_.lent_message_;
+        const bool is_of_message = !payload.empty() && !message.empty() &&
+                                   payload.front().data >= message.data() &&
+                                   payload.front().data <= &message.back();
+        const bool answers_read = wire::parse<wire::Kind>(head) == wire::Kind::read_data && !is_of_message;
         Use use{{payload.begin(), payload.end()}, answers_read ? Ledger::peer_may_read : Ledger::may_be_sent};
         transport_.check_use(use);
         if (size_of(payload) > limits_.max_copied_payload) transport_.borrowed_ = std::move(use);

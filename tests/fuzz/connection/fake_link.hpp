@@ -63,6 +63,8 @@ private:
     Use borrowed_;
     std::deque<Use> posts_;
     std::list<View> exposed_;
+    View lent_message_;  // The peer may read it, although it was given only to be sent.
+    bool about_to_lend_message_ = false;
 };
 
 }  // namespace belay::fuzz
