@@ -19,8 +19,7 @@ constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
 // Reading the clock costs as much as a short turn. So a stretch of up to 32 turns goes without, less 2 for
-// each thing done. There is no stretch if the last one suggests that it could pass a deadline, or last too
-// long.
+// each thing done. There is no stretch if, at the last one's pace, it could pass a deadline or last too long.
 constexpr std::int64_t turns_per_clock_read = 32;
 constexpr std::int64_t turns_per_work = 2;
 constexpr Duration longest_stretch = 500ms;
@@ -144,7 +143,8 @@ void Loop::run_until_ready(OperationState& operation) {
         check_process();
         const TimePoint last_read = now_;
         const bool busy = run_timers() != 0 || work != 0;
-        stretch_end_ = now_ + (turns_per_clock_read * std::min(now_ - last_read, longest_stretch));
+        const Duration pace = (now_ - last_read) / std::max<std::int64_t>(work, 1);
+        stretch_end_ = now_ + (turns_per_clock_read * std::min(pace, longest_stretch));
         const bool may_stretch = stretch_end_ < std::min(timers_.earliest(), now_ + longest_stretch);
         stretch_ = may_stretch && options_.polling != Polling::blocking ? turns_per_clock_read : 0;
         idle_since = busy ? now_ : std::min(idle_since, now_);
