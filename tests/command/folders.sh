@@ -108,7 +108,7 @@ test_merge_that_fails_at_its_last_step_is_undone() {
   prepare_merge
   drop_privilege
   fault rename_of_z
-  start_receiver "${with_fault[@]}" "${as_user[@]}"
+  start_receiver "${as_user[@]}" env "${with_fault[@]}"
   start_sender
   expect_exit receiver 3 'cannot replace out/tree/z: Input/output error'
   expect_exit sender 5 'cannot replace out/tree/z'

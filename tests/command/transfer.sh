@@ -36,15 +36,18 @@ test_pipe_and_folder_arrive() {
   expect_same_tree out copy
 }
 
+peak_memory() { awk '$1 == "VmHWM:" {print $2 * 1024}' "/proc/${pid[$1]}/status"; }
+
 test_memory_does_not_grow_with_the_file() {
   prepare_files
-  local size=$((96 * mib)) end peak
+  local size=$((96 * mib)) end idle growth
   truncate -s $size input
   start_receiver
+  idle=$(peak_memory receiver)
   start_stopped_sender $((size - mib))
   for end in sender receiver; do
-    peak=$(awk '$1 == "VmHWM:" {print $2 * 1024}' "/proc/${pid[$end]}/status")
-    ((peak < size * 2 / 3)) || fail "the $end took $peak bytes for a file of $size"
+    growth=$(($(peak_memory $end) - idle))
+    ((growth < size / 2)) || fail "the $end took $growth bytes more than an idle command, for a file of $size"
   done
   kill -CONT "${pid[sender]}"
   expect_success

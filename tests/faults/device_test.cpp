@@ -133,8 +133,10 @@ TEST_P(LockedMemory, PrepareNamesItAndWorksOnceThereIsRoom) {
     without_privilege([this] {
         limit_to(low);
         connect();
-        const Buffer first = adopted(low / 2);
-        Buffer second = adopted(low / 2);
+        // With relaxed ordering, it is registered twice.
+        const std::size_t size = variant.striped ? low / 4 : low / 2;
+        const Buffer first = adopted(size);
+        Buffer second = adopted(size);
         get(client_worker->prepare(second));
         const Result<void> result = finish(client_worker->prepare(first));
         ASSERT_TRUE(failed(result, Errc::out_of_memory));

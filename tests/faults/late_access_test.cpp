@@ -76,9 +76,10 @@ TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
         get(call.revoke());
 
         write_pattern(arguments.mutable_bytes(), 2);
-        const Lease next_call = get(client.lend(arguments, {.access = Access::read}));
-        const Token token = next_call.token();
-        EXPECT_EQ(static_cast<bool>(finish(client.send(token.bytes))), !variant.fence_disconnects());
+        // Where the fence cost the connection, either step may be the first to learn of that.
+        const Result<Lease> next_call = finish(client.lend(arguments, {.access = Access::read}));
+        const bool sent = next_call && finish(client.send(next_call->token().bytes));
+        EXPECT_EQ(sent, !variant.fence_disconnects());
         child->resume();
         EXPECT_EQ(exit_status(*child), 0);
     }
