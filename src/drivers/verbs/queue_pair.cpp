@@ -48,7 +48,8 @@ QueuePair::QueuePair(Route route, ibv_cq* completions, const VerbsOptions& optio
         .mtu = static_cast<std::uint8_t>(settings_.mtu),
         .reads_accepted = settings_.outstanding_reads,
         .has_atomics = device.has_atomics(),
-        .needs_gid = (route_.port.flags & IBV_QPF_GRH_REQUIRED) != 0};
+        .needs_gid = route_.port.link_layer == IBV_LINK_LAYER_INFINIBAND &&
+                     (route_.port.flags & IBV_QPF_GRH_REQUIRED) != 0};
 }
 
 // No verb tells how much a device can send inline, so the only way to learn it is to ask for it. Some devices
