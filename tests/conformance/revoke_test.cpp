@@ -37,6 +37,17 @@ TEST_P(L8, ARevokeMeansTheSameWhicheverFenceIsInForce) {
 
 BELAY_SUITE(L3);
 
+TEST_P(L3, ABorrowerThatLetsGoNeverMakesTheMemoryBusy) {
+    connect();
+    const Buffer memory = adopted(4 * kib);
+    Loan loan = share(memory);
+    get(client.write(patterned(*client_worker, memory.size(), 1), loan.region));
+    const Operation<LeaseEnd> ended = loan.lease.ended();
+    loan.region = {};
+    until([&] { return ended.ready() || memory.busy(); });
+    EXPECT_TRUE(ended.ready());
+}
+
 TEST_P(L3, NoByteOfAHalfWayWriteLandsAfterTheFence) {
     connect();
     const std::size_t size = variant.large();

@@ -252,7 +252,8 @@ void OwnedLease::on_timer() noexcept {
 void OwnedLease::try_fence() noexcept {
     if (fence_key()) return finish();
     if (key_->slow_step) run_slow_step();
-    memory_.abandon();
+    // A borrower lets go when it likes, which must not take the memory from an owner that is reading it.
+    if (granted_) memory_.abandon();
     context_->host().start_after(timer_, fence_backoff_.next());
 }
 
@@ -323,6 +324,7 @@ Operation<void> OwnedLease::revoke() {
     end(LeaseEnd::revoked);
     notifications_.discard(context_->error(Errc::revoked));
     if (state_ == State::fenced) return succeeded<void>(context_->host());
+    memory_.abandon();
     return revokes_.wait(context_->host(), true);
 }
 
