@@ -90,6 +90,7 @@ TEST_F(VerbsOption, LibrdmacmGivesTheServerTheClientsTrafficClass) {
 
 TEST_F(VerbsOption, AllReachTheTransport) {
     client_options.verbs = server_options.verbs = unusual();
+    client_options.verbs.shared_receives = server_options.verbs.shared_receives = 0;
     server_options.verbs.mtu = 1024;
     connect();
     expect_unusual_at_the_device(2);

@@ -76,7 +76,8 @@ bool ReceiveQueue::look_up(std::uint32_t queue_pair) noexcept {
 void ReceiveQueue::refill() noexcept {
     while (next_ - used_ < wanted_ && failure_ == 0) {
         Slot* slot = slots_.take();
-        if (slot == nullptr && (slot = grow()) == nullptr) return;
+        if (slot == nullptr) slot = grow();
+        if (slot == nullptr) return;
         post(*slot);
     }
 }

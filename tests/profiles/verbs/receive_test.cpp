@@ -28,6 +28,7 @@ TEST_F(OnMlx5, MoreThanTheSharedReceivesArriveWholeAndInOrder) {
     while (links.size() < 4) links.push_back(link());
     stall(server_worker);
     std::vector<Operation<void>> sends;
+    sends.reserve(burst * links.size());
     for (std::size_t seed = 0; seed < burst * links.size(); ++seed)
         sends.push_back(links[seed % links.size()].client.send(pattern(most_of_a_slot, seed)));
     let_run();
