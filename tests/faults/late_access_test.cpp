@@ -60,11 +60,15 @@ TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
     for (const bool from_pool : {true, false}) {
         if (!from_pool && !variant.works_in_later_children()) break;
         wind_down();
-        const auto child = connect_to_process([](Worker& worker, Connection& connection) {
+        const auto child = connect_to_process([this](Worker& worker, Connection& connection) {
             const RemoteRegion arguments = borrow(worker, connection);
             const Buffer seen = worker.allocate(arguments.size());
             stop_self();
-            EXPECT_TRUE(failed(result_of(worker, connection.read(seen, arguments)), Errc::revoked));
+            const Result<void> late = result_of(worker, connection.read(seen, arguments));
+            // The recall of a shared key races with the end of the queue pair, which is its fence.
+            if (!variant.shared_keys || !failed(late, Errc::peer_lost)) {
+                EXPECT_TRUE(failed(late, Errc::revoked));
+            }
             worker.run(worker.settled(seen));
             EXPECT_TRUE(filled_with(seen.bytes(), 0));
         });
