@@ -121,10 +121,11 @@ std::unique_ptr<Source> open_source(const SendCommand& command) {
 }
 
 Connection connect_to_receiver(Worker& worker, const SendCommand& command) {
+    // This comes first, as libfabric may load on another thread and replace a handler that is set meanwhile.
+    const std::stop_token interrupt = interrupt_token();
     const Clock::time_point start = Clock::now();
     try {
-        return worker.run(
-            limited_by(command.timeout, worker.connect(command.address)).stop_on(interrupt_token()));
+        return worker.run(limited_by(command.timeout, worker.connect(command.address)).stop_on(interrupt));
     } catch (const Exception& exception) {
         // The handshake has a limit of its own, which may be the shorter.
         if (exception.code() != Errc::timed_out || !command.timeout ||
