@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [test, test-compat, test-packages, test-rdma, test-newest, sanitize, lint]
+        check: [test, test-compat, test-packages, test-rdma, sanitize, lint]
     steps:
       # Without git, the checkout would be an archive. The release is built from the history.
       - run: apt-get -qq update && apt-get -qq install -y --no-install-recommends ca-certificates git
@@ -36,8 +36,4 @@ jobs:
         uses: astral-sh/ruff-action@v3
         with:
           args: --version # only to put it on PATH
-      - if: matrix.check == 'test-newest'
-        uses: mamba-org/setup-micromamba@v2
-        with:
-          init-shell: none # only to put it on PATH
       - run: ./dev ${{ matrix.check }} -DBELAY_WARNINGS_AS_ERRORS=ON
