@@ -84,7 +84,7 @@ test_modules_export_only_their_entry_points() {
   for module in "$build"/lib/belay/*.so; do
     allowed='^belay_module_'
     # This module also stands in for a function of UCX, as src/drivers/ucx/preferred_address.hpp explains.
-    [[ $module != */libbelay_ucx.so ]] || allowed+='|^ucs_netif_get_addr$'
+    [[ $module != */libbelay_ucx.so ]] || allowed+='|^ucs_netif_get_addr$|^ucs_close_fd$'
     if symbols --defined-only "$module" | grep -vE "$allowed"; then fail "$module exports those"; fi
   done
 }

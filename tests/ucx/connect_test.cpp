@@ -1,5 +1,9 @@
 #include "ucx/rig.hpp"
 
+#include <unistd.h>
+
+#include <filesystem>
+
 namespace belay::test {
 namespace {
 
@@ -118,6 +122,29 @@ TEST_F(UcxConnect, ConnectCancelledAtAnyStepLeavesBothEndsUsable) {
     join();
     say(near, "still here");
     EXPECT_EQ(hear(far_context), "still here");
+}
+
+TEST_F(UcxConnect, NumberOfAClosedSocketIsNotReusedAtOnce) {
+    listen_with_ucx();
+    const Socket unused = Socket::bound("127.0.0.1");
+    const auto next_number = [] {
+        const int fd = ::dup(STDERR_FILENO);
+        ::close(fd);
+        return fd;
+    };
+    // UCX's socket gets the lowest free number, and is closed when the connect has failed.
+    const int number = next_number();
+    EXPECT_TRUE(fails(near_context.connect(host_port("127.0.0.1", unused.port())), Errc::refused));
+    const std::string link = "/proc/self/fd/" + std::to_string(number);
+    EXPECT_TRUE(eventually([&] {
+        std::error_code closed;
+        return std::filesystem::read_symlink(link, closed) == "anon_inode:[eventfd]";
+    }));
+
+    door = {};
+    near_context.abort();
+    far_context.abort();
+    EXPECT_FALSE(std::filesystem::is_symlink(link));
 }
 
 TEST_F(UcxConnect, WorkersConnectByAddress) {

@@ -2,6 +2,7 @@
 #include "base/failure.hpp"
 #include "drivers/ucx/worker.hpp"
 #include "interop/ucx/engine/half_connected.hpp"
+#include "interop/ucx/engine/socket_quarantine.hpp"
 #include "interop/ucx/ucp.hpp"
 
 #include <netinet/in.h>
@@ -61,8 +62,6 @@ ucp_request_param_t calling_back(void* user_data) noexcept {
     return parameters;
 }
 
-/// The arguments of a send. They name no registration, since a rendezvous would give the peer its key, and
-/// the pool's covers other buffers too.
 // When these versions abort the rendezvous of one contiguous buffer, they look for it in the registration
 // cache, and crash as we have turned that off. A list of segments takes another path.
 bool must_use_lists() noexcept {
@@ -82,6 +81,8 @@ struct ListOfOne final : Completion {
     Completion& done;
 };
 
+/// The arguments of a send. They name no registration, since a rendezvous would give the peer its key, and
+/// the pool's covers other buffers too.
 struct SendArguments {
     SendArguments(Ucp::Segments data, Completion& done) noexcept : parameters(calling_back(&done)) {
         if (data.size() == 1 && !must_use_lists()) {
@@ -459,6 +460,7 @@ private:
     const bool uses_old_protocols_;
     std::list<Handler> handlers_;
     std::shared_ptr<Context> context_;
+    SocketQuarantine quarantine_;
     Worker worker_;
     std::size_t max_am_header_ = 0;
 };
