@@ -55,6 +55,11 @@ void Context::give_up(Work& work, const Error& error) noexcept {
     work.fail(error);
 }
 
+Stager& Context::stager() {
+    if (!stager_) stager_ = std::make_unique<Stager>(*this);
+    return *stager_;
+}
+
 void Context::pump_soon() noexcept {
     if (state_ < ConnectionState::quiescing) host_->schedule(pump_job_);
 }

@@ -5,6 +5,7 @@
 #include "connection/host.hpp"
 #include "connection/outbox.hpp"
 #include "connection/reply_queue.hpp"
+#include "connection/staging/stager.hpp"
 #include "connection/work.hpp"
 
 #include <optional>
@@ -72,6 +73,11 @@ public:
     /// Fails work that the peer has no room for before the close. If nobody awaits it, the close fails too.
     void give_up(Work& work, const Error& error) noexcept;
 
+    /// It is made on first use.
+    Stager& stager();
+    /// Whether a GPU has copies to make for this connection.
+    bool is_staging() const noexcept { return stager_ && !stager_->idle(); }
+
     /// Lets every part send what it can.
     virtual void pump() noexcept = 0;
     void pump_soon() noexcept;
@@ -97,6 +103,7 @@ private:
     std::size_t max_queued_;  // Zero once the connection is no longer open.
     std::optional<Error> queue_full_error_;
     std::vector<std::string_view> limits_reached_;
+    std::unique_ptr<Stager> stager_;
 
 public:
     Counters counters;

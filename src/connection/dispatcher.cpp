@@ -2,6 +2,7 @@
 
 #include "connection/lent_message.hpp"
 #include "connection/session.hpp"
+#include "connection/staging/staged_memory.hpp"
 
 namespace belay::detail {
 
@@ -28,6 +29,7 @@ void Dispatcher::guarded(Handler handler) noexcept {
 void Dispatcher::on_other_frame(ConstBytes head, ConstBytes payload) noexcept {
     guarded([&] {
         begin_frame(head, payload.size());
+        if (placement_.staged != nullptr) placement_.staged->upload(*placement_.cursor, payload);
         while (!payload.empty() && placement_.base != nullptr) {
             const Range run = placement_.cursor->next(payload.size());
             std::memcpy(placement_.base + run.offset, payload.data(), run.size);
@@ -43,12 +45,19 @@ void Dispatcher::on_frame_head(ConstBytes head, std::size_t payload_size) {
 
 std::size_t Dispatcher::payload_destination(std::span<Piece> pieces) {
     if (!may_place()) return 0;
+    if (placement_.staged != nullptr) {
+        const Bytes room = placement_.staged->room_for(*placement_.cursor);
+        pieces.front() = {room.data(), std::min(room.size(), payload_left_)};
+        if (room.empty()) placement_ = {};
+        return placement_ ? 1 : 0;
+    }
     Scatter lookahead = *placement_.cursor;
     return lookahead.take(placement_.base, payload_left_, pieces).size();
 }
 
 void Dispatcher::on_payload(std::size_t size) {
     if (placement_.base != nullptr) placement_.cursor->skip(size);
+    if (placement_.staged != nullptr) placement_.staged->upload_room(*placement_.cursor, size);
     payload_left_ -= size;
     ++events_;
     if (payload_left_ == 0) guarded([&] { end_frame(); });
@@ -62,7 +71,7 @@ bool Dispatcher::may_place() noexcept {
     if (kind_ == Kind::read_data && !session_.replies.may_place(probe)) placement_ = {};
     if (kind_ == Kind::message || kind_ == Kind::whole_message || kind_ == Kind::message_part)
         placement_.base = session_.messages.receiver.destination();
-    return placement_.base != nullptr;
+    return static_cast<bool>(placement_);
 }
 
 void Dispatcher::begin_frame(ConstBytes head, std::size_t payload_size) {

@@ -1,5 +1,6 @@
 #include "connection/host.hpp"
 
+#include "base/leak.hpp"
 #include "base/log.hpp"
 #include "connection/session.hpp"
 
@@ -28,6 +29,13 @@ void Host::remove(OwnedLease& lease) noexcept {
     check_drained();
 }
 
+void Host::add(Stager& stager) noexcept { stagers_.push_back(stager); }
+
+void Host::remove(Stager& stager) noexcept {
+    stager.unlink();
+    check_drained();
+}
+
 void Host::remove(Job& abort) noexcept {
     abort.unlink();
     check_drained();
@@ -48,7 +56,7 @@ Operation<void> Host::drain() {
 }
 
 void Host::check_drained() noexcept {
-    if (sessions_.empty() && leases_.empty() && other_closes_.empty()) drained_.succeed();
+    if (!holds_memory() && other_closes_.empty()) drained_.succeed();
 }
 
 void Host::abort_all() noexcept {
@@ -66,6 +74,7 @@ void Host::close() noexcept {
     abort_all();
     while (!sessions_.empty()) sessions_.front().leak();
     while (!leases_.empty()) leases_.front().leak();
+    while (!stagers_.empty()) leak_on_purpose(&stagers_.pop_front());
     while (!other_closes_.empty()) other_closes_.pop_front().run();
     Loop::close();
     pool_.reset();

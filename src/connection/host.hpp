@@ -12,6 +12,7 @@ namespace belay::detail {
 
 class OwnedLease;
 class Session;
+class Stager;
 
 /// A loop, together with what its connections share.
 class Host : public Loop {
@@ -23,17 +24,19 @@ public:
     PeerMemory& peer_memory() noexcept { return peer_memory_; }
     SlowSteps& slow_steps() noexcept { return slow_steps_; }
 
-    // A session is listed until it has ended, and a lease until it is fenced.
+    // A session is listed until it has ended, a lease until it is fenced, and a stager while it is busy.
     void add(Session& session) noexcept;
     void remove(Session& session) noexcept;
     void add(OwnedLease& lease) noexcept;
     void remove(OwnedLease& lease) noexcept;
+    void add(Stager& stager) noexcept;
+    void remove(Stager& stager) noexcept;
     /// drain() also waits for whatever `abort` ends, such as a raw connection. close() runs it.
     void add(Job& abort) noexcept { other_closes_.push_back(abort); }
     void remove(Job& abort) noexcept;
     std::size_t session_count() const noexcept { return session_count_; }
 
-    bool holds_memory() const noexcept { return !sessions_.empty() || !leases_.empty(); }
+    bool holds_memory() const noexcept { return !sessions_.empty() || !leases_.empty() || !stagers_.empty(); }
 
     /// Closes every connection, and those that are made meanwhile; succeeds when all is closed and fenced.
     Operation<void> drain();
@@ -60,6 +63,7 @@ private:
     List<Session> sessions_;
     std::size_t session_count_ = 0;
     List<OwnedLease> leases_;
+    List<Stager> stagers_;
     List<Runnable> other_closes_;
     Counters past_totals_;
     Signal<void> drained_;

@@ -39,7 +39,7 @@ public:
     Placement on_read_data(std::size_t payload_size);
     /// Returns false once the read whose bytes are arriving has given its memory up.
     bool may_place(bool probe) noexcept {
-        return !idle() && awaited_.front().request->read_destination(probe).base != nullptr;
+        return !idle() && awaited_.front().request->read_destination(probe);
     }
     void on_read_data_placed();
 

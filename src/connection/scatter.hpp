@@ -102,10 +102,15 @@ private:
     std::size_t hint_ = 0;
 };
 
-/// Where the payload of an incoming frame goes.
+class StagedMemory;
+
+/// Where the payload of an incoming frame goes. If nowhere, it is discarded.
 struct Placement {
-    std::byte* base = nullptr;  ///< If null, the payload is discarded.
+    explicit operator bool() const noexcept { return base != nullptr || staged != nullptr; }
+
+    std::byte* base = nullptr;
     Scatter* cursor = nullptr;
+    StagedMemory* staged = nullptr;  ///< It takes the place of `base` if any of the memory is on a GPU.
 };
 
 }  // namespace belay::detail

@@ -152,7 +152,7 @@ void Session::advance_close() {
         report_close();
         // The peer hangs up when it gets that frame. Hanging up first could lose it.
         host().start_after(hang_up_timer_, host().options().peer_timeout);
-    } else if (state_ == quiescing && transfers.quiesced()) {
+    } else if (state_ == quiescing && transfers.quiesced() && !is_staging()) {
         leases.lender.end_all();  // Fences that had to wait for the rail succeed now.
         state_ = ended;
         report_close();

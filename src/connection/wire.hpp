@@ -50,9 +50,10 @@ enum Ability : std::uint64_t {
     rpc_extras = 16,     ///< A reply can lend memory, and a failure carries the application's code.
     greetings = 32,      ///< The client may send a greeting before its first proposal.
     lent_messages = 64,  ///< A message may be lent to its receiver, which reads it.
+    gpu_memory = 128,    ///< A grant may be of memory on a GPU, and have a key to it.
 };
 constexpr std::uint64_t our_abilities =
-    pulses | rpc_lanes | lease_ends | rpc_extras | greetings | lent_messages;
+    pulses | rpc_lanes | lease_ends | rpc_extras | greetings | lent_messages | gpu_memory;
 
 using LeaseId = std::uint64_t;
 
@@ -189,7 +190,15 @@ struct Pages {
 
 /// An offer, the contents of a lent message, or the reply to `open` or `request_region`.
 struct Grant {
-    enum Flag : std::uint32_t { offered = 1, has_key = 2, scattered = 4, has_lifetime = 8, of_message = 16 };
+    enum Flag : std::uint32_t {
+        offered = 1,
+        has_key = 2,
+        scattered = 4,
+        has_lifetime = 8,
+        of_message = 16,
+        on_gpu = 32,       ///< This and the next need Ability::gpu_memory.
+        needs_flush = 64,  ///< A native write is over only once an empty checked one has been answered.
+    };
 
     Kind kind = Kind::grant;
     std::uint32_t flags = 0;

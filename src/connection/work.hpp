@@ -75,6 +75,11 @@ class WorkQueue {
 public:
     bool empty() const noexcept { return list_.empty(); }
     Kind& front() const noexcept { return static_cast<Kind&>(list_.front()); }
+    /// Returns null if there is only one.
+    Kind* second() noexcept {
+        auto next = ++list_.begin();
+        return next != list_.end() ? &static_cast<Kind&>(*next) : nullptr;
+    }
     void push_back(Kind& work) noexcept { list_.push_back(work); }
     /// `visit` may end the work that it is given.
     template <class Visit>

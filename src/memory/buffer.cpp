@@ -21,26 +21,33 @@ struct AdoptedMemory {
 
 class Adoption final : AdoptedMemory, public Storage, public Recycled {
 public:
-    Adoption(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner)
-        : AdoptedMemory{std::move(owner), Region(memory, kind, writable)}, Storage(whole, true) {}
+    Adoption(MemoryRange memory, Gpu* gpu, bool writable, std::shared_ptr<const void> owner)
+        : AdoptedMemory{std::move(owner), Region(memory, gpu, writable)}, Storage(whole, true) {}
 
 private:
     void dispose() noexcept override { delete this; }
 };
 
-class ExtraOwner final : public BufferState, public Recycled {
+/// Another state, with one more owner or one more event.
+class Wrapper final : public BufferState, public Recycled {
 public:
-    ExtraOwner(Ref<BufferState> inner, std::shared_ptr<void> owner) noexcept
-        : BufferState(inner->storage(), true), inner_(std::move(inner)), owner_(std::move(owner)) {}
+    Wrapper(Ref<BufferState> inner, std::shared_ptr<void> owner,
+            std::shared_ptr<const GpuEvent> event) noexcept
+        : BufferState(inner->storage(), true),
+          inner(std::move(inner)),
+          event(std::move(event)),
+          owner_(std::move(owner)) {}
+
+    const Ref<BufferState> inner;
+    const std::shared_ptr<const GpuEvent> event;
 
 private:
     void dispose() noexcept override { delete this; }
 
-    Ref<BufferState> inner_;
     std::shared_ptr<void> owner_;
 };
 
-enum class Fault { empty, read_only, busy, truncated };
+enum class Fault { empty, read_only, busy, truncated, on_gpu };
 
 // The errors are never destroyed, so that static destructors can still use Buffers.
 const Error* constant_error(Errc code, const char* cause) { return new Error(code, cause); }
@@ -52,7 +59,8 @@ BELAY_RARE const Error* error_for(Fault fault) noexcept {
         constant_error(
             Errc::buffer_busy,
             "abandoned work may still touch this memory; await Worker::not_busy(), or use another Buffer"),
-        constant_error(Errc::out_of_bounds, "the Buffer is part of a mapped file that has shrunk")};
+        constant_error(Errc::out_of_bounds, "the Buffer is part of a mapped file that has shrunk"),
+        constant_error(Errc::unsupported, "this needs host memory, and the Buffer is on a GPU")};
     return errors[static_cast<std::size_t>(fault)];
 }
 
@@ -79,27 +87,44 @@ const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> p
     return nullptr;
 }
 
+const Error* host_refusal(const Buffer& buffer, bool writes) noexcept {
+    return buffer && is_on_gpu(buffer) ? error_for(Fault::on_gpu) : refusal(buffer, writes);
+}
+
 const Error& truncated_file() noexcept { return *error_for(Fault::truncated); }
 
-Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner) {
+Buffer adopt_memory(MemoryRange memory, Gpu* gpu, bool writable, std::shared_ptr<const void> owner) {
     if (memory.start == VirtualAddress{} && memory.size != 0)
         raise(Errc::invalid_argument, "cannot adopt memory at a null address");
-    return Internals::make<Buffer>(new Adoption(memory, kind, writable, std::move(owner)), memory);
+    return Internals::make<Buffer>(new Adoption(memory, gpu, writable, std::move(owner)), memory);
+}
+
+Buffer with_event(const Buffer& buffer, std::shared_ptr<const GpuEvent> event) {
+    return Internals::make<Buffer>(new Wrapper(Internals::state(buffer), nullptr, std::move(event)),
+                                   range_of(buffer));
+}
+
+void collect_events(const Buffer& buffer, std::vector<std::shared_ptr<const GpuEvent>>& events) {
+    for (const BufferState* state = Internals::state(buffer).get(); state != &state->storage();) {
+        const auto& wrapper = static_cast<const Wrapper&>(*state);
+        if (wrapper.event) events.push_back(wrapper.event);
+        state = wrapper.inner.get();
+    }
 }
 
 }  // namespace detail
 
 Buffer Buffer::adopt(std::span<std::byte> memory, std::shared_ptr<void> owner) {
-    return detail::adopt_memory(memory, detail::MemoryKind::host, true, std::move(owner));
+    return detail::adopt_memory(memory, nullptr, true, std::move(owner));
 }
 
 Buffer Buffer::adopt_read_only(std::span<const std::byte> memory, std::shared_ptr<const void> owner) {
-    return detail::adopt_memory(memory, detail::MemoryKind::host, false, std::move(owner));
+    return detail::adopt_memory(memory, nullptr, false, std::move(owner));
 }
 
 Buffer Buffer::with_owner(std::shared_ptr<void> owner) const {
     if (const Error* error = detail::unusable(*this, false)) error->raise();
-    return {new detail::ExtraOwner(state_, std::move(owner)), bytes_};
+    return {new detail::Wrapper(state_, std::move(owner), nullptr), bytes_};
 }
 
 Buffer Buffer::slice(std::size_t offset, std::size_t size) const {

@@ -13,12 +13,12 @@ bool may_be_mapped_file(MemoryRange range) noexcept {
 
 }  // namespace
 
-Region::Region(MemoryRange range, MemoryKind kind, bool writable) noexcept
+Region::Region(MemoryRange range, Gpu* gpu, bool writable) noexcept
     : range_(range),
-      kind_(kind),
+      gpu_(gpu),
       writable_(writable),
-      may_shrink_(kind == MemoryKind::host && may_be_mapped_file(range)) {
-    ordinary_ = kind == MemoryKind::host && writable && !may_shrink();
+      may_shrink_(gpu == nullptr && may_be_mapped_file(range)) {
+    ordinary_ = gpu == nullptr && writable && !may_shrink();
 }
 
 bool Region::probe(MemoryRange part) noexcept {

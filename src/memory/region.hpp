@@ -13,10 +13,7 @@
 
 namespace belay::detail {
 
-enum class MemoryKind : std::uint8_t {
-    host,
-    device,  ///< The processor must never touch it.
-};
+class Gpu;
 
 /// A Region's registration with one device. It is destroyed before the memory is released.
 class BELAY_API Registration : Immovable {
@@ -44,12 +41,13 @@ public:
     /// Memory that the library has mapped.
     Region(MemoryRange range, std::shared_ptr<const SharedFile> file) noexcept
         : range_(range), file_(std::move(file)) {}
-    /// Memory that a user has adopted.
-    Region(MemoryRange range, MemoryKind kind, bool writable) noexcept;
+    /// Memory that a user has adopted, or that is on a GPU.
+    Region(MemoryRange range, Gpu* gpu, bool writable) noexcept;
     ~Region();
 
     MemoryRange range() const noexcept { return range_; }
-    MemoryKind kind() const noexcept { return kind_; }
+    /// Null for host memory. Otherwise the processor must never touch it.
+    Gpu* gpu() const noexcept { return gpu_; }
     bool writable() const noexcept { return writable_; }
     /// Whether it is writable host memory that cannot shrink, which suits every use.
     bool ordinary() const noexcept { return ordinary_; }
@@ -62,7 +60,7 @@ public:
 
     /// Gives the processor `part` of the region. Throws `unsupported` for device memory.
     Bytes host_bytes(MemoryRange part) const {
-        if (kind_ != MemoryKind::host) raise(Errc::unsupported, "the processor cannot touch device memory");
+        if (gpu_ != nullptr) raise(Errc::unsupported, "this needs host memory, and the Buffer is on a GPU");
         return {static_cast<std::byte*>(opaque_pointer(part.start)), part.size};
     }
 
@@ -78,7 +76,7 @@ private:
     bool probe(MemoryRange part) noexcept;
 
     MemoryRange range_;
-    MemoryKind kind_ = MemoryKind::host;
+    Gpu* gpu_ = nullptr;
     bool writable_ = true;
     bool ordinary_ = true;
     std::atomic<bool> may_shrink_{false};

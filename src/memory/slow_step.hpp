@@ -1,13 +1,15 @@
 #pragma once
 
-#include "base/bytes.hpp"
+#include "memory/region.hpp"
 
 #include <functional>
 
 namespace belay::detail {
 
-/// Registering more than this may take a millisecond, which the loop must not wait for.
-constexpr std::size_t longest_quick_registration = 8 * mebibyte;
+/// Whether registering `size` bytes of `region` may take a millisecond, which the loop must not wait for.
+inline bool is_slow_to_register(const Region& region, std::size_t size) noexcept {
+    return size > 8 * mebibyte || region.gpu() != nullptr;
+}
 
 /// A device's work on some memory that takes too long for the loop's thread. Whoever runs it elsewhere must
 /// hold the memory meanwhile.

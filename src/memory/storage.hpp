@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <vector>
 
 namespace belay::detail {
 
@@ -52,6 +53,7 @@ private:
 inline Storage& storage_of(const Buffer& buffer) noexcept { return Internals::state(buffer)->storage(); }
 inline Region& region_of(const Buffer& buffer) noexcept { return storage_of(buffer).region(); }
 inline MemoryRange range_of(const Buffer& buffer) noexcept { return Internals::bytes(buffer); }
+inline bool is_on_gpu(const Buffer& buffer) noexcept { return region_of(buffer).gpu() != nullptr; }
 /// Throws `unsupported` for device memory.
 inline Bytes host_bytes(const Buffer& buffer) { return region_of(buffer).host_bytes(range_of(buffer)); }
 
@@ -63,10 +65,18 @@ inline bool is_backed(const Buffer& buffer) noexcept { return is_backed(buffer, 
 /// The error for a Buffer that is not backed.
 BELAY_RARE const Error& truncated_file() noexcept;
 
-Buffer adopt_memory(MemoryRange memory, MemoryKind kind, bool writable, std::shared_ptr<const void> owner);
+Buffer adopt_memory(MemoryRange memory, Gpu* gpu, bool writable, std::shared_ptr<const void> owner);
+
+class GpuEvent;
+/// Returns the same memory, which is not to be touched until `event` has passed.
+Buffer with_event(const Buffer& buffer, std::shared_ptr<const GpuEvent> event);
+/// Appends the events that `buffer` has got in that way.
+void collect_events(const Buffer& buffer, std::vector<std::shared_ptr<const GpuEvent>>& events);
 
 /// Returns why `buffer` may not be read or written, as a whole or in `parts`, or null if it may.
 const Error* refusal(const Buffer& buffer, bool writes) noexcept;
 const Error* refusal(const Buffer& buffer, bool writes, std::span<const Range> parts) noexcept;
+/// As refusal(), for work that the processor has to do.
+const Error* host_refusal(const Buffer& buffer, bool writes) noexcept;
 
 }  // namespace belay::detail

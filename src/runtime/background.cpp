@@ -43,6 +43,10 @@ void start_thread(std::function<void()> body) try {
 
 void run_in_background(Loop& loop, std::function<void()> job) {
     if (Environment* environment = loop.environment()) return environment->run_in_background(std::move(job));
+    run_in_background(std::move(job));
+}
+
+void run_in_background(std::function<void()> job) {
     ThreadPool* pool = &process_wide<ThreadPool>();
     const std::lock_guard lock(pool->mutex);
     if (pool->threads < max_threads) {

@@ -10,6 +10,8 @@ namespace belay::detail {
 BELAY_API void start_thread(std::function<void()> body);
 
 /// Runs `job` on one of a few threads that exist only while there are jobs, and that nobody waits for.
+void run_in_background(std::function<void()> job);
+/// As that, unless the loop is in a simulation.
 void run_in_background(Loop& loop, std::function<void()> job);
 
 /// Offloads a blocking call. Cancelling stops only the wait, so `function` must own all that it uses.

@@ -7,6 +7,7 @@
 #include <belay/detail/recycler.hpp>
 #include <belay/result.hpp>
 
+#include "gpu/gpu.hpp"
 #include "memory/region.hpp"
 #include "memory/slow_step.hpp"
 
@@ -69,6 +70,7 @@ public:
     /// Where the memory starts at its owner, which shows when two keys overlap.
     const std::uint64_t address;
     const bool has_atomics;
+    bool only_between_gpus = false;  ///< It is a key of GpuPath::owner.
 };
 
 // ---- Requests
@@ -105,9 +107,10 @@ struct RailRequest {
     std::uint64_t operand = 0;        ///< What an atomic adds, or compares with.
     std::uint64_t desired = 0;
     std::optional<std::uint32_t> immediate{};  ///< Set only while Link::has_room().
+    bool continues = false;  ///< It is of the same operation as the last request, and need not follow that.
 };
 
-/// The usual request: a write or a read of one extent.
+/// The usual request: a write or a read of one extent, between host memory at both ends.
 struct RailCopy {
     Verb verb;
     const RemoteKey* key;
@@ -141,9 +144,26 @@ using Cookie = Completion*;
 struct RailTraits {
     enum class Order : std::uint8_t { none, writes, writes_and_atomics };
 
+    /// What moves the bytes to and from GPU memory.
+    enum class GpuPath : std::uint8_t {
+        none,
+        nic,
+        owner,  ///< The lender's GPU, and only if the other end is on a GPU too.
+    };
+
     bool reaches(const Region& region) const noexcept {
-        return (region.kind() == MemoryKind::host || reaches_device_memory) &&
-               (region.writable() || reaches_read_only_memory);
+        if (const Gpu* gpu = region.gpu()) {
+            return gpu_path == GpuPath::owner ||
+                   (gpu_path == GpuPath::nic && gpu->nic_access() != Gpu::NicAccess::none);
+        }
+        return region.writable() || reaches_read_only_memory;
+    }
+    bool joins(const Region& local, const RemoteKey& key) const noexcept {
+        return reaches(local) &&
+               (gpu_path != GpuPath::owner || key.only_between_gpus == (local.gpu() != nullptr));
+    }
+    std::size_t max_bytes_from(const Region& local) const noexcept {
+        return gpu_path == GpuPath::owner && local.gpu() != nullptr ? bytes_in_flight / 8 : max_request_bytes;
     }
 
     std::size_t max_requests = 1;  ///< How many may be pending.
@@ -154,7 +174,7 @@ struct RailTraits {
     /// Whether a frame can arrive before an earlier write has landed. If not, writes can carry immediates.
     bool frames_overtake = false;
     bool has_immediates = false;
-    bool reaches_device_memory = false;
+    GpuPath gpu_path = GpuPath::none;
     bool reaches_read_only_memory = true;
     /// The owner's processor performs the requests, in a library that checks too little. So such a rail is
     /// used only when the user asks for it.

@@ -27,7 +27,7 @@ void fault_in(Bytes memory, bool writable) noexcept {
 Operation<void> register_with(std::vector<Registrar> registrars, Devices devices, Loop& loop, Buffer memory) {
     return offload<void>(loop, [memory = std::move(memory), registrars = std::move(registrars), devices] {
         Region& region = region_of(memory);
-        if (region.kind() == MemoryKind::host) fault_in(host_bytes(memory), region.writable());
+        if (region.gpu() == nullptr) fault_in(host_bytes(memory), region.writable());
         for (const Registrar& registrar : registrars) {
             try {
                 registrar(region);

@@ -52,8 +52,8 @@ TEST_P(C3, CancelledFilteredReceiveLeavesMessageForNextCall) {
 
 TEST_P(C3, CancelledLeaseNotificationLeavesValueForNextCall) {
     connect();
-    Loan loan = share(server_worker->allocate(8));
-    const Buffer source = client_worker->allocate(8);
+    Loan loan = share(zeroed(*server_worker, 8));
+    const Buffer source = zeroed(*client_worker, 8);
     expect_nothing_lost([&](std::uint32_t n) { get(client.write(source, loan.region, {.notify = n})); },
                         [&] { return loan.lease.notification(); }, [](std::uint32_t n) { return n; });
 }
@@ -61,15 +61,15 @@ TEST_P(C3, CancelledLeaseNotificationLeavesValueForNextCall) {
 TEST_P(C3, CancelledConnectionNotificationLeavesValueForNextCall) {
     connect();
     const RemoteRegion region = get(client.request_region(8));
-    const Buffer source = client_worker->allocate(8);
+    const Buffer source = zeroed(*client_worker, 8);
     expect_nothing_lost([&](std::uint32_t n) { get(client.write(source, region, {.notify = n})); },
                         [&] { return server.notification(); }, [](std::uint32_t n) { return n; });
 }
 
 TEST_P(C3, CancelledReceiveRegionLeavesRegionForNextCall) {
     connect();
-    const Buffer source = client_worker->allocate(1);
-    expect_nothing_lost([&](std::uint32_t n) { get(server.offer(server_worker->allocate(n))); },
+    const Buffer source = zeroed(*client_worker, 1);
+    expect_nothing_lost([&](std::uint32_t n) { get(server.offer(zeroed(*server_worker, n))); },
                         [&] { return client.receive_region(); },
                         [&](const RemoteRegion& region) {
                             get(client.write(source, region));
@@ -166,7 +166,7 @@ TEST_P(C4, CancelledSendArrivesWholeOrNotAtAll) {
 
 TEST_P(C4, OfferCancelledWhileQueuedNeverArrives) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     std::size_t sent = 0;
     Operation<void> offer;
     for (; sent < 20'000; ++sent) {
@@ -187,7 +187,7 @@ TEST_P(C4, OfferCancelledAtOnceIsUsableOrAbsent) {
     Operation<void> offer = server.offer(patterned(*server_worker, 64, 1));
     offer.cancel();
     const Result<void> result = std::move(offer).take();
-    get(server.offer(server_worker->allocate(1)));
+    get(server.offer(zeroed(*server_worker, 1)));
 
     const RemoteRegion first = get(client.receive_region());
     if (first.size() == 1) {
@@ -195,9 +195,9 @@ TEST_P(C4, OfferCancelledAtOnceIsUsableOrAbsent) {
         return;
     }
     EXPECT_FALSE(had_no_effect(result));
-    const Buffer local = client_worker->allocate(64);
+    const Buffer local = zeroed(*client_worker, 64);
     get(client.read(local, first));
-    EXPECT_TRUE(has_pattern(local.bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(local, 64, 1));
 }
 
 TEST_P(C4, HandBackCancelledWhileWaitingLeavesTheRegionUsable) {
@@ -215,7 +215,7 @@ TEST_P(C4, HandBackCancelledWhileWaitingLeavesTheRegionUsable) {
     let_run();
     EXPECT_FALSE(returned.ready());
     get(client.hand_back(region));
-    EXPECT_TRUE(has_pattern(get(std::move(returned)).bytes(), 64, 2));
+    EXPECT_TRUE(has_pattern(get(std::move(returned)), 64, 2));
 }
 
 TEST_P(C4, HandBackCancelledAtOnceArrivesExactlyOnceOrNotAtAll) {
@@ -225,7 +225,7 @@ TEST_P(C4, HandBackCancelledAtOnceArrivesExactlyOnceOrNotAtAll) {
     Operation<void> hand_back = client.hand_back(region);
     hand_back.cancel();
     if (had_no_effect(std::move(hand_back).take())) get(client.hand_back(region));
-    EXPECT_TRUE(has_pattern(get(server.receive_buffer()).bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(get(server.receive_buffer()), 64, 1));
     EXPECT_TRUE(fails(server.receive_buffer().timeout(15ms), Errc::timed_out));
 }
 
@@ -265,20 +265,20 @@ TEST_P(C5, CancelledLendLeavesNothing) {
     connect();
     std::weak_ptr<void> owner;
     server.lend(adopted(4 * kib, &owner)).cancel();
-    server.lend(server_worker->allocate(4 * kib)).cancel();
+    server.lend(zeroed(*server_worker, 4 * kib)).cancel();
     EXPECT_TRUE(eventually([&] { return owner.expired() && server_worker->stats().leases == 0; }));
     EXPECT_TRUE(still_connected());
 }
 
 TEST_P(C5, CancelledOpenLeavesTheTokenGood) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Lease lease = get(server.lend(memory));
     Operation<LeaseEnd> ended = lease.ended();
     RemoteRegion region =
         cancel_at_every_step([&] { return client.open(lease.token()); }, [&] { return !ended.ready(); });
     get(client.write(patterned(*client_worker, 64, 1), region));
-    EXPECT_TRUE(has_pattern(memory.bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(memory, 64, 1));
     region = {};
     EXPECT_EQ(get(std::move(ended)), LeaseEnd::released) << "no cancelled open may keep a hold on it";
 }
@@ -298,24 +298,24 @@ TEST_P(C5, CancelledRequestRegionLeavesNothingOnEitherSide) {
 
 TEST_P(C5, CancelledRevokeStillRevokes) {
     connect();
-    Loan loan = share(server_worker->allocate(64));
+    Loan loan = share(zeroed(*server_worker, 64));
     loan.lease.revoke().cancel();
     EXPECT_EQ(get(loan.lease.ended()), LeaseEnd::revoked);
-    EXPECT_TRUE(fails(client.write(client_worker->allocate(64), loan.region), Errc::revoked));
+    EXPECT_TRUE(fails(client.write(zeroed(*client_worker, 64), loan.region), Errc::revoked));
 }
 
 TEST_P(C5, CancelledEndedLeavesTheLeaseAlone) {
     connect();
-    Loan loan = share(server_worker->allocate(64));
+    Loan loan = share(zeroed(*server_worker, 64));
     EXPECT_TRUE(fails(loan.lease.ended().timeout(1ms), Errc::timed_out));
-    EXPECT_TRUE(finish(client.write(client_worker->allocate(64), loan.region)));
+    EXPECT_TRUE(finish(client.write(zeroed(*client_worker, 64), loan.region)));
 }
 
 TEST_P(C5, CancelledFlushLeavesTheWorkAlone) {
     connect();
-    const Loan loan = share(server_worker->allocate(64), checked_lease);
+    const Loan loan = share(zeroed(*server_worker, 64), checked_lease);
     stall(server_worker);
-    Operation<void> write = client.write(client_worker->allocate(64), loan.region);
+    Operation<void> write = client.write(zeroed(*client_worker, 64), loan.region);
     EXPECT_TRUE(fails(client.flush().timeout(1ms), Errc::timed_out));
     resume();
     EXPECT_TRUE(finish(std::move(write)));
@@ -354,7 +354,7 @@ TEST_P(C6, CancellingASuspendedTaskDestroysItsFrames) {
     auto witness = std::make_shared<int>();
     const std::weak_ptr<void> frame = witness;
     Operation<void> task =
-        server_worker->spawn(nest(lend_and_wait(server, server_worker->allocate(64)), std::move(witness)));
+        server_worker->spawn(nest(lend_and_wait(server, zeroed(*server_worker, 64)), std::move(witness)));
     until([&] { return server_worker->stats().leases == 1; });
     task.cancel();
     EXPECT_TRUE(has_failed(std::move(task), Errc::cancelled));

@@ -66,7 +66,7 @@ TEST_P(Cancelling, QueuedWorkNeverStartsAndItsMemoryIsFree) {
 TEST_P(Cancelling, WorkInFlightHasAnUnknownEffectAndNeverTouchesFreedMemory) {
     connect();
     const Loan loan = share(patterned(*server_worker, 64 * kib, 1), checked_lease);
-    const Buffer local = client_worker->allocate(64 * kib);
+    const Buffer local = zeroed(*client_worker, 64 * kib);
     for (const Way way : every_way) {
         SCOPED_TRACE(static_cast<int>(way));
         stall(server_worker);
@@ -80,13 +80,14 @@ TEST_P(Cancelling, WorkInFlightHasAnUnknownEffectAndNeverTouchesFreedMemory) {
         fill(local, 0xee);
         get(client.flush());
         EXPECT_TRUE(still_connected());
-        EXPECT_TRUE(filled_with(local.bytes(), 0xee));
+        EXPECT_TRUE(filled_with(local, 0xee));
     }
 }
 
 TEST_P(Cancelling, FinishedWorkKeepsItsResult) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    const Buffer word = server_worker->allocate(8);
+    const Buffer word = zeroed(*server_worker, 8);
     word.store<std::uint64_t>(41);
     const Loan loan = share(word, {.access = Access::all});
     Operation<std::uint64_t> add = client.fetch_add(loan.region, 1);
@@ -98,7 +99,7 @@ TEST_P(Cancelling, FinishedWorkKeepsItsResult) {
     let_run();
     EXPECT_EQ(get(std::move(late)), 41U);
 
-    const Buffer local = client_worker->allocate(8);
+    const Buffer local = zeroed(*client_worker, 8);
     Operation<void> read = client.read(local, loan.region);
     until_ready(read);
     read = {};
@@ -114,18 +115,18 @@ TEST_P(Cancelling, AReadCancelledAtAnyStepNeverLandsInMemoryThatThePoolReuses) {
         Operation<void> read = client.read(client_worker->allocate_for_overwrite(size), loan.region);
         for (int step = 0; step < steps; ++step) turn();
         read = {};
-        const Buffer next = client_worker->allocate(size);
+        const Buffer next = zeroed(*client_worker, size);
         get(client.flush());
-        EXPECT_TRUE(filled_with(next.bytes(), 0)) << "after " << steps << " steps";
+        EXPECT_TRUE(filled_with(next, 0)) << "after " << steps << " steps";
     }
 }
 
 TEST_P(Cancelling, AWriteCancelledAtAnyStepNeverSendsWhatItsSourceHoldsLater) {
     connect();
     const std::size_t size = variant.large();
-    const Buffer target = server_worker->allocate(size);
+    const Buffer target = zeroed(*server_worker, size);
     const Loan loan = share(target);
-    const Buffer source = client_worker->allocate(size);
+    const Buffer source = zeroed(*client_worker, size);
     for (const int steps : {0, 1, 3}) {
         fill(source, 0);
         Operation<void> write = client.write(source, loan.region);
@@ -135,7 +136,7 @@ TEST_P(Cancelling, AWriteCancelledAtAnyStepNeverSendsWhatItsSourceHoldsLater) {
         fill(source, 0xee);
         get(client.flush());
         EXPECT_TRUE(still_connected());
-        EXPECT_TRUE(filled_with(target.bytes(), 0)) << "after " << steps << " steps";
+        EXPECT_TRUE(filled_with(target, 0)) << "after " << steps << " steps";
     }
 }
 
@@ -143,16 +144,16 @@ BELAY_SUITE(C1);
 
 TEST_P(C1, CancellingNeedsNothingFromThePeer) {
     connect();
-    const Loan loan = share(server_worker->allocate(variant.large()), checked_lease);
+    const Loan loan = share(zeroed(*server_worker, variant.large()), checked_lease);
     stall(server_worker);
     const auto cancels_at_once = [](auto operation) {
         if (operation.ready()) return testing::AssertionFailure() << "it did not wait for the peer";
         operation.cancel();
         return has_failed(std::move(operation), Errc::cancelled);
     };
-    EXPECT_TRUE(cancels_at_once(client.write(client_worker->allocate(variant.large()), loan.region)));
-    EXPECT_TRUE(cancels_at_once(client.read(client_worker->allocate(64), loan.region)));
-    EXPECT_TRUE(cancels_at_once(client.fetch_add(loan.region, 1)));
+    EXPECT_TRUE(cancels_at_once(client.write(zeroed(*client_worker, variant.large()), loan.region)));
+    EXPECT_TRUE(cancels_at_once(client.read(zeroed(*client_worker, 64), loan.region)));
+    EXPECT_TRUE(testing_gpu_memory() || cancels_at_once(client.fetch_add(loan.region, 1)));
     EXPECT_TRUE(cancels_at_once(client.request_region(64)));
     EXPECT_TRUE(cancels_at_once(client.receive()));
     EXPECT_TRUE(cancels_at_once(client.receive_region()));
@@ -165,7 +166,7 @@ TEST_P(C1, CancellingNeedsNothingFromThePeer) {
 TEST_P(C1, CancellingSomeOperationsHarmsNoOthers) {
     connect();
     const std::size_t size = 48 * kib, count = 12;
-    const Buffer target = server_worker->allocate(size * count);
+    const Buffer target = zeroed(*server_worker, size * count);
     const Loan loan = share(target);
     std::vector<Operation<void>> writes(count);
     for (std::size_t i = 0; i < count; ++i) {
@@ -174,7 +175,7 @@ TEST_P(C1, CancellingSomeOperationsHarmsNoOthers) {
     for (std::size_t i = 0; i < count; i += 2) writes[i].cancel();
     for (std::size_t i = 1; i < count; i += 2) {
         get(std::move(writes[i]));
-        EXPECT_TRUE(has_pattern(target.slice(i * size, size).bytes(), size, i));
+        EXPECT_TRUE(has_pattern(target.slice(i * size, size), size, i));
     }
     EXPECT_TRUE(still_connected());
 }
@@ -211,7 +212,7 @@ TEST_P(C1, EndingAHandleNeverRunsACallbackInline) {
     connect();
     const auto calls = std::make_shared<int>(0);
     const auto count = [calls](auto /*result*/) { ++*calls; };
-    Lease lease = get(server.lend(server_worker->allocate(64)));
+    Lease lease = get(server.lend(zeroed(*server_worker, 64)));
     lease.notification().then(count);
     lease.ended().then(count);
     listener.accept().then(count);
@@ -231,7 +232,7 @@ BELAY_SUITE(C2);
 TEST_P(C2, ARangeThatMayBeWrittenRefusesEveryUse) {
     connect();
     const Loan loan = share(patterned(*server_worker, 4 * kib, 1), checked_lease);
-    const Buffer local = client_worker->allocate(4 * kib);
+    const Buffer local = zeroed(*client_worker, 4 * kib);
     stall(server_worker);
     client.read(local, loan.region).detach();
 
@@ -255,13 +256,13 @@ TEST_P(C2, ARangeThatMayBeWrittenRefusesEveryUse) {
     resume();
     get(client_worker->settled(local));
     EXPECT_FALSE(local.busy());
-    EXPECT_TRUE(has_pattern(local.bytes(), 4 * kib, 1));
+    EXPECT_TRUE(has_pattern(local, 4 * kib, 1));
 }
 
 TEST_P(C2, ARangeThatIsOnlyReadRefusesOnlyWriters) {
     connect();
     const std::size_t size = variant.large();
-    const Buffer target = server_worker->allocate(size);
+    const Buffer target = zeroed(*server_worker, size);
     const Loan loan = share(target, checked_lease);
     const Buffer source = patterned(*client_worker, size, 1);
     const Buffer tail = source.slice(size - 64, 64);
@@ -269,7 +270,7 @@ TEST_P(C2, ARangeThatIsOnlyReadRefusesOnlyWriters) {
     client.write(source, loan.region).detach();
 
     EXPECT_TRUE(tail.busy());
-    EXPECT_TRUE(has_pattern(source.bytes(), size, 1));
+    EXPECT_TRUE(has_pattern(source, size, 1));
     EXPECT_TRUE(throws([&] { tail.mutable_bytes(); }, Errc::buffer_busy));
     EXPECT_TRUE(throws([&] { tail.as<int>(); }, Errc::buffer_busy));
     EXPECT_TRUE(fails(client.read(tail, loan.region), Errc::buffer_busy));
@@ -281,13 +282,13 @@ TEST_P(C2, ARangeThatIsOnlyReadRefusesOnlyWriters) {
     EXPECT_TRUE(finish(std::move(lend)));
     EXPECT_TRUE(finish(std::move(send)));
     get(client.flush());
-    EXPECT_TRUE(has_pattern(target.bytes(), size, 1));
+    EXPECT_TRUE(has_pattern(target, size, 1));
 }
 
 TEST_P(C2, OtherRangesOfTheStorageAreUnaffected) {
     connect();
     const Loan loan = share(patterned(*server_worker, 100, 1), checked_lease);
-    for (const Buffer& whole : {client_worker->allocate(300), adopted(300)}) {
+    for (const Buffer& whole : {zeroed(*client_worker, 300), adopted(300)}) {
         stall(server_worker);
         client.read(whole.slice(100, 100), loan.region).detach();
         EXPECT_TRUE(whole.busy());
@@ -295,7 +296,7 @@ TEST_P(C2, OtherRangesOfTheStorageAreUnaffected) {
         EXPECT_TRUE(whole.slice(199, 101).busy());
         EXPECT_FALSE(whole.slice(0, 100).busy());
         EXPECT_FALSE(whole.slice(200, 100).busy());
-        EXPECT_NO_THROW(whole.store<char>('x', 99));
+        EXPECT_NO_THROW(fill(whole.slice(99, 1), 'x'));
         Operation<void> neighbour = client.read(whole.slice(200, 100), loan.region);
         resume();
         get(std::move(neighbour));
@@ -306,9 +307,9 @@ TEST_P(C2, OtherRangesOfTheStorageAreUnaffected) {
 
 TEST_P(C2, LiveWorkDoesNotMakeARangeBusy) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     const Loan loan = share(memory, checked_lease);
-    const Buffer local = client_worker->allocate(64);
+    const Buffer local = zeroed(*client_worker, 64);
     Operation<void> read = client.read(local, loan.region);
     Operation<void> settled = client_worker->settled(local);
     EXPECT_FALSE(memory.busy());
@@ -324,7 +325,7 @@ TEST_P(C2, DroppedMemoryIsKeptUntilTheWorkIsOver) {
     std::weak_ptr<void> owner;
     auto page = std::make_shared<int>();
     const std::weak_ptr<void> page_owner = page;
-    const Buffer pool = client_worker->allocate(8 * kib);
+    const Buffer pool = zeroed(*client_worker, 8 * kib);
     stall(server_worker);
     client.read(adopted(4 * kib, &owner), loan.region).detach();
     client.read(pool.slice(0, 4 * kib).with_owner(std::move(page)), loan.region).detach();
@@ -334,13 +335,14 @@ TEST_P(C2, DroppedMemoryIsKeptUntilTheWorkIsOver) {
 
     resume();
     until([&] { return owner.expired() && page_owner.expired(); });
-    EXPECT_TRUE(has_pattern(pool.slice(0, 4 * kib).bytes(), 4 * kib, 1));
+    EXPECT_TRUE(has_pattern(pool.slice(0, 4 * kib), 4 * kib, 1));
 }
 
 TEST_P(C2, ASpanTakenEarlierIsNotChecked) {
+    BELAY_SKIP_ON_GPU("there is no span of GPU memory");
     connect();
     const Loan loan = share(patterned(*server_worker, 64, 1), checked_lease);
-    const Buffer local = client_worker->allocate(64);
+    const Buffer local = zeroed(*client_worker, 64);
     const Bytes earlier = local.bytes();
     client.read(local, loan.region).detach();
     ASSERT_TRUE(local.busy());

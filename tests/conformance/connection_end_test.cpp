@@ -56,10 +56,10 @@ protected:
 BELAY_ON_EVERY_VARIANT(F7);
 
 TEST_P(F7, APeerThatOwesAnAnswerAndStallsIsLost) {
-    const Loan loan = share(server_worker->allocate(64), checked_lease);
+    const Loan loan = share(zeroed(*server_worker, 64), checked_lease);
     stall(server_worker);
     const auto start = now();
-    EXPECT_TRUE(fails(client.read(client_worker->allocate(64), loan.region), stalled));
+    EXPECT_TRUE(fails(client.read(zeroed(*client_worker, 64), loan.region), stalled));
     EXPECT_GE(now() - start, client_options.stall_timeout);
 }
 
@@ -94,8 +94,8 @@ TEST_P(F7, AStalledPeerThatOwesNothingIsNotLost) {
 }
 
 TEST_P(F7, OurOwnStallIsNotHeldAgainstThePeer) {
-    const Loan loan = share(server_worker->allocate(64), checked_lease);
-    Operation<void> read = client.read(client_worker->allocate(64), loan.region);
+    const Loan loan = share(zeroed(*server_worker, 64), checked_lease);
+    Operation<void> read = client.read(zeroed(*client_worker, 64), loan.region);
     stall(client_worker);
     get(server_worker->sleep(client_options.stall_timeout * 3 / 2));
     resume();

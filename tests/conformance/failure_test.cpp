@@ -15,12 +15,12 @@ TEST_P(F1, EveryPendingOperationFailsWithinASecondOfThePeersDeath) {
     use_small_window();
     const auto child = connect_to_peer(only_serve);
     const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
-    Lease lease = get(client.lend(client_worker->allocate(64)));
-    const Buffer source = client_worker->allocate(variant.large());
+    Lease lease = get(client.lend(zeroed(*client_worker, 64)));
+    const Buffer source = zeroed(*client_worker, variant.large());
     child->stop();
     // Braces, because they make the calls in this order.
     auto pending = std::tuple{client.write(source, region),
-                              client.read(client_worker->allocate(64), region),
+                              client.read(zeroed(*client_worker, 64), region),
                               client.fetch_add(region, 1),
                               client.send(source),
                               client.flush(),
@@ -56,8 +56,7 @@ TEST_P(F1, WhatHadArrivedCanStillBeReceived) {
     get(client.receive(TagFilter{4}));
     child->kill();
     EXPECT_TRUE(fails(client.receive(TagFilter{5}), Errc::peer_lost));
-    for (std::uint64_t i = 0; i < 4; ++i)
-        EXPECT_TRUE(has_pattern(get(client.receive()).buffer().bytes(), 1000, i));
+    for (std::uint64_t i = 0; i < 4; ++i) EXPECT_TRUE(has_pattern(get(client.receive()).buffer(), 1000, i));
     EXPECT_TRUE(fails(client.receive(), Errc::peer_lost));
 }
 
@@ -76,7 +75,7 @@ BELAY_SUITE(F2);
 TEST_P(F2, NothingThatAPeerQueuesExceedsTheMemoryLimit) {
     server_options.peer_memory_limit = mib;
     connect();
-    const Buffer source = client_worker->allocate(300 * kib);
+    const Buffer source = zeroed(*client_worker, 300 * kib);
     std::vector<Operation<void>> sends(20);
     for (auto& send : sends) send = client.send(source);
     std::vector<Operation<RemoteRegion>> requests(20);
@@ -95,7 +94,7 @@ TEST_P(F2, NothingThatAPeerQueuesExceedsTheMemoryLimit) {
 TEST_P(F2, AMessageBeyondTheMemoryLimitIsTooLarge) {
     server_options.peer_memory_limit = mib;
     connect();
-    EXPECT_TRUE(fails(client.send(client_worker->allocate(mib + 1)), Errc::too_large));
+    EXPECT_TRUE(fails(client.send(zeroed(*client_worker, mib + 1)), Errc::too_large));
     EXPECT_TRUE(still_connected());
 }
 
@@ -141,7 +140,7 @@ TEST_F(F2Stream, ADamagedStreamReachesNothingThatWasNotLent) {
     server_options.peer_memory_limit = mib;
     listen();
     Link bystander = link();
-    const Buffer whole = server_worker->allocate(3 * kib);
+    const Buffer whole = zeroed(*server_worker, 3 * kib);
     const Buffer source = patterned(*client_worker, 24, 1);
     for (unsigned seed = 0; seed < 60; ++seed) {
         SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -149,7 +148,7 @@ TEST_F(F2Stream, ADamagedStreamReachesNothingThatWasNotLent) {
         Lease lease = get(server.lend(whole.slice(kib, kib), checked_lease));
         const RemoteRegion region = through_relay(client.open(lease.token()));
         client.write(source, region.slice(1000, 24), {.notify = 1}).detach();
-        client.read(client_worker->allocate(24), region).detach();
+        client.read(zeroed(*client_worker, 24), region).detach();
         client.fetch_add(region.slice(1016, 8), 1).detach();
         client.send("a message").detach();
         client.request_region(64).detach();
@@ -167,8 +166,8 @@ TEST_F(F2Stream, ADamagedStreamReachesNothingThatWasNotLent) {
         hang_up();
         get(lease.ended());
         client.abort();
-        EXPECT_TRUE(filled_with(whole.slice(0, kib).bytes(), 0));
-        EXPECT_TRUE(filled_with(whole.slice(2 * kib, kib).bytes(), 0));
+        EXPECT_TRUE(filled_with(whole.slice(0, kib), 0));
+        EXPECT_TRUE(filled_with(whole.slice(2 * kib, kib), 0));
     }
     EXPECT_TRUE(talks(bystander.client, bystander.server));
 }
@@ -188,8 +187,8 @@ TEST_P(F3, DestroyingAWorkerWithWorkInFlightTakesBoundedTime) {
     client_options.linger = 20ms;
     client_options.revoke_grace = 20ms;
     connect();
-    const Loan loan = share(server_worker->allocate(variant.large()), checked_lease);
-    Operation<void> write = client.write(client_worker->allocate(variant.large()), loan.region);
+    const Loan loan = share(zeroed(*server_worker, variant.large()), checked_lease);
+    Operation<void> write = client.write(zeroed(*client_worker, variant.large()), loan.region);
     Operation<void> read = client.read(adopted(64 * kib), loan.region);
     Operation<Message> receive = client.receive();
     const auto calls = std::make_shared<int>(0);
@@ -208,19 +207,18 @@ TEST_P(F3, AWorkerThatIsDestroyedFencesWhatItLent) {
     server_options.revoke_grace = 20ms;
     connect();
     const Buffer memory = adopted(64);
-    const Bytes watched = memory.bytes();
     const Loan loan = share(memory);
     server_worker.reset();
 
     EXPECT_FALSE(memory.busy()) << "a peer that is not copying can always be fenced";
     EXPECT_FALSE(finish(client.write(patterned(*client_worker, 64, 1), loan.region)));
-    EXPECT_TRUE(filled_with(watched, 0));
+    EXPECT_TRUE(filled_with(memory, 0));
 }
 
 TEST_P(F3, HandlesThatOutliveTheirWorkerAreSafe) {
     server_options.linger = 0ms;
     connect();
-    Loan loan = share(server_worker->allocate(64));
+    Loan loan = share(zeroed(*server_worker, 64));
     const RemoteRegion region = get(server.request_region(64));
     const Buffer buffer = patterned(*server_worker, 5000, 1);
     for (int i = 0; i < 2; ++i) get(client.send(pattern(5000, 2)));
@@ -231,7 +229,7 @@ TEST_P(F3, HandlesThatOutliveTheirWorkerAreSafe) {
     const WorkerRef ref = server_worker->ref();
     server_worker.reset();
 
-    EXPECT_TRUE(has_pattern(buffer.bytes(), 5000, 1));
+    EXPECT_TRUE(has_pattern(buffer, 5000, 1));
     EXPECT_TRUE(has_pattern(message.bytes(), 5000, 2));
     EXPECT_FALSE(ref.post([] {}));
     EXPECT_FALSE(finish(server.send("too late")));
@@ -245,11 +243,11 @@ TEST_P(F3, HandlesThatOutliveTheirWorkerAreSafe) {
 TEST_P(F3, DroppingOrAbortingAConnectionWithWorkInFlightIsSafe) {
     for (const bool abort : {false, true}) {
         connect();
-        const Loan loan = share(server_worker->allocate(variant.large()));
+        const Loan loan = share(zeroed(*server_worker, variant.large()));
         std::weak_ptr<void> source, target;
         client.write(adopted(variant.large(), &source), loan.region).detach();
         client.read(adopted(variant.large(), &target), loan.region).detach();
-        server.send(server_worker->allocate(variant.large())).detach();
+        server.send(zeroed(*server_worker, variant.large())).detach();
         turn();
         if (abort) client.abort();
         client = {};

@@ -16,9 +16,9 @@ BELAY_ON_EVERY_VARIANT(L7);
 
 TEST_P(L7, SeveralBuffersLookLikeOneRegion) {
     connect();
-    const Buffer pool = server_worker->allocate(64 * kib);
+    const Buffer pool = zeroed(*server_worker, 64 * kib);
     const std::vector<std::vector<Buffer>> lists{
-        {adopted(5 * kib), Buffer::adopt({}, nullptr), server_worker->allocate(3), adopted(9 * kib)},
+        {adopted(5 * kib), Buffer::adopt({}, nullptr), zeroed(*server_worker, 3), adopted(9 * kib)},
         {pool.slice(40 * kib, 5 * kib), pool.slice(0, 3), pool.slice(20 * kib, 9 * kib)}};
     for (const std::vector<Buffer>& buffers : lists) {
         const bool one_allocation = &buffers == &lists.back();
@@ -29,27 +29,27 @@ TEST_P(L7, SeveralBuffersLookLikeOneRegion) {
         ASSERT_EQ(region.size(), (14 * kib) + 3);
 
         const Buffer source = patterned(*client_worker, region.size(), 1),
-                     copy = client_worker->allocate(region.size());
+                     copy = zeroed(*client_worker, region.size());
         get(client.write(source, region));
         get(client.read(copy, region));
-        EXPECT_TRUE(same(copy.bytes(), source.bytes()));
+        EXPECT_TRUE(same(copy, source));
         get(client.hand_back(region));
         std::size_t offset = 0;
         for (const Buffer& buffer : buffers) {
             const Buffer returned = get(server.receive_buffer());
-            EXPECT_EQ(returned.bytes().data(), buffer.bytes().data());
-            EXPECT_TRUE(same(buffer.bytes(), source.bytes().subspan(offset, buffer.size())));
+            EXPECT_EQ(address_of(returned), address_of(buffer));
+            EXPECT_TRUE(same(buffer, source.slice(offset, buffer.size())));
             offset += buffer.size();
         }
     }
-    EXPECT_TRUE(filled_with(pool.bytes().subspan(3, (20 * kib) - 3), 0));
+    EXPECT_TRUE(filled_with(pool.slice(3, (20 * kib) - 3), 0));
 }
 
 TEST_P(L7, OneFenceCoversEveryBuffer) {
     connect();
     const std::size_t half = variant.large() / 2;
     std::weak_ptr<void> owner;
-    std::vector buffers{server_worker->allocate(half), adopted(half, &owner)};
+    std::vector buffers{zeroed(*server_worker, half), adopted(half, &owner)};
     Lease lease = get(server.lend_buffers(buffers, for_several_allocations()));
     const RemoteRegion region = get(client.open(lease.token()));
     const Operation<void> settled = server_worker->settled(buffers[0]);
@@ -60,7 +60,7 @@ TEST_P(L7, OneFenceCoversEveryBuffer) {
     get(lease.revoke());
     for (const Buffer& buffer : buffers) fill(buffer, 0);
     static_cast<void>(finish(std::move(write)));
-    for (const Buffer& buffer : buffers) EXPECT_TRUE(filled_with(buffer.bytes(), 0));
+    for (const Buffer& buffer : buffers) EXPECT_TRUE(filled_with(buffer, 0));
     buffers.clear();
     EXPECT_TRUE(owner.expired());
 }
@@ -79,8 +79,8 @@ TEST_P(L7, BuffersThatCannotBeLentTogetherAreRefused) {
 
 TEST_P(L7, ALifetimeCanBeRenewedUntilItEnds) {
     connect();
-    const Buffer local = client_worker->allocate(8);
-    Lease lease = get(server.lend(server_worker->allocate(8), {.lifetime = stretched(100ms)}));
+    const Buffer local = zeroed(*client_worker, 8);
+    Lease lease = get(server.lend(zeroed(*server_worker, 8), {.lifetime = stretched(100ms)}));
     ASSERT_TRUE(lease.renew(Duration::max()));
     const RemoteRegion region = get(client.open(lease.token()));
     get(server_worker->sleep(stretched(120ms)));
@@ -94,7 +94,7 @@ TEST_P(L7, ALifetimeCanBeRenewedUntilItEnds) {
 
 TEST_P(L7, ALifetimeThatHasPassedUnnoticedIsNotRenewed) {
     connect();
-    Lease lease = get(server.lend(server_worker->allocate(8), {.lifetime = 1h}));
+    Lease lease = get(server.lend(zeroed(*server_worker, 8), {.lifetime = 1h}));
     ASSERT_TRUE(lease.renew(0s));
     EXPECT_FALSE(lease.renew(1h));
     EXPECT_EQ(get(lease.ended()), LeaseEnd::expired);
@@ -114,10 +114,11 @@ TEST_P(Owner, CapsTheAccessThatAPeerMayRequest) {
 }
 
 TEST_P(Owner, CountsWhatPeersDoOnTheCheckedPath) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    const Loan loan = share(server_worker->allocate(300 * kib), checked_lease);
-    get(client.write(client_worker->allocate(300 * kib), loan.region));
-    get(client.read(client_worker->allocate(200 * kib), loan.region));
+    const Loan loan = share(zeroed(*server_worker, 300 * kib), checked_lease);
+    get(client.write(zeroed(*client_worker, 300 * kib), loan.region));
+    get(client.read(zeroed(*client_worker, 200 * kib), loan.region));
     get(client.fetch_add(loan.region, 1));
     const Counters totals = server_worker->stats().totals;
     EXPECT_EQ(totals.bytes_written_by_peer, 300 * kib);
@@ -127,8 +128,8 @@ TEST_P(Owner, CountsWhatPeersDoOnTheCheckedPath) {
 
 TEST_P(Owner, CanWaitForAbandonedWorkAloneUnderALiveLease) {
     connect();
-    const Loan loan = share(server_worker->allocate(64), checked_lease);
-    const Buffer pool = client_worker->allocate(256);
+    const Loan loan = share(zeroed(*server_worker, 64), checked_lease);
+    const Buffer pool = zeroed(*client_worker, 256);
     const Lease lease = get(client.lend(pool, {.access = Access::read}));
     stall(server_worker);
     client.read(pool.slice(0, 64), loan.region).detach();

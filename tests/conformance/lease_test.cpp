@@ -14,20 +14,20 @@ BELAY_SUITE(L1);
 
 TEST_P(L1, APeerReachesOnlyTheLentRange) {
     connect();
-    for (const Buffer& whole : {server_worker->allocate(300), adopted(300)}) {
+    for (const Buffer& whole : {zeroed(*server_worker, 300), adopted(300)}) {
         const Loan loan = share(whole.slice(100, 100));
         EXPECT_EQ(loan.region.size(), 100U);
         get(client.write(patterned(*client_worker, 100, 1), loan.region));
         EXPECT_TRUE(fails(client.write(patterned(*client_worker, 101, 2), loan.region), Errc::out_of_bounds));
-        EXPECT_TRUE(filled_with(whole.slice(0, 100).bytes(), 0));
-        EXPECT_TRUE(has_pattern(whole.slice(100, 100).bytes(), 100, 1));
-        EXPECT_TRUE(filled_with(whole.slice(200, 100).bytes(), 0));
+        EXPECT_TRUE(filled_with(whole.slice(0, 100), 0));
+        EXPECT_TRUE(has_pattern(whole.slice(100, 100), 100, 1));
+        EXPECT_TRUE(filled_with(whole.slice(200, 100), 0));
     }
 }
 
 TEST_P(L1, APeerHasOnlyTheAccessGiven) {
     connect();
-    const Buffer local = client_worker->allocate(8);
+    const Buffer local = zeroed(*client_worker, 8);
     const auto allowed = [](const auto& result) {
         if (result) return true;
         EXPECT_TRUE(failed(result, {Errc::access_denied, Effect::none}));
@@ -35,10 +35,11 @@ TEST_P(L1, APeerHasOnlyTheAccessGiven) {
     };
     for (const Access access : {Access::read, Access::write, Access::read_write, Access::all}) {
         SCOPED_TRACE(static_cast<int>(access));
-        const Loan loan = share(server_worker->allocate(8), {.access = access});
+        const Loan loan = share(zeroed(*server_worker, 8), {.access = access});
         EXPECT_EQ(loan.region.access(), access);
         EXPECT_EQ(allowed(finish(client.read(local, loan.region))), access != Access::write);
         EXPECT_EQ(allowed(finish(client.write(local, loan.region))), access != Access::read);
+        if (testing_gpu_memory() && access == Access::all) continue;  // Atomics need host memory.
         EXPECT_EQ(allowed(finish(client.fetch_add(loan.region, 1))), access == Access::all);
         EXPECT_EQ(allowed(finish(client.compare_exchange(loan.region, 0, 1))), access == Access::all);
     }
@@ -52,29 +53,29 @@ TEST_P(L1, ReadOnlyMemoryCanBeLentOnlyForReading) {
         EXPECT_TRUE(fails(server.lend(memory, {.access = access}), Errc::access_denied));
     }
     const Loan loan = share(memory, {.access = Access::read});
-    const Buffer local = client_worker->allocate(5000);
+    const Buffer local = zeroed(*client_worker, 5000);
     get(client.read(local, loan.region));
-    EXPECT_TRUE(same(local.bytes(), *contents));
+    EXPECT_TRUE(same(local, *contents));
     EXPECT_TRUE(fails(client.read(memory, loan.region), Errc::access_denied));
 }
 
 TEST_P(L1, ALeaseWorksThroughOneConnectionOnly) {
     connect();
     Link other = link();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     const Loan loan = share(memory);
     EXPECT_TRUE(fails(other.client.open(loan.lease.token()), Errc::revoked));
     EXPECT_TRUE(fails(server.open(loan.lease.token()), Errc::revoked));
     EXPECT_TRUE(
         fails(other.client.write(patterned(*client_worker, 64, 1), loan.region), Errc::invalid_argument));
     EXPECT_TRUE(fails(other.client.hand_back(loan.region), Errc::invalid_argument));
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
     EXPECT_TRUE(talks(other.client, other.server));
 }
 
 TEST_P(L1, TokensAreNeitherReusedNorAlike) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     std::set<std::array<std::byte, 16>> seen;
     Token previous{};
     int changed_bits = 0;
@@ -93,7 +94,7 @@ TEST_P(L1, TokensAreNeitherReusedNorAlike) {
 
 TEST_P(L1, ATokenThatIsWrongInAnyByteOpensNothing) {
     connect();
-    const Lease lease = get(server.lend(server_worker->allocate(64)));
+    const Lease lease = get(server.lend(zeroed(*server_worker, 64)));
     EXPECT_TRUE(fails(client.open(Token{}), Errc::revoked));
     for (std::size_t at = 0; at < sizeof(Token); ++at) {
         Token wrong = lease.token();
@@ -105,7 +106,7 @@ TEST_P(L1, ATokenThatIsWrongInAnyByteOpensNothing) {
 
 TEST_P(L1, ALateOpenIsRevokedAndCostsNothing) {
     connect();
-    Lease lease = get(server.lend(server_worker->allocate(64)));
+    Lease lease = get(server.lend(zeroed(*server_worker, 64)));
     Operation<RemoteRegion> open = client.open(lease.token());
     get(lease.revoke());
     EXPECT_TRUE(fails(std::move(open), Errc::revoked));
@@ -115,10 +116,10 @@ TEST_P(L1, ALateOpenIsRevokedAndCostsNothing) {
 
 TEST_P(L1, ATokenFromBeforeARestartIsRefused) {
     connect();
-    const Token old = get(server.lend(server_worker->allocate(64))).token();
+    const Token old = get(server.lend(zeroed(*server_worker, 64))).token();
     wind_down();
     connect();
-    const Lease fresh = get(server.lend(server_worker->allocate(64)));
+    const Lease fresh = get(server.lend(zeroed(*server_worker, 64)));
     EXPECT_TRUE(fails(client.open(old), Errc::revoked));
 }
 
@@ -126,7 +127,7 @@ TEST_P(L1, ScatteredPagesLookContiguousAndHideTheGaps) {
     connect();
     const std::array<Range, 4> pages = {{{12'000, 4096}, {100, 1}, {4096, 5000}, {9096, 903}}};
     const std::vector<std::byte> contents = pattern(10'000, 1);
-    for (const Buffer& whole : {server_worker->allocate(20'000), adopted(20'000)}) {
+    for (const Buffer& whole : {zeroed(*server_worker, 20'000), adopted(20'000)}) {
         Lease lease = get(server.lend_pages(whole, pages));
         const RemoteRegion region = get(client.open(lease.token()));
         ASSERT_EQ(region.size(), contents.size());
@@ -139,11 +140,11 @@ TEST_P(L1, ScatteredPagesLookContiguousAndHideTheGaps) {
             std::ranges::copy(rest.first(page.size), expected.data() + page.offset);
             rest = rest.subspan(page.size);
         }
-        EXPECT_TRUE(same(whole.bytes(), expected));
+        EXPECT_TRUE(same(whole, expected));
 
-        const Buffer across = client_worker->allocate(5200);
+        const Buffer across = zeroed(*client_worker, 5200);
         get(client.read(across, region.slice(4000, 5200)));
-        EXPECT_TRUE(same(across.bytes(), Bytes(contents).subspan(4000, 5200)));
+        EXPECT_TRUE(same(across, Bytes(contents).subspan(4000, 5200)));
     }
 }
 
@@ -153,21 +154,23 @@ TEST_P(L1, ThousandsOfPagesMakeOneRegion) {
     const Buffer whole = patterned(*server_worker, count * 16, 1);
     std::vector<Range> pages;
     std::vector<std::byte> expected;
+    const Contents contents(whole);
     for (std::size_t i = count; i-- > 0;) {
         pages.push_back({i * 16, 8});
-        const Bytes page = whole.bytes().subspan(i * 16, 8);
+        const Bytes page = contents.bytes().subspan(i * 16, 8);
         expected.insert(expected.end(), page.begin(), page.end());
     }
     const Lease lease = get(server.lend_pages(whole, pages));
-    const Buffer local = client_worker->allocate(expected.size());
+    const Buffer local = zeroed(*client_worker, expected.size());
     get(client.read(local, get(client.open(lease.token()))));
-    EXPECT_TRUE(same(local.bytes(), expected));
+    EXPECT_TRUE(same(local, expected));
 }
 
 TEST_P(L1, PathSaysWhetherTheOwnerIsNeeded) {
+    BELAY_SKIP_ON_GPU("on shm, GPU memory always needs its owner's worker");
     connect();
-    const Buffer memory = server_worker->allocate(64);
-    EXPECT_FALSE(get(server.lend(server_worker->allocate(64), checked_lease)).native());
+    const Buffer memory = zeroed(*server_worker, 64);
+    EXPECT_FALSE(get(server.lend(zeroed(*server_worker, 64), checked_lease)).native());
     Result<Lease> insisted = finish(server.lend(memory, {.path = Path::native}));
     if (variant.native() || (variant.on_library() && variant.path != Path::checked)) {
         EXPECT_TRUE(insisted->native());
@@ -182,18 +185,18 @@ TEST_P(L1, PathSaysWhetherTheOwnerIsNeeded) {
     if (!variant.spares_owner()) {
         let_run();
         EXPECT_FALSE(write.ready());
-        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+        EXPECT_TRUE(filled_with(memory, 0));
         resume();
     }
     get(std::move(write));
-    EXPECT_TRUE(has_pattern(memory.bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(memory, 64, 1));
 }
 
 class L2 : public Conformance {
 protected:
     void SetUp() override {
         connect();
-        memory = server_worker->allocate(64);
+        memory = zeroed(*server_worker, 64);
     }
     void TearDown() override {
         memory = {};
@@ -202,9 +205,9 @@ protected:
     void expect_out_of_reach(const RemoteRegion& region) {
         EXPECT_FALSE(memory.busy());
         EXPECT_TRUE(fails(client.write(patterned(*client_worker, 64, 1), region), Errc::revoked));
-        EXPECT_TRUE(fails(client.read(client_worker->allocate(64), region), Errc::revoked));
+        EXPECT_TRUE(fails(client.read(zeroed(*client_worker, 64), region), Errc::revoked));
         EXPECT_TRUE(still_connected());
-        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+        EXPECT_TRUE(filled_with(memory, 0));
     }
 
     Buffer memory;
@@ -217,14 +220,14 @@ TEST_P(L2, RevokeEndsALease) {
     get(loan.lease.revoke());
     EXPECT_EQ(get(loan.lease.ended()), LeaseEnd::revoked);
     EXPECT_TRUE(fails(std::move(notification), Errc::revoked));
-    EXPECT_TRUE(fails(client.fetch_add(loan.region, 1), Errc::revoked));
+    EXPECT_TRUE(testing_gpu_memory() || fails(client.fetch_add(loan.region, 1), Errc::revoked));
     EXPECT_TRUE(fails(client.hand_back(loan.region), Errc::revoked));
     expect_out_of_reach(loan.region);
 }
 
 TEST_P(L2, DroppingOrReplacingTheHandleEndsALease) {
     Loan loan = share(memory);
-    loan.lease = get(server.lend(server_worker->allocate(64)));
+    loan.lease = get(server.lend(zeroed(*server_worker, 64)));
     get(server_worker->settled(memory));
     expect_out_of_reach(loan.region);
 }
@@ -242,9 +245,9 @@ TEST_P(L2, ItsLifetimeEndsALease) {
 
 TEST_P(L2, AnExpiryIsToldFromARevoke) {
     connect();
-    const Buffer local = client_worker->allocate(8);
-    Loan expiring = share(server_worker->allocate(8), {.lifetime = stretched(300ms)});
-    Loan revoked = share(server_worker->allocate(8), {.lifetime = 1h});
+    const Buffer local = zeroed(*client_worker, 8);
+    Loan expiring = share(zeroed(*server_worker, 8), {.lifetime = stretched(300ms)});
+    Loan revoked = share(zeroed(*server_worker, 8), {.lifetime = 1h});
     Operation<std::uint32_t> notified = expiring.lease.notification();
     get(revoked.lease.revoke());
     EXPECT_EQ(get(expiring.lease.ended()), LeaseEnd::expired);
@@ -270,7 +273,7 @@ TEST_P(L2, ThePeerReleasingItsLastHandleEndsALease) {
     Operation<void> write = client.write(patterned(*client_worker, 8, 1), std::exchange(slice, {}));
     get(std::move(write));
     EXPECT_EQ(get(std::move(ended)), LeaseEnd::released);
-    EXPECT_TRUE(has_pattern(memory.slice(8, 8).bytes(), 8, 1));
+    EXPECT_TRUE(has_pattern(memory.slice(8, 8), 8, 1));
     EXPECT_TRUE(fails(client.open(loan.lease.token()), Errc::revoked));
 }
 
@@ -279,7 +282,7 @@ TEST_P(L2, HandingBackEndsALeaseAndEveryCopyOfItsRegion) {
     get(client.hand_back(loan.region.slice(8, 8)));
     EXPECT_EQ(get(loan.lease.ended()), LeaseEnd::released);
     const Buffer returned = get(server.receive_buffer());
-    EXPECT_EQ(returned.bytes().data(), memory.bytes().data());
+    EXPECT_EQ(address_of(returned), address_of(memory));
     EXPECT_EQ(returned.size(), memory.size());
     expect_out_of_reach(loan.region);
 }
@@ -307,7 +310,7 @@ TEST_P(L2, AnEndedLeaseIsAbandonedWorkUntilItIsFenced) {
 TEST_P(L2, ALeaseKeepsItsMemoryAliveUntilItIsFenced) {
     std::weak_ptr<void> owner;
     Loan loan = share(adopted(64, &owner));
-    get(client.write(client_worker->allocate(64), loan.region));
+    get(client.write(zeroed(*client_worker, 64), loan.region));
     EXPECT_FALSE(owner.expired());
     get(loan.lease.revoke());
     EXPECT_TRUE(eventually([&] { return owner.expired(); }));
@@ -315,9 +318,9 @@ TEST_P(L2, ALeaseKeepsItsMemoryAliveUntilItIsFenced) {
 
 TEST_P(L2, UnreadNotificationsSurviveOnlyAnEndByThePeer) {
     Loan revoked = share(memory);
-    Loan released = share(server_worker->allocate(64));
+    Loan released = share(zeroed(*server_worker, 64));
     for (const Loan* loan : {&revoked, &released}) {
-        get(client.write(client_worker->allocate(64), loan->region, {.notify = 5}));
+        get(client.write(zeroed(*client_worker, 64), loan->region, {.notify = 5}));
     }
     released.region = {};
     get(released.lease.ended());
@@ -333,7 +336,7 @@ TEST_P(L2, AnOfferEndsWhenItIsHandedBackWithItsWritesInPlace) {
     EXPECT_EQ(region.access(), Access::write);
     Operation<void> write = client.write(patterned(*client_worker, 64, 1), region);
     Operation<void> hand_back = client.hand_back(region);
-    EXPECT_TRUE(has_pattern(get(server.receive_buffer()).bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(get(server.receive_buffer()), 64, 1));
     EXPECT_EQ(server_worker->stats().leases, 0U);
     get(std::move(write));
     get(std::move(hand_back));
@@ -361,12 +364,12 @@ TEST_P(L6, RequestedMemoryIsZeroedAndAligned) {
         ASSERT_EQ(region.size(), size);
         const Buffer local = patterned(*client_worker, size, 1);
         get(client.read(local, region));
-        EXPECT_TRUE(filled_with(local.bytes(), 0));
+        EXPECT_TRUE(filled_with(local, 0));
 
         get(client.write(patterned(*client_worker, size, 2), region));
         get(client.hand_back(region));
         const Buffer returned = get(server.receive_buffer());
-        EXPECT_TRUE(has_pattern(returned.bytes(), size, 2));
+        EXPECT_TRUE(has_pattern(returned, size, 2));
         EXPECT_EQ(reinterpret_cast<std::uintptr_t>(returned.bytes().data()) % 64, 0U);
     }
 }

@@ -35,14 +35,14 @@ TEST_P(D1, EveryKindOfSourceGivesTheSameMessage) {
         const std::vector<std::byte> contents = pattern(size, 1);
         const Buffer pooled = client_worker->copy(contents);
         const Buffer foreign = adopted(size);
-        write_pattern(foreign.mutable_bytes(), 1);
+        write_pattern(foreign, 1);
         const std::array parts = {pooled.slice(0, 3), pooled.slice(3, 0), foreign.slice(3, size - 3)};
         get(client.send(pooled));
         get(client.send(foreign));
         get(client.send(parts));
         get(client.send(contents));
         get(client.send(pooled.text()));
-        for (int i = 0; i < 5; ++i) EXPECT_TRUE(same(get(server.receive()).buffer().bytes(), contents)) << i;
+        for (int i = 0; i < 5; ++i) EXPECT_TRUE(same(get(server.receive()).buffer(), contents)) << i;
     }
 }
 
@@ -51,13 +51,13 @@ TEST_P(D1, TheLargestMessageArrivesAndALargerOneIsRefused) {
     server_options.max_message_size = 300 * kib;
     connect();
     Operation<void> send = client.send(patterned(*client_worker, 300 * kib, 1));
-    EXPECT_TRUE(has_pattern(get(server.receive()).buffer().bytes(), 300 * kib, 1));
+    EXPECT_TRUE(has_pattern(get(server.receive()).buffer(), 300 * kib, 1));
     get(std::move(send));
 
     const Buffer too_much = adopted(300 * kib + 1);
     const Expected too_large(Errc::too_large, Effect::none);
     EXPECT_TRUE(fails(client.send(too_much), too_large));
-    EXPECT_TRUE(fails(client.send(too_much.bytes()), {Errc::too_large, "max_message_size"}));
+    EXPECT_TRUE(fails(client.send(Contents(too_much).bytes()), {Errc::too_large, "max_message_size"}));
     EXPECT_TRUE(fails(client.send(std::array{too_much.slice(0, 200 * kib), too_much.slice(0, 200 * kib)}),
                       too_large));
     EXPECT_TRUE(fails(server.send(too_much), too_large));
@@ -115,8 +115,8 @@ TEST_P(D1, CountersTellWhatMoved) {
     const RemoteRegion region = get(client.request_region(64, {.access = Access::all}));
     get(client.send("12345"));
     get(server.receive());
-    get(client.write(client_worker->allocate(64), region));
-    get(client.read(client_worker->allocate(32), region));
+    get(client.write(zeroed(*client_worker, 64), region));
+    get(client.read(zeroed(*client_worker, 32), region));
     get(client.fetch_add(region, 1));
     for (const Counters& counters : {client.counters(), client_worker->stats().totals}) {
         EXPECT_EQ(counters.messages_sent, 1U);
@@ -148,29 +148,29 @@ protected:
         give_up("it was never held back");
     }
     Operation<void> flood_notifications(const RemoteRegion& region) {
-        const Buffer source = client_worker->allocate(1);
+        const Buffer source = zeroed(*client_worker, 1);
         return repeat_until_held([&] { return client.write(source, region, {.notify = 1}); });
     }
     Operation<void> flood_offers() {
-        const Buffer memory = client_worker->allocate(8);
+        const Buffer memory = zeroed(*client_worker, 8);
         return repeat_until_held([&] { return client.offer(memory, checked_lease); });
     }
     void expect_messages_flow() { EXPECT_TRUE(still_connected()); }
     void expect_notifications_flow() {
-        get(client.write(client_worker->allocate(8), get(client.request_region(8)), {.notify = 9}));
+        get(client.write(zeroed(*client_worker, 8), get(client.request_region(8)), {.notify = 9}));
         EXPECT_EQ(get(server.notification()), 9U);
     }
     void expect_offers_flow() {
-        get(client.offer(client_worker->allocate(24)));
+        get(client.offer(zeroed(*client_worker, 24)));
         EXPECT_EQ(get(server.receive_region()).size(), 24U);
     }
     void expect_one_sided_and_revoke_flow() {
-        Loan loan = share(server_worker->allocate(8), {.access = Access::all});
-        get(client.write(client_worker->allocate(8), loan.region));
-        get(client.read(client_worker->allocate(8), loan.region));
-        get(client.fetch_add(loan.region, 1));
+        Loan loan = share(zeroed(*server_worker, 8), {.access = Access::all});
+        get(client.write(zeroed(*client_worker, 8), loan.region));
+        get(client.read(zeroed(*client_worker, 8), loan.region));
+        if (!testing_gpu_memory()) get(client.fetch_add(loan.region, 1));
         get(loan.lease.revoke());
-        Lease ours = get(client.lend(client_worker->allocate(8)));
+        Lease ours = get(client.lend(zeroed(*client_worker, 8)));
         const RemoteRegion theirs = get(server.open(ours.token()));
         EXPECT_TRUE(finish(ours.revoke()));
     }
@@ -231,7 +231,7 @@ TEST_P(D3, UnreadNotificationsHoldBackOnlyNotifyingWrites) {
     expect_messages_flow();
     expect_offers_flow();
     expect_one_sided_and_revoke_flow();
-    EXPECT_TRUE(finish(client.write(client_worker->allocate(8), region)));
+    EXPECT_TRUE(finish(client.write(zeroed(*client_worker, 8), region)));
     EXPECT_FALSE(held.ready());
 
     until([&] {
@@ -250,7 +250,7 @@ TEST_P(D3, UnreadOffersHoldBackOnlyOffers) {
     expect_messages_flow();
     expect_notifications_flow();
     expect_one_sided_and_revoke_flow();
-    EXPECT_TRUE(fails(client.offer(client_worker->allocate(8), {.lifetime = 1ms}), Errc::revoked));
+    EXPECT_TRUE(fails(client.offer(zeroed(*client_worker, 8), {.lifetime = 1ms}), Errc::revoked));
     EXPECT_FALSE(held.ready());
     EXPECT_TRUE(finish(client.close()));
 }
@@ -263,7 +263,7 @@ TEST_P(D3, AMessageThatWasTakenHoldsNoCredit) {
         get(client.send(source));
         message = get(server.receive());
     }
-    for (const Message& message : kept) EXPECT_TRUE(same(message.bytes(), source.bytes()));
+    for (const Message& message : kept) EXPECT_TRUE(same(message.bytes(), source));
 }
 
 BELAY_SUITE(D5);
@@ -275,7 +275,7 @@ TEST_P(D5, TheSourceMayBeReusedOnceSendSucceeds) {
         Operation<Message> receive = server.receive();
         get(client.send(source));
         fill(source, 0);
-        EXPECT_TRUE(has_pattern(get(std::move(receive)).buffer().bytes(), size, 1));
+        EXPECT_TRUE(has_pattern(get(std::move(receive)).buffer(), size, 1));
     }
 }
 
@@ -306,7 +306,7 @@ TEST_P(D5, CloseSucceedsOnlyOnceThePeersLibraryHasEverything) {
     resume();
     get(std::move(close));
     get(std::move(send));
-    EXPECT_TRUE(has_pattern(server.try_receive().value().buffer().bytes(), variant.large(), 1));
+    EXPECT_TRUE(has_pattern(server.try_receive().value().buffer(), variant.large(), 1));
     EXPECT_EQ(receive_text(server), "last");
     EXPECT_TRUE(fails(server.receive(), Errc::closed));
     EXPECT_TRUE(fails(server.send("too late"), Errc::closed));
@@ -314,7 +314,7 @@ TEST_P(D5, CloseSucceedsOnlyOnceThePeersLibraryHasEverything) {
 
 TEST_P(D5, CloseEndsOurLeasesAndDiscardsOurUnreadInput) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Loan loan = share(memory);
     get(client.send("unread", Tag{1}));
     get(client.send("read", Tag{2}));
@@ -329,7 +329,7 @@ TEST_P(D5, CloseEndsOurLeasesAndDiscardsOurUnreadInput) {
     EXPECT_TRUE(fails(server.send("too late"), {Errc::closed, Effect::none}));
     EXPECT_TRUE(fails(server.lend(memory), Errc::closed));
     EXPECT_FALSE(finish(client.write(patterned(*client_worker, 64, 1), loan.region)));
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
     EXPECT_TRUE(finish(server.close()));
 }
 
@@ -345,7 +345,7 @@ TEST_P(D5, BothEndsMayCloseAtOnce) {
 
 TEST_P(D5, CloseReportsADetachedSendThatThePeersCloseCutShort) {
     connect();
-    client.send(client_worker->allocate(variant.large())).detach();
+    client.send(zeroed(*client_worker, variant.large())).detach();
     Operation<void> ours = client.close();
     Operation<void> theirs = server.close();
     EXPECT_TRUE(fails(std::move(ours), Errc::closed));
@@ -356,7 +356,7 @@ TEST_P(D5, CloseReportsADetachedSendThatThePeerHasNoRoomFor) {
     use_small_window();
     server_options.peer_memory_limit = mib;
     connect();
-    const Buffer message = client_worker->allocate(200 * kib);
+    const Buffer message = zeroed(*client_worker, 200 * kib);
     for (int i = 0; i < 10; ++i) client.send(message).detach();
     Operation<void> awaited = client.send(message);
     EXPECT_TRUE(fails(client.close(), Errc::out_of_memory));
@@ -376,7 +376,7 @@ TEST_P(D5, TheEndOfAConnectionNeverOvertakesItsData) {
 
     for (std::uint64_t i = 0; i < 50; ++i) ASSERT_EQ(get(server.receive()).tag(), i);
     EXPECT_EQ(get(server.notification()), 3U);
-    EXPECT_TRUE(has_pattern(get(server.receive_buffer()).bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(get(server.receive_buffer()), 64, 1));
     EXPECT_TRUE(fails(server.receive(), Errc::closed));
     EXPECT_TRUE(fails(server.notification(), Errc::closed));
     EXPECT_TRUE(fails(server.receive_buffer(), Errc::closed));
@@ -395,13 +395,13 @@ TEST_P(D5, AProgramThatSendsAndReturnsLosesNothing) {
     });
     EXPECT_EQ(exit_status(*child), 0);
     EXPECT_EQ(receive_text(client), "first");
-    EXPECT_TRUE(has_pattern(get(client.receive()).buffer().bytes(), variant.large(), 1));
+    EXPECT_TRUE(has_pattern(get(client.receive()).buffer(), variant.large(), 1));
     EXPECT_TRUE(fails(client.receive(), Errc::closed));
 }
 
 TEST_P(D5, ShutdownStopsAcceptingAndFinishesEveryCloseAndFence) {
     connect();
-    const Loan loan = share(server_worker->allocate(64));
+    const Loan loan = share(zeroed(*server_worker, 64));
     Operation<Connection> accept = listener.accept();
     server.send("goodbye").detach();
     get(server_worker->shutdown());
@@ -415,8 +415,9 @@ TEST_P(D5, ShutdownStopsAcceptingAndFinishesEveryCloseAndFence) {
 BELAY_SUITE(D7);
 
 TEST_P(D7, OnAnIdleConnectionWorkGoesOutWithoutAPoll) {
+    BELAY_SKIP_ON_GPU("GPU memory has to be staged or shared first");
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     const Loan loan = share(memory);
     let_run();
     stall(client_worker);
@@ -427,7 +428,7 @@ TEST_P(D7, OnAnIdleConnectionWorkGoesOutWithoutAPoll) {
     let_run();
     stall(client_worker);
     const Operation<void> write = client.write(patterned(*client_worker, 64, 1), loan.region);
-    EXPECT_TRUE(eventually([&] { return has_pattern(memory.bytes(), 64, 1); }));
+    EXPECT_TRUE(eventually([&] { return has_pattern(memory, 64, 1); }));
 }
 
 TEST_P(D7, ABurstGoesOutByTheNextPoll) {
@@ -441,8 +442,8 @@ TEST_P(D7, ABurstGoesOutByTheNextPoll) {
 TEST_P(D7, ALongTransferDoesNotHoldUpAMessage) {
     connect();
     const std::size_t size = 2 * variant.large();
-    const Loan loan = share(server_worker->allocate(size), checked_lease);
-    Operation<void> write = client.write(client_worker->allocate(size), loan.region);
+    const Loan loan = share(zeroed(*server_worker, size), checked_lease);
+    Operation<void> write = client.write(zeroed(*client_worker, size), loan.region);
     const Operation<void> send = client.send("overtakes");
     EXPECT_EQ(receive_text(server), "overtakes");
     EXPECT_FALSE(write.ready());

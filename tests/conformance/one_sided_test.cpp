@@ -19,46 +19,47 @@ TEST_P(D1OneSided, WritesAndReadsOfEverySizeWorkOnPoolAndAdoptedMemory) {
     connect();
     const std::size_t most = mib + 77;
     const std::vector<std::byte> contents = pattern(most, 1);
-    for (const Buffer& remote : {server_worker->allocate(most + 4), adopted(most + 4)}) {
+    for (const Buffer& remote : {zeroed(*server_worker, most + 4), adopted(most + 4)}) {
         const Loan loan = share(remote);
-        for (const Buffer& whole : {client_worker->allocate(most + 1), adopted(most + 1)}) {
+        for (const Buffer& whole : {zeroed(*client_worker, most + 1), adopted(most + 1)}) {
             fill(remote, 0);
             for (const std::size_t size : {std::size_t{0}, std::size_t{1}, kib - 1, 70 * kib, most}) {
                 SCOPED_TRACE(size);
                 const Bytes expected = Bytes(contents).first(size);
                 const Buffer local = whole.slice(1, size);
-                std::ranges::copy(expected, local.mutable_bytes().begin());
+                overwrite(local, expected);
                 get(client.write(local, loan.region.slice(3, most)));
-                EXPECT_TRUE(same(remote.slice(3, size).bytes(), expected));
-                EXPECT_EQ(remote.load<char>(2) | remote.load<char>(3 + size), 0);
+                EXPECT_TRUE(same(remote.slice(3, size), expected));
+                EXPECT_TRUE(filled_with(remote.slice(2, 1), 0) && filled_with(remote.slice(3 + size, 1), 0));
 
                 fill(local, 0);
                 get(client.read(local, loan.region.slice(3, most)));
-                EXPECT_TRUE(same(local.bytes(), expected));
+                EXPECT_TRUE(same(local, expected));
             }
         }
     }
 }
 
 TEST_P(D1OneSided, AdoptedMemoryOfAnotherProcessIsReachedWithOrWithoutCrossMemoryCalls) {
+    BELAY_SKIP_ON_GPU("process_vm_writev is for host memory");
     for (const bool cross_memory : {true, false}) {
         if (!cross_memory && !variant.works_in_later_children()) break;
         wind_down();
         server_options.shm.cross_memory = cross_memory;
         const auto child = connect_to_peer([](Worker& /*worker*/, Connection connection) -> Task<> {
             const Buffer memory = adopted(100 * kib);
-            write_pattern(memory.mutable_bytes(), 1);
+            write_pattern(memory, 1);
             co_await connection.offer(memory);
             const Buffer returned = co_await connection.receive_buffer();
             co_await connection.send(returned);
         });
         const RemoteRegion region = get(client.receive_region());
-        const Buffer local = client_worker->allocate(100 * kib);
+        const Buffer local = zeroed(*client_worker, 100 * kib);
         get(client.read(local, region));
-        EXPECT_TRUE(has_pattern(local.bytes(), 100 * kib, 1));
+        EXPECT_TRUE(has_pattern(local, 100 * kib, 1));
         get(client.write(patterned(*client_worker, 100 * kib, 2), region));
         get(client.hand_back(region));
-        EXPECT_TRUE(has_pattern(get(client.receive()).buffer().bytes(), 100 * kib, 2));
+        EXPECT_TRUE(has_pattern(get(client.receive()).buffer(), 100 * kib, 2));
         EXPECT_EQ(exit_status(*child), 0);
     }
 }
@@ -71,7 +72,7 @@ TEST_P(D1OneSided, PreparedMemoryWorksLikeAnyOther) {
     get(client_worker->prepare(local));
     const Loan loan = share(remote);
     get(client.write(local, loan.region));
-    EXPECT_TRUE(has_pattern(remote.bytes(), 256 * kib, 1));
+    EXPECT_TRUE(has_pattern(remote, 256 * kib, 1));
 }
 
 TEST_P(D1OneSided, SizesAndOffsetsGoBeyond32Bits) {
@@ -87,10 +88,10 @@ TEST_P(D1OneSided, SizesAndOffsetsGoBeyond32Bits) {
     const Loan loan = share(sparse);
     EXPECT_EQ(loan.region.size(), size);
     get(client.write(patterned(*client_worker, 64, 1), loan.region.slice(size - 64, 64)));
-    EXPECT_TRUE(has_pattern(sparse.slice(size - 64, 64).bytes(), 64, 1));
-    const Buffer local = client_worker->allocate(64);
+    EXPECT_TRUE(has_pattern(sparse.slice(size - 64, 64), 64, 1));
+    const Buffer local = zeroed(*client_worker, 64);
     get(client.read_segments(local, loan.region, std::array{Segment{0, size - 64, 64}}));
-    EXPECT_TRUE(has_pattern(local.bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(local, 64, 1));
 }
 
 TEST_P(D1OneSided, SegmentsMoveOnlyTheirOwnBytes) {
@@ -100,23 +101,24 @@ TEST_P(D1OneSided, SegmentsMoveOnlyTheirOwnBytes) {
     for (std::size_t i = 0; i < 1100; ++i) segments.push_back({80'000 + i * 16, 90'000 - i * 32, 1 + i % 16});
     const Buffer source = patterned(*client_worker, 100'000, 1);
     std::vector<std::byte> expected_remote(200'000), expected_local(100'000);
+    const Contents contents(source);
     for (const Segment& segment : segments) {
-        const Bytes part = source.bytes().subspan(segment.local_offset, segment.size);
+        const Bytes part = contents.bytes().subspan(segment.local_offset, segment.size);
         std::ranges::copy(part, expected_remote.data() + segment.remote_offset);
         std::ranges::copy(part, expected_local.data() + segment.local_offset);
     }
-    for (const Buffer& remote : {server_worker->allocate(200'000), adopted(200'000)}) {
+    for (const Buffer& remote : {zeroed(*server_worker, 200'000), adopted(200'000)}) {
         Loan loan = share(remote);
         // The list is a temporary, because it is copied before the call returns.
         Operation<void> write =
             client.write_segments(source, loan.region, std::vector(segments), {.notify = 1});
         get(loan.lease.notification());
-        EXPECT_TRUE(same(remote.bytes(), expected_remote));
+        EXPECT_TRUE(same(remote, expected_remote));
         get(std::move(write));
 
-        const Buffer local = client_worker->allocate(100'000);
+        const Buffer local = zeroed(*client_worker, 100'000);
         get(client.read_segments(local, loan.region, segments));
-        EXPECT_TRUE(same(local.bytes(), expected_local));
+        EXPECT_TRUE(same(local, expected_local));
         get(client.read_segments(local, loan.region, {}));
     }
 }
@@ -124,9 +126,9 @@ TEST_P(D1OneSided, SegmentsMoveOnlyTheirOwnBytes) {
 TEST_P(D1OneSided, FlushWaitsForEveryEarlierOperationAbandonedOnesToo) {
     connect();
     get(client.flush());
-    const Buffer remote = server_worker->allocate(128);
+    const Buffer remote = zeroed(*server_worker, 128);
     const Loan loan = share(remote, checked_lease);
-    const Buffer local = client_worker->allocate(64);
+    const Buffer local = zeroed(*client_worker, 64);
     stall(server_worker);
     client.write(patterned(*client_worker, 64, 1), loan.region.slice(64, 64)).detach();
     const Operation<std::uint64_t> add = client.fetch_add(loan.region, 1);
@@ -139,7 +141,7 @@ TEST_P(D1OneSided, FlushWaitsForEveryEarlierOperationAbandonedOnesToo) {
     get(std::move(flush));
     EXPECT_TRUE(add.ready());
     EXPECT_FALSE(local.busy());
-    EXPECT_TRUE(has_pattern(remote.slice(64, 64).bytes(), 64, 1));
+    EXPECT_TRUE(has_pattern(remote.slice(64, 64), 64, 1));
     EXPECT_EQ(client_worker->stats().operations_abandoned, 0U);
 }
 
@@ -147,7 +149,7 @@ BELAY_SUITE(D2);
 
 TEST_P(D2, AMessageAfterAWriteFindsItsBytesInPlace) {
     connect();
-    const Buffer remote = server_worker->allocate(variant.large());
+    const Buffer remote = zeroed(*server_worker, variant.large());
     const Loan loan = share(remote);
     for (const std::size_t size : {std::size_t{8}, 100 * kib, variant.large()}) {
         const Buffer source = patterned(*client_worker, size, size);
@@ -155,7 +157,7 @@ TEST_P(D2, AMessageAfterAWriteFindsItsBytesInPlace) {
         const Operation<void> send = client.send("written");
         stall(client_worker);
         get(server.receive());
-        EXPECT_TRUE(same(remote.slice(0, size).bytes(), source.bytes()));
+        EXPECT_TRUE(same(remote.slice(0, size), source));
         resume();
         let_run(1ms);
     }
@@ -163,24 +165,24 @@ TEST_P(D2, AMessageAfterAWriteFindsItsBytesInPlace) {
 
 TEST_P(D2, ANotificationArrivesAfterAllOfItsWrite) {
     connect();
-    const Buffer remote = server_worker->allocate(variant.large());
+    const Buffer remote = zeroed(*server_worker, variant.large());
     Loan loan = share(remote);
     for (const std::size_t size : {std::size_t{0}, std::size_t{8}, 100 * kib, variant.large()}) {
         const Buffer source = patterned(*client_worker, size, size);
         const auto value = static_cast<std::uint32_t>(size == 8 ? 0xffffffff : size);
         Operation<void> write = client.write(source, loan.region, {.notify = value});
         EXPECT_EQ(get(loan.lease.notification()), value);
-        EXPECT_TRUE(same(remote.slice(0, size).bytes(), source.bytes()));
+        EXPECT_TRUE(same(remote.slice(0, size), source));
         get(std::move(write));
     }
 }
 
 TEST_P(D2, ANotificationGoesOnlyToItsOwnLease) {
     connect();
-    Loan first = share(server_worker->allocate(8));
-    Loan second = share(server_worker->allocate(8));
+    Loan first = share(zeroed(*server_worker, 8));
+    Loan second = share(zeroed(*server_worker, 8));
     const RemoteRegion kept = get(client.request_region(8));
-    const Buffer source = client_worker->allocate(8);
+    const Buffer source = zeroed(*client_worker, 8);
     get(client.write(source, first.region));
     get(client.write(source, kept, {.notify = 3}));
     get(client.write(source, second.region, {.notify = 2}));
@@ -193,7 +195,7 @@ TEST_P(D2, ANotificationGoesOnlyToItsOwnLease) {
 TEST_P(D2, AbandonedWorkNeverLandsOnTopOfALaterWrite) {
     connect();
     const std::size_t size = variant.large();
-    const Buffer remote = server_worker->allocate(size);
+    const Buffer remote = zeroed(*server_worker, size);
     // The later write may come by another lease, and by another path.
     const Loan same_path = share(remote);
     const Loan other_path = share(remote, {.path = Path::checked});
@@ -206,7 +208,7 @@ TEST_P(D2, AbandonedWorkNeverLandsOnTopOfALaterWrite) {
             abandoned = {};
             get(client.write(fresh, same_path.region.slice(size - 64, 64)));
             get(client.flush());
-            EXPECT_TRUE(same(remote.slice(size - 64, 64).bytes(), fresh.bytes())) << "detached: " << detach;
+            EXPECT_TRUE(same(remote.slice(size - 64, 64), fresh)) << "detached: " << detach;
         }
     }
 }
@@ -215,7 +217,7 @@ BELAY_SUITE(D4);
 
 TEST_P(D4, BadBoundsAreReportedBeforeAnythingMoves) {
     connect();
-    const Buffer remote = server_worker->allocate(100);
+    const Buffer remote = zeroed(*server_worker, 100);
     Loan loan = share(remote, for_atomics);
     const Buffer local = patterned(*client_worker, 101, 1);
     const Expected refusal(Errc::out_of_bounds, Effect::none);
@@ -229,14 +231,14 @@ TEST_P(D4, BadBoundsAreReportedBeforeAnythingMoves) {
         EXPECT_TRUE(fails(client.read_segments(local, loan.region, segments), refusal));
     }
     EXPECT_TRUE(still_connected());
-    EXPECT_TRUE(filled_with(remote.bytes(), 0));
-    EXPECT_TRUE(has_pattern(local.bytes(), 101, 1));
+    EXPECT_TRUE(filled_with(remote, 0));
+    EXPECT_TRUE(has_pattern(local, 101, 1));
     EXPECT_FALSE(loan.lease.notification().ready());
 }
 
 TEST_P(D4, SlicesAndPagesMustLieWithinTheirMemory) {
     connect();
-    const Buffer memory = server_worker->allocate(100);
+    const Buffer memory = zeroed(*server_worker, 100);
     const Loan loan = share(memory);
     EXPECT_EQ(loan.region.slice(100, 0).size(), 0U);
     for (const Range bad : {Range{0, 101}, {101, 0}, {huge, 2}, {2, huge}}) {
@@ -251,35 +253,37 @@ TEST_P(D4, DeniedAccessIsReportedBeforeAnythingMoves) {
     const Buffer remote = patterned(*server_worker, 64, 1);
     const Loan readable = share(remote, {.access = Access::read});
     const Loan writable = share(remote, {.access = Access::write});
-    const Buffer local = client_worker->allocate(64);
+    const Buffer local = zeroed(*client_worker, 64);
     const std::array segments = {Segment{0, 0, 64}};
     const Expected refusal(Errc::access_denied, Effect::none);
     EXPECT_TRUE(fails(client.write_segments(local, readable.region, segments), refusal));
     EXPECT_TRUE(fails(client.read_segments(local, writable.region, segments), refusal));
     EXPECT_TRUE(still_connected());
-    EXPECT_TRUE(has_pattern(remote.bytes(), 64, 1));
-    EXPECT_TRUE(filled_with(local.bytes(), 0));
+    EXPECT_TRUE(has_pattern(remote, 64, 1));
+    EXPECT_TRUE(filled_with(local, 0));
 }
 
 TEST_P(D4, AnAtomicMustBeAlignedInTheOwnersMemory) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    const Buffer whole = server_worker->allocate(64);
+    const Buffer whole = zeroed(*server_worker, 64);
     const Loan loan = share(whole.slice(4, 60), for_atomics);
     const Expected refusal(Errc::misaligned, Effect::none);
     EXPECT_TRUE(fails(client.fetch_add(loan.region, 1), refusal));
     EXPECT_TRUE(fails(client.compare_exchange(loan.region.slice(5, 8), 0, 1), refusal));
-    EXPECT_TRUE(filled_with(whole.bytes(), 0));
+    EXPECT_TRUE(filled_with(whole, 0));
     get(client.fetch_add(loan.region.slice(4, 8), 1));
     EXPECT_EQ(whole.load<std::uint64_t>(8), 1U);
 }
 
 TEST_P(D4, AnAtomicMustNotStraddleTwoPages) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    const Buffer whole = server_worker->allocate(64);
+    const Buffer whole = zeroed(*server_worker, 64);
     const Lease lease = get(server.lend_pages(whole, std::array{Range{0, 4}, Range{32, 12}}, for_atomics));
     const RemoteRegion region = get(client.open(lease.token()));
     EXPECT_TRUE(fails(client.fetch_add(region, huge), {Errc::misaligned, Effect::none}));
-    EXPECT_TRUE(filled_with(whole.bytes(), 0));
+    EXPECT_TRUE(filled_with(whole, 0));
     get(client.fetch_add(region.slice(4, 8), 1));
     EXPECT_EQ(whole.load<std::uint64_t>(32), 1U);
 }
@@ -287,8 +291,9 @@ TEST_P(D4, AnAtomicMustNotStraddleTwoPages) {
 BELAY_SUITE(D6);
 
 TEST_P(D6, AtomicsGiveThePreviousValue) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    for (const Buffer& word : {server_worker->allocate(8), adopted(8)}) {
+    for (const Buffer& word : {zeroed(*server_worker, 8), adopted(8)}) {
         const Loan loan = share(word, for_atomics);
         EXPECT_EQ(get(client.fetch_add(loan.region, 0x0102030405060708)), 0U);
         EXPECT_EQ(word.load<std::uint64_t>(), 0x0102030405060708U);
@@ -311,6 +316,7 @@ Task<> count_up(Listener door, std::uint64_t each) {
 }
 
 TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     const std::uint64_t each = variant.name == "shm" ? 20'000 : 200;
     const auto counter = [each](Worker& /*worker*/, Listener door) {
         return count_up(std::move(door), each);
@@ -319,7 +325,7 @@ TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
     const auto first = listen_in_peer(addresses[0], counter);
     const auto second = listen_in_peer(addresses[1], counter);
     start();
-    const Buffer word = client_worker->allocate(8);
+    const Buffer word = zeroed(*client_worker, 8);
     const std::array connections{get(client_worker->connect(addresses[0])),
                                  get(client_worker->connect(addresses[1]))};
     for (Connection connection : connections) get(connection.offer(word, for_atomics));
@@ -330,11 +336,12 @@ TEST_P(D6, AtomicsAreAtomicAcrossConnections) {
 }
 
 TEST_P(D6, ADevicesAtomicsAreNeverMixedWithTheProcessors) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
     Link other = link();
-    const Buffer word = server_worker->allocate(8);
+    const Buffer word = zeroed(*server_worker, 8);
     const Result<Lease> insisted =
-        finish(server.lend(server_worker->allocate(8), {.access = Access::all, .path = Path::native}));
+        finish(server.lend(zeroed(*server_worker, 8), {.access = Access::all, .path = Path::native}));
     if (variant.in_module() && failed(insisted, {Errc::unsupported, "no atomics"}))
         GTEST_SKIP() << "this library or device has only checked atomics";
     for (const bool checked_first : {false, true}) {

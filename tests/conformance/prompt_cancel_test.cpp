@@ -11,7 +11,7 @@ TEST_P(C7, ACancelledReadFreesItsMemoryByTheNextPoll) {
     connect();
     const std::size_t size = variant.large();
     const Loan loan = share(patterned(*server_worker, size, 1), checked_lease);
-    const Buffer local = client_worker->allocate(size);
+    const Buffer local = zeroed(*client_worker, size);
     // With some turns, the owner stalls in the middle of its answer.
     for (const int turns : {0, 1, 2, 3}) {
         Operation<void> read = client.read(local, loan.region);
@@ -20,6 +20,7 @@ TEST_P(C7, ACancelledReadFreesItsMemoryByTheNextPoll) {
         poll_only(client_worker);
         read.cancel();
         poll_only(client_worker);
+        if (testing_gpu_memory()) get(client_worker->not_busy(local));  // Rule G3.
         ASSERT_FALSE(local.busy()) << "after " << turns << " turns";
         get(client_worker->settled(local));
 
@@ -27,14 +28,14 @@ TEST_P(C7, ACancelledReadFreesItsMemoryByTheNextPoll) {
         resume();
         get(client.flush());
         EXPECT_TRUE(still_connected());
-        EXPECT_TRUE(filled_with(local.bytes(), 0xee)) << "after " << turns << " turns";
+        EXPECT_TRUE(filled_with(local, 0xee)) << "after " << turns << " turns";
     }
 }
 
 TEST_P(C7, ACancelledWriteFreesItsMemoryByTheNextPoll) {
     connect();
     const std::size_t size = variant.large();
-    const Buffer target = server_worker->allocate(size);
+    const Buffer target = zeroed(*server_worker, size);
     const Loan loan = share(target, checked_lease);
     std::weak_ptr<void> owner;
     Buffer source = adopted(size, &owner);
@@ -53,7 +54,7 @@ TEST_P(C7, ACancelledWriteFreesItsMemoryByTheNextPoll) {
     resume();
     get(client.flush());
     EXPECT_TRUE(still_connected());
-    EXPECT_TRUE(filled_with(target.bytes(), 0));
+    EXPECT_TRUE(filled_with(target, 0));
 }
 
 class C8 : public Conformance {
@@ -76,7 +77,7 @@ BELAY_ON_EVERY_VARIANT(C8);
 TEST_P(C8, ACancelOfManySegmentsTakesEffectAtOnceAndExactly) {
     connect();
     const Loan loan = share(patterned(*server_worker, count * block, 1), checked_lease);
-    const Buffer cache = client_worker->allocate(count * stride);
+    const Buffer cache = zeroed(*client_worker, count * stride);
     std::vector<Segment> segments(count);
     for (std::size_t index = 0; index < count; ++index)
         segments[index] = {offset_of(index), index * block, block};
@@ -91,12 +92,12 @@ TEST_P(C8, ACancelOfManySegmentsTakesEffectAtOnceAndExactly) {
     get(client_worker->settled(cache));
     resume();
     get(client.flush());
-    EXPECT_TRUE(filled_with(cache.bytes(), 0));
+    EXPECT_TRUE(filled_with(cache, 0));
 }
 
 TEST_P(C8, DroppingALeaseOfManyPagesTakesEffectAtOnceAndExactly) {
     connect();
-    const Buffer cache = server_worker->allocate(count * stride);
+    const Buffer cache = zeroed(*server_worker, count * stride);
     std::vector<Range> pages(count);
     for (std::size_t index = 0; index < count; ++index) pages[index] = {offset_of(index), block};
     Lease lease = get(server.lend_pages(cache, pages));
@@ -106,7 +107,7 @@ TEST_P(C8, DroppingALeaseOfManyPagesTakesEffectAtOnceAndExactly) {
     EXPECT_TRUE(cache.busy() ? only_blocks_are_busy(cache) : Check(!variant.fences_by_recall()));
     get(server_worker->settled(cache));
     EXPECT_TRUE(fails(client.write(patterned(*client_worker, block, 1), region), Errc::revoked));
-    EXPECT_TRUE(filled_with(cache.bytes(), 0));
+    EXPECT_TRUE(filled_with(cache, 0));
 }
 
 }  // namespace

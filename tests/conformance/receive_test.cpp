@@ -16,16 +16,18 @@ TEST_P(ReceiveInto, TheMessageIsTheStartOfTheBufferWhicheverComesFirst) {
             const std::uint64_t arrived = server.counters().messages_received;
             Operation<void> send = client.send(pattern(size, size), Tag{size});
             if (message_first) until([&] { return server.counters().messages_received > arrived; });
-            const Message message = get(server.receive_into(destination));
+            Message message = get(server.receive_into(destination));
             EXPECT_EQ(message.tag(), size);
-            EXPECT_EQ(message.bytes().data(), destination.bytes().data());
-            EXPECT_TRUE(has_pattern(message.bytes(), size, size));
-            EXPECT_TRUE(filled_with(destination.bytes().subspan(size), 0));
+            const Buffer contents = std::move(message).buffer();
+            EXPECT_EQ(address_of(contents), address_of(destination));
+            EXPECT_TRUE(has_pattern(contents, size, size));
+            EXPECT_TRUE(filled_with(destination.slice(size, destination.size() - size), 0));
         }
     }
 }
 
 TEST_P(ReceiveInto, OneThatWaitsNeedsNoMemoryOfThePool) {
+    BELAY_SKIP_ON_GPU("a message for a GPU is put together in the pool");
     connect();
     Operation<Message> other = server.receive_into(adopted(kib), {2});
     Operation<Message> receive = server.receive_into(adopted(mib), {1});
@@ -42,7 +44,7 @@ TEST_P(ReceiveInto, AMessageThatDoesNotFitStaysUnread) {
     get(client.send(pattern(101, 1)));
     EXPECT_TRUE(fails(std::move(receive), {Errc::too_large, "has 101 bytes"}));
     EXPECT_TRUE(fails(server.receive_into(small), {Errc::too_large, Effect::none}));
-    EXPECT_TRUE(filled_with(small.bytes(), 0));
+    EXPECT_TRUE(filled_with(small, 0));
     EXPECT_EQ(get(server.receive()).size(), 101U);
 }
 
@@ -66,13 +68,14 @@ TEST_P(ReceiveInto, C3CancellingAtAnyStepLosesNothingAndFreesTheMemoryAtOnce) {
         for (int step = 0; step < steps && !receive.ready(); ++step) advance();
         finished = receive.ready();
         receive = {};
+        if (testing_gpu_memory()) get(server_worker->not_busy(destination));  // Rule G3.
         fill(destination, 0xee);
 
         const Message message = get(server.receive());
         ASSERT_EQ(message.tag(), 7U);
-        ASSERT_TRUE(same(message.bytes(), source.bytes())) << "after " << steps << " steps";
+        ASSERT_TRUE(same(message.bytes(), source)) << "after " << steps << " steps";
         ASSERT_EQ(receive_text(server), "next");
-        ASSERT_TRUE(filled_with(destination.bytes(), 0xee)) << "after " << steps << " steps";
+        ASSERT_TRUE(filled_with(destination, 0xee)) << "after " << steps << " steps";
     }
 }
 
@@ -83,7 +86,7 @@ TEST_P(ReceiveInto, TheMemoryIsHeldWhileItWaitsAndFreedByTheConnectionsEnd) {
     server.receive_into(destination).detach();
     EXPECT_TRUE(destination.busy());
     destination = {};
-    client.send(client_worker->allocate(variant.large())).detach();
+    client.send(zeroed(*client_worker, variant.large())).detach();
     turn();
     client.abort();
     until([&] { return owner.expired(); });
@@ -103,8 +106,8 @@ TEST_P(ReceiveInto, ACloseAtAnyStepEndsItCleanly) {
         }
         finished = receive.ready();
         get(ends.server.close());
-        const Result<Message> result = finish(std::move(receive));
-        EXPECT_TRUE(result ? same(result->bytes(), source.bytes()) : failed(result, Errc::closed));
+        Result<Message> result = finish(std::move(receive));
+        EXPECT_TRUE(result ? same(std::move(*result).buffer(), source) : failed(result, Errc::closed));
     }
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 namespace belay::test {
@@ -16,7 +17,7 @@ BELAY_SUITE(L8);
 TEST_P(L8, ARevokeMeansTheSameWhicheverFenceIsInForce) {
     server_options.revoke_grace = 20ms;
     connect();
-    const Buffer pool = server_worker->allocate(8 * kib), memory = pool.slice(0, 4 * kib);
+    const Buffer pool = zeroed(*server_worker, 8 * kib), memory = pool.slice(0, 4 * kib);
     const Loan neighbour = share(pool.slice(4 * kib, 4 * kib));
     Loan loan = share(memory);
     EXPECT_EQ(loan.lease.fence(), server.info().fence);
@@ -29,7 +30,7 @@ TEST_P(L8, ARevokeMeansTheSameWhicheverFenceIsInForce) {
     resume();
     EXPECT_FALSE(finish(std::move(late)));
     get(server_worker->not_busy(pool));
-    EXPECT_TRUE(filled_with(pool.bytes(), 0));
+    EXPECT_TRUE(filled_with(pool, 0));
     if (variant.fence_disconnects()) {
         EXPECT_EQ(get(server.ended()).code(), Errc::peer_lost);
     }
@@ -52,25 +53,26 @@ TEST_P(L3, NoByteOfAHalfWayWriteLandsAfterTheFence) {
     connect();
     const std::size_t size = variant.large();
     const Buffer source = patterned(*client_worker, size, 1);
-    for (const Buffer& memory : {server_worker->allocate(size), adopted(size)}) {
+    for (const Buffer& memory : {zeroed(*server_worker, size), adopted(size)}) {
         for (const int steps : {0, 1, 3}) {
             Loan loan = share(memory);
             Operation<void> write = client.write(source, loan.region);
             for (int step = 0; step < steps; ++step) turn();
             get(loan.lease.revoke());
-            const bool landed = same(memory.bytes(), source.bytes());
+            const bool landed = same(memory, source);
             fill(memory, 0);
 
             const Result<void> result = finish(std::move(write));
             EXPECT_TRUE(result ? Check(landed) : failed(result, Errc::revoked));
             EXPECT_TRUE(still_connected());
-            EXPECT_TRUE(filled_with(memory.bytes(), 0)) << "after " << steps << " steps";
+            EXPECT_TRUE(filled_with(memory, 0)) << "after " << steps << " steps";
             get(client_worker->settled(source));
         }
     }
 }
 
 TEST_P(L3, ACrossMemoryWriteThatStopsHalfWayHasAnUnknownEffect) {
+    BELAY_SKIP_ON_GPU("process_vm_writev is for host memory");
     if (variant.name != "shm") GTEST_SKIP() << "only shm uses process_vm_writev";
     connect();
     const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
@@ -84,7 +86,7 @@ TEST_P(L3, ACrossMemoryWriteThatStopsHalfWayHasAnUnknownEffect) {
     // The kernel stops at the protected page, and the rest would take the checked path.
     ASSERT_EQ(mprotect(start + page, page, PROT_READ), 0);
     Operation<void> write = client.write(patterned(*client_worker, 2 * page, 1), loan.region);
-    EXPECT_TRUE(has_pattern({start, page}, page, 1));
+    EXPECT_TRUE(has_pattern(Bytes(start, page), page, 1));
     get(loan.lease.revoke());
     EXPECT_TRUE(fails(std::move(write), {Errc::revoked, Effect::unknown}));
 }
@@ -92,8 +94,8 @@ TEST_P(L3, ACrossMemoryWriteThatStopsHalfWayHasAnUnknownEffect) {
 TEST_P(L3, AHalfWayReadNeverSucceedsWithBytesFromAfterTheFence) {
     connect();
     const std::size_t size = variant.large();
-    const Buffer local = client_worker->allocate(size);
-    for (const Buffer& memory : {server_worker->allocate(size), adopted(size)}) {
+    const Buffer local = zeroed(*client_worker, size);
+    for (const Buffer& memory : {zeroed(*server_worker, size), adopted(size)}) {
         for (const int steps : {0, 1, 3}) {
             fill(memory, 0x11);
             Loan loan = share(memory);
@@ -104,15 +106,16 @@ TEST_P(L3, AHalfWayReadNeverSucceedsWithBytesFromAfterTheFence) {
 
             const Result<void> result = finish(std::move(read));
             get(client_worker->settled(local));
-            EXPECT_TRUE(result ? filled_with(local.bytes(), 0x11) : failed(result, Errc::revoked));
-            EXPECT_EQ(local.text().find('\xee'), std::string_view::npos) << "after " << steps << " steps";
+            EXPECT_TRUE(result ? filled_with(local, 0x11) : failed(result, Errc::revoked));
+            EXPECT_EQ(std::ranges::count(Contents(local).bytes(), std::byte{0xee}), 0)
+                << "after " << steps << " steps";
         }
     }
 }
 
 TEST_P(L3, RevokeAndEndedOutliveTheirLease) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Loan loan = share(memory);
     Operation<LeaseEnd> ended = loan.lease.ended();
     Lease moved = std::move(loan.lease);
@@ -130,7 +133,7 @@ TEST_P(L3, RevokeAndEndedOutliveTheirLease) {
 
 TEST_P(L3, RevokeAndEndedSucceedAfterThePeerIsLost) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Loan loan = share(memory);
     client.abort();
     EXPECT_TRUE(fails(server.receive(), Errc::peer_lost));
@@ -140,8 +143,9 @@ TEST_P(L3, RevokeAndEndedSucceedAfterThePeerIsLost) {
 }
 
 TEST_P(L3, AtomicsStopAtTheFence) {
+    BELAY_SKIP_ON_GPU("atomics need host memory");
     connect();
-    const Buffer word = server_worker->allocate(8);
+    const Buffer word = zeroed(*server_worker, 8);
     Loan loan = share(word, {.access = Access::all});
     std::vector<Operation<std::uint64_t>> adds(300);
     for (auto& add : adds) add = client.fetch_add(loan.region, 1);
@@ -163,7 +167,7 @@ BELAY_SUITE(L4);
 TEST_P(L4, RevokingSparesTheConnectionAndItsOtherLeases) {
     connect();
     const std::size_t size = 256 * kib;
-    const Buffer whole = server_worker->allocate(2 * size);
+    const Buffer whole = zeroed(*server_worker, 2 * size);
     Loan doomed = share(whole.slice(0, size));
     const Loan spared = share(whole.slice(size, size));
     Operation<void> late = client.write(patterned(*client_worker, size, 1), doomed.region);
@@ -171,15 +175,15 @@ TEST_P(L4, RevokingSparesTheConnectionAndItsOtherLeases) {
     get(doomed.lease.revoke());
 
     get(std::move(other));
-    EXPECT_TRUE(has_pattern(whole.slice(size, size).bytes(), size, 2));
-    EXPECT_TRUE(fails(client.write(client_worker->allocate(8), doomed.region), Errc::revoked));
-    EXPECT_TRUE(finish(client.write(client_worker->allocate(8), spared.region)));
+    EXPECT_TRUE(has_pattern(whole.slice(size, size), size, 2));
+    EXPECT_TRUE(fails(client.write(zeroed(*client_worker, 8), doomed.region), Errc::revoked));
+    EXPECT_TRUE(finish(client.write(zeroed(*client_worker, 8), spared.region)));
     EXPECT_TRUE(still_connected());
 }
 
 TEST_P(L4, APeerThatWritesBeforeItSeesTheRecallKeepsItsConnection) {
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Loan loan = share(memory);
     stall(client_worker);
     Operation<void> revoke = loan.lease.revoke();
@@ -192,7 +196,7 @@ TEST_P(L4, APeerThatWritesBeforeItSeesTheRecallKeepsItsConnection) {
     const Result<void> result = finish(std::move(write));
     if (fenced) {
         EXPECT_TRUE(failed(result, Errc::revoked));
-        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+        EXPECT_TRUE(filled_with(memory, 0));
     }
     EXPECT_TRUE(still_connected());
 }
@@ -200,7 +204,7 @@ TEST_P(L4, APeerThatWritesBeforeItSeesTheRecallKeepsItsConnection) {
 TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
     server_options.revoke_grace = 50ms;
     connect();
-    const Buffer memory = server_worker->allocate(64);
+    const Buffer memory = zeroed(*server_worker, 64);
     Loan loan = share(memory);
     stall(client_worker);
     get(loan.lease.revoke());
@@ -209,7 +213,7 @@ TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
     resume();
     const Result<void> result = finish(std::move(late));
     EXPECT_FALSE(result);
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
     if (variant.fences_by_recall()) return;
     EXPECT_TRUE(failed(result, Errc::revoked));
     EXPECT_TRUE(still_connected());
@@ -218,9 +222,9 @@ TEST_P(L4, APeerThatIgnoresTheRecallIsFencedAfterTheGrace) {
 TEST_P(L4, SendingStraightAfterAForcedFenceIsSafe) {
     server_options.revoke_grace = 1ms;
     connect();
-    Loan loan = share(server_worker->allocate(64));
+    Loan loan = share(zeroed(*server_worker, 64));
     server_worker->run(loan.lease.revoke());
-    Operation<void> send = server.send(server_worker->allocate(64 * kib));
+    Operation<void> send = server.send(zeroed(*server_worker, 64 * kib));
     const Result<void> result = finish(std::move(send));
     EXPECT_TRUE(variant.fence_disconnects() ? failed(result, Errc::peer_lost)
                                             : Check(static_cast<bool>(result)));
@@ -249,7 +253,7 @@ BELAY_ON_EVERY_VARIANT(L5);
 
 TEST_P(L5, MemoryComesBackFromAWriterThatWasKilled) {
     const auto child = connect_to_peer(write_until_refused);
-    const Buffer memory = client_worker->allocate(mib);
+    const Buffer memory = zeroed(*client_worker, mib);
     Lease lease;
     lend_to_child(lease, memory);
     get(lease.notification());
@@ -258,7 +262,7 @@ TEST_P(L5, MemoryComesBackFromAWriterThatWasKilled) {
     get(lease.revoke());
     fill(memory, 0);
     let_run();
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
 }
 
 TEST_P(L5, AStoppedPeerThatIsNotCopyingIsFenced) {
@@ -270,7 +274,7 @@ TEST_P(L5, AStoppedPeerThatIsNotCopyingIsFenced) {
         const Result<void> late = co_await connection.write(patterned(worker, 64, 1), region).result();
         EXPECT_FALSE(late);
     });
-    const Buffer memory = client_worker->allocate(64);
+    const Buffer memory = zeroed(*client_worker, 64);
     Lease lease;
     lend_to_child(lease, memory);
     EXPECT_EQ(receive_text(client), "opened");
@@ -280,29 +284,30 @@ TEST_P(L5, AStoppedPeerThatIsNotCopyingIsFenced) {
 
     child->resume();
     EXPECT_EQ(exit_status(*child), 0);
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
 }
 
 TEST_P(L5, OnTheCheckedPathAWriterStalledHalfWayIsFenced) {
     connect();
-    const Buffer memory = server_worker->allocate(variant.large());
+    const Buffer memory = zeroed(*server_worker, variant.large());
     Loan loan = share(memory, checked_lease);
-    Operation<void> write = client.write(patterned(*client_worker, variant.large(), 1), loan.region);
+    Operation<void> write = client.write(client_worker->copy(pattern(variant.large(), 1)), loan.region);
     client_worker->poll();
     stall(client_worker);
-    until([&] { return memory.bytes().front() != std::byte{0}; });
+    // What has arrived for a GPU may be waiting in a staging buffer.
+    testing_gpu_memory() ? let_run() : until([&] { return memory.bytes().front() != std::byte{0}; });
     get(loan.lease.revoke());
     fill(memory, 0);
 
     resume();
     EXPECT_TRUE(fails(std::move(write), Errc::revoked));
     EXPECT_TRUE(still_connected());
-    EXPECT_TRUE(filled_with(memory.bytes(), 0));
+    EXPECT_TRUE(filled_with(memory, 0));
 }
 
 TEST_P(L5, OnTheCheckedPathAReaderStalledHalfWayIsFenced) {
     connect();
-    const Buffer local = client_worker->allocate(variant.large());
+    const Buffer local = zeroed(*client_worker, variant.large());
     std::weak_ptr<void> owner;
     Loan loan = share(adopted(variant.large(), &owner), checked_lease);
     Operation<void> read = client.read(local, loan.region);
@@ -322,9 +327,9 @@ TEST_P(L5, AFlushSucceedsThoughALaterWriteBreaksTheConnection) {
         GTEST_SKIP() << "only a stale verbs key does that";
     server_options.revoke_grace = 10ms;
     connect();
-    const Buffer source = client_worker->allocate(8);
-    const Loan good = share(server_worker->allocate(8));
-    Loan fenced = share(server_worker->allocate(8));
+    const Buffer source = zeroed(*client_worker, 8);
+    const Loan good = share(zeroed(*server_worker, 8));
+    Loan fenced = share(zeroed(*server_worker, 8));
     stall(client_worker);
     get(fenced.lease.revoke());
 
@@ -358,6 +363,7 @@ Buffer source_that_stops_its_reader() {
 }
 
 TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
+    BELAY_SKIP_ON_GPU("a borrower never copies into GPU memory");
     if (variant.name != "shm") GTEST_SKIP() << "only native shm has the peer's processor do the copy";
     client_options.revoke_grace = 10ms;
     for (const bool dies : {false, true}) {
@@ -366,7 +372,7 @@ TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
             connection.write(source_that_stops_its_reader(), region).detach();
             serve(worker);
         });
-        const Buffer memory = client_worker->allocate(2 * half);
+        const Buffer memory = zeroed(*client_worker, 2 * half);
         Lease lease;
         lend_to_child(lease, memory);
         until([&] { return child->stopped(); });
@@ -382,11 +388,12 @@ TEST_P(L5, APeerStoppedInADirectCopyHoldsTheMemoryUntilItResumesOrDies) {
         get(lease.revoke());
         fill(memory, 0);
         let_run();
-        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+        EXPECT_TRUE(filled_with(memory, 0));
     }
 }
 
 TEST_P(L5, F3MemoryThatAStoppedPeerIsCopyingIntoIsLeakedWithTheWorker) {
+    BELAY_SKIP_ON_GPU("a borrower never copies into GPU memory");
     if (variant.name != "shm") GTEST_SKIP() << "only native shm has the peer's processor do the copy";
     client_options.linger = 10ms;
     const auto child = connect_to_process([](Worker& worker, Connection& connection) {
@@ -397,7 +404,7 @@ TEST_P(L5, F3MemoryThatAStoppedPeerIsCopyingIntoIsLeakedWithTheWorker) {
     auto owner = std::make_shared<int>();
     const std::weak_ptr<int> owner_alive = owner;
     Lease lease;
-    lend_to_child(lease, client_worker->allocate(2 * half).with_owner(std::move(owner)));
+    lend_to_child(lease, zeroed(*client_worker, 2 * half).with_owner(std::move(owner)));
     until([&] { return child->stopped(); });
 
     const CapturedLog log;

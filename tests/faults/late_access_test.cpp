@@ -25,7 +25,7 @@ TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
         EXPECT_TRUE(failed(result_of(worker, connection.write(stale, aborted)), Errc::revoked));
         worker.run(connection.write(patterned(worker, page, 3), other));
     });
-    const Buffer pool = client_worker->allocate(3 * page);
+    const Buffer pool = zeroed(*client_worker, 3 * page);
     const Buffer first = pool.slice(0, page), between = pool.slice(page, page);
     const Buffer last = pool.slice(2 * page, page);
     const std::array<Range, 2> pages{{{0, page}, {2 * page, page}}};
@@ -50,9 +50,9 @@ TEST_P(LateAccess, AnAbortedRequestsWriteNeverReachesTheNextRequestsPages) {
     EXPECT_EQ(exit_status(*child), 0);
     EXPECT_TRUE(fails(client.receive(), Errc::closed));
     get(client_worker->settled(pool));
-    EXPECT_TRUE(has_pattern(first.bytes(), page, 2));
-    EXPECT_TRUE(has_pattern(between.bytes(), page, 3));
-    EXPECT_TRUE(filled_with(last.bytes(), canary));
+    EXPECT_TRUE(has_pattern(first, page, 2));
+    EXPECT_TRUE(has_pattern(between, page, 3));
+    EXPECT_TRUE(filled_with(last, canary));
 }
 
 TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
@@ -62,7 +62,7 @@ TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
         wind_down();
         const auto child = connect_to_process([this](Worker& worker, Connection& connection) {
             const RemoteRegion arguments = borrow(worker, connection);
-            const Buffer seen = worker.allocate(arguments.size());
+            const Buffer seen = zeroed(worker, arguments.size());
             stop_self();
             const Result<void> late = result_of(worker, connection.read(seen, arguments));
             // The recall of a shared key races with the end of the queue pair, which is its fence.
@@ -70,16 +70,16 @@ TEST_P(LateAccess, ASlowServerCannotReadTheNextCallsData) {
                 EXPECT_TRUE(failed(late, Errc::revoked));
             }
             worker.run(worker.settled(seen));
-            EXPECT_TRUE(filled_with(seen.bytes(), 0));
+            EXPECT_TRUE(filled_with(seen, 0));
         });
-        const Buffer arguments = from_pool ? client_worker->allocate(64 * kib) : adopted(64 * kib);
-        write_pattern(arguments.mutable_bytes(), 1);
+        const Buffer arguments = from_pool ? zeroed(*client_worker, 64 * kib) : adopted(64 * kib);
+        write_pattern(arguments, 1);
         Lease call = lend_to_child(arguments, {.access = Access::read});
         until_stopped(*child);
         EXPECT_TRUE(fails(client.receive().timeout(1ms), Errc::timed_out));
         get(call.revoke());
 
-        write_pattern(arguments.mutable_bytes(), 2);
+        write_pattern(arguments, 2);
         // Where the fence cost the connection, either step may be the first to learn of that.
         const Result<Lease> next_call = finish(client.lend(arguments, {.access = Access::read}));
         const bool sent = next_call && finish(client.send(next_call->token().bytes));
@@ -99,20 +99,20 @@ TEST_P(LateAccess, ATimedOutReadNeverLandsInMemoryThatThePoolHandsOutAgain) {
     });
     for (const bool needs_owner : {true, !variant.spares_owner()}) {
         const RemoteRegion region = get(client.receive_region());
-        get(client.read(client_worker->allocate(size), region));
+        get(client.read(zeroed(*client_worker, size), region));
         child->stop();
-        const Result<void> read = finish(client.read(client_worker->allocate(size), region).timeout(0ms));
+        const Result<void> read = finish(client.read(zeroed(*client_worker, size), region).timeout(0ms));
         if (needs_owner) {
             EXPECT_TRUE(failed(read, {Errc::timed_out, Effect::unknown}));
             EXPECT_GE(client_worker->stats().bytes_held, size);
         }
         std::array<Buffer, 4> handed_out;
-        for (Buffer& buffer : handed_out) fill(buffer = client_worker->allocate(size), canary);
+        for (Buffer& buffer : handed_out) fill(buffer = zeroed(*client_worker, size), canary);
 
         child->resume();
         get(client.flush());
         EXPECT_EQ(client_worker->stats().bytes_held, 0U);
-        for (const Buffer& buffer : handed_out) EXPECT_TRUE(filled_with(buffer.bytes(), canary));
+        for (const Buffer& buffer : handed_out) EXPECT_TRUE(filled_with(buffer, canary));
     }
 }
 
@@ -133,7 +133,7 @@ TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent
                                                 : Check(static_cast<bool>(beside)));
         EXPECT_TRUE(failed(stale, variant.fence_disconnects() ? Errc::peer_lost : Errc::revoked));
     });
-    const Buffer pool = client_worker->allocate(8 * kib);
+    const Buffer pool = zeroed(*client_worker, 8 * kib);
     const Buffer memory = pool.slice(0, 4 * kib), beside = pool.slice(4 * kib, 4 * kib);
     Lease neighbour = lend_to_child(beside);
     // On a slow machine, a lease may expire before it is opened.
@@ -148,9 +148,8 @@ TEST_P(LateAccess, AnExpiredLeaseIsUselessThoughItsNeighbourInThePoolIsStillLent
     child->resume();
     EXPECT_EQ(exit_status(*child), 0);
     get(neighbour.ended());
-    EXPECT_TRUE(filled_with(memory.bytes(), canary));
-    EXPECT_TRUE(variant.fence_disconnects() ? filled_with(beside.bytes(), 0)
-                                            : has_pattern(beside.bytes(), 4 * kib, 1));
+    EXPECT_TRUE(filled_with(memory, canary));
+    EXPECT_TRUE(variant.fence_disconnects() ? filled_with(beside, 0) : has_pattern(beside, 4 * kib, 1));
 }
 
 }  // namespace

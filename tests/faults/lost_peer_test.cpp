@@ -17,7 +17,7 @@ TEST_P(LostPeer, PagesThatWaitOnAWriterComeBackWhenItDies) {
             worker.run(connection.write(source, region));
         }
     });
-    const Buffer pages = client_worker->allocate(mib);
+    const Buffer pages = zeroed(*client_worker, mib);
     auto owner = std::make_shared<int>();
     const std::weak_ptr<int> in_use = owner;
     Lease lease = lend_to_child(pages.with_owner(std::move(owner)));
@@ -31,13 +31,13 @@ TEST_P(LostPeer, PagesThatWaitOnAWriterComeBackWhenItDies) {
     EXPECT_TRUE(eventually([&] { return in_use.expired(); }, stretched(1s)));
     fill(pages, canary);
     let_run();
-    EXPECT_TRUE(filled_with(pages.bytes(), canary));
+    EXPECT_TRUE(filled_with(pages, canary));
 }
 
 TEST_P(LostPeer, ATransferToAStoppedPeerTimesOutAndLetsGoWhenThePeerDies) {
     const auto child = connect_to_process(serve_connection);
     const RemoteRegion region = get(client.request_region(64 * kib, checked_lease));
-    const Buffer local = client_worker->allocate(64 * kib);
+    const Buffer local = zeroed(*client_worker, 64 * kib);
     child->stop();
     EXPECT_TRUE(fails(client.read(local, region).timeout(10ms), {Errc::timed_out, Effect::unknown}));
     EXPECT_TRUE(local.busy());
@@ -52,7 +52,7 @@ TEST_P(LostPeer, AStoppedPeerIsNotLostAndRecoversFully) {
     client_options.peer_timeout = 2s;
     const auto child = connect_to_process(serve_connection);
     const RemoteRegion region = get(client.request_region(variant.large(), checked_lease));
-    const Buffer local = client_worker->allocate(variant.large());
+    const Buffer local = zeroed(*client_worker, variant.large());
     child->stop();
     Operation<void> write = client.write(patterned(*client_worker, variant.large(), 1), region);
     EXPECT_TRUE(fails(client.read(local, region).timeout(client_options.peer_timeout + 1s), Errc::timed_out));
@@ -62,14 +62,14 @@ TEST_P(LostPeer, AStoppedPeerIsNotLostAndRecoversFully) {
     get(std::move(write));
     get(client_worker->settled(local));
     get(client.read(local, region));
-    EXPECT_TRUE(has_pattern(local.bytes(), variant.large(), 1));
+    EXPECT_TRUE(has_pattern(local, variant.large(), 1));
 }
 
 TEST_P(LostPeer, APeerKilledInMidTransferFailsItsConnectionAlone) {
     const auto child = connect_to_process([&](Worker& worker, Connection& connection) {
         worker.run(connection.send("next comes a long one"));
         worker.run(connection.receive());
-        connection.send(worker.allocate(2 * variant.large())).detach();
+        connection.send(zeroed(worker, 2 * variant.large())).detach();
         serve(worker);
     });
     Connection doomed = client;
@@ -90,7 +90,7 @@ TEST_P(LostPeer, APeerKilledInMidTransferFailsItsConnectionAlone) {
 TEST_P(LostPeer, WritingToADeadPeerEndsInPeerLost) {
     const auto child = connect_to_process(serve_connection);
     const RemoteRegion region = get(client.request_region(64));
-    const Buffer source = client_worker->allocate(64);
+    const Buffer source = zeroed(*client_worker, 64);
     child->kill();
     Result<void> result;
     until([&] {
@@ -104,11 +104,11 @@ TEST_P(LostPeer, KeysFromBeforeARestartAreRefused) {
     // Both lives make the same calls, so whatever is counted rather than random comes out the same.
     const auto life = [](Worker& worker, Listener& door) {
         Connection connection = worker.run(door.accept());
-        const Buffer memory = worker.allocate(4 * kib);
+        const Buffer memory = zeroed(worker, 4 * kib);
         const Lease lease = worker.run(connection.lend(memory));
         worker.run(connection.send(lease.token().bytes));
         worker.run(connection.receive());
-        EXPECT_TRUE(filled_with(memory.bytes(), 0));
+        EXPECT_TRUE(filled_with(memory, 0));
     };
     std::array<std::string, 2> addresses;
     const auto first = listen_in_process(addresses[0], life), second = listen_in_process(addresses[1], life);

@@ -86,7 +86,7 @@ TEST_P(QueuedWork, AWriteIsDoneOnlyWhenItHasLanded) {
 
     for (const std::size_t length : {std::size_t{8}, 20 * kib, size}) {
         const Buffer source = patterned(*client_worker, length, length);
-        const auto landed = [&] { return same(owners.first(length), source.bytes()); };
+        const auto landed = [&] { return same(owners.first(length), source); };
         child->stop();
         Operation<void> write = client.write(source, region);
         let_run();
@@ -113,13 +113,13 @@ TEST_P(QueuedWork, AReceiveDroppedHalfWayWritesNowhereAndKeepsItsMessage) {
         let_run();
         EXPECT_FALSE(dropped.ready()) << "the message is to be more than the transport holds";
     }
-    const Buffer allocated_since = client_worker->allocate(size);
+    const Buffer allocated_since = zeroed(*client_worker, size);
 
     Operation<Message> next = client.receive();
     run_freely_until(*child, [&] { return next.ready(); });
     const Message message = get(std::move(next));
     EXPECT_TRUE(has_pattern(message.bytes(), size, 1));
-    EXPECT_TRUE(filled_with(allocated_since.bytes(), 0));
+    EXPECT_TRUE(filled_with(allocated_since, 0));
 }
 
 TEST_P(QueuedWork, WhatIsCancelledWhileQueuedNeverStarts) {
@@ -132,7 +132,7 @@ TEST_P(QueuedWork, WhatIsCancelledWhileQueuedNeverStarts) {
     });
     const RemoteRegion sink = get(client.request_region(variant.large(), checked_lease));
     const RemoteRegion spared = get(client.request_region(64, checked_lease));
-    const Buffer bulk = client_worker->allocate(variant.large());
+    const Buffer bulk = zeroed(*client_worker, variant.large());
     const Buffer source = patterned(*client_worker, 64, 1), target = patterned(*client_worker, 64, 2);
     child->stop();
     Operation<void> long_write = client.write(bulk, sink), long_send = client.send(bulk);
@@ -155,8 +155,8 @@ TEST_P(QueuedWork, WhatIsCancelledWhileQueuedNeverStarts) {
     EXPECT_EQ(receive_text(client), std::to_string(bulk.size()));
     EXPECT_EQ(receive_text(client), "3");
     get(client.read(source, spared));
-    EXPECT_TRUE(filled_with(source.bytes(), 0));
-    EXPECT_TRUE(has_pattern(target.bytes(), 64, 2));
+    EXPECT_TRUE(filled_with(source, 0));
+    EXPECT_TRUE(has_pattern(target, 64, 2));
 }
 
 Task<> echo_one(Connection connection) {
@@ -206,7 +206,7 @@ TEST_P(QueuedWork, ALargeSendCancelledHalfWayArrivesWhole) {
         connection.send("it has begun").detach();
         Operation<Message> first = connection.receive(), second = connection.receive();
         while (!second.ready()) take_turn(worker);
-        EXPECT_TRUE(has_pattern(worker.run(std::move(first)).buffer().bytes(), size, 1));
+        EXPECT_TRUE(has_pattern(worker.run(std::move(first)).buffer(), size, 1));
         EXPECT_EQ(worker.run(std::move(second)).size(), 3U);
     });
     until_stopped(*child);

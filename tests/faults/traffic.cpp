@@ -18,7 +18,7 @@ void raise_unless(const Result<T>& result, std::initializer_list<Errc> expected)
 }
 
 Buffer pool_or_adopted(Worker& worker, bool from_pool, std::size_t size) {
-    return from_pool ? worker.allocate(size) : adopted(size);
+    return from_pool ? zeroed(worker, size) : adopted(size);
 }
 
 }  // namespace
@@ -49,8 +49,7 @@ std::size_t Traffic::buffers_busy() const { return std::ranges::count_if(guarded
 
 Check Traffic::canaries_intact() const {
     for (std::size_t i = 0; i < guarded_.size(); ++i) {
-        if (Check check = filled_with(guarded_[i].bytes(), canary); !check)
-            return check << " in buffer " << i;
+        if (Check check = filled_with(guarded_[i], canary); !check) return check << " in buffer " << i;
     }
     return testing::AssertionSuccess();
 }
@@ -81,19 +80,21 @@ Task<> Traffic::lend_in_turn(std::uint64_t lane) {
 }
 
 Task<> Traffic::lend_once(std::uint64_t lane, Buffer whole) {
-    EXPECT_TRUE(filled_with(whole.bytes(), canary)) << "it was written after its fence";
+    EXPECT_TRUE(filled_with(whole, canary)) << "it was written after its fence";
     const std::size_t half = 1 + random_() % largest_half;
     const Buffer memory = whole.slice(0, 2 * half);
     Lease lease = co_await connection_.lend(memory);
     const Ticket ticket{lease.token(), random_()};
-    const std::span<std::byte> bytes = memory.mutable_bytes();
-    write_pattern(bytes.first(half), ticket.contents);
+    write_pattern(memory.slice(0, half), ticket.contents);
+    // By the time of the notification, the lease may have been abandoned, and its memory be busy.
+    const void* const second_half = address_of(memory.slice(half, half));
     connection_.send(std::as_bytes(std::span(&ticket, 1)), Tag{lane}).detach();
 
     const std::stop_token stop = recalled_.get_token();
     const Result<std::uint32_t> written = co_await lease.notification().stop_on(stop).result();
     if (written) {
-        EXPECT_TRUE(has_pattern(bytes.last(half), half, ticket.contents + 1)) << "at its notification";
+        EXPECT_TRUE(has_pattern(Contents(second_half, half), half, ticket.contents + 1))
+            << "at its notification";
         ++progress_;
         co_await worker_.sleep(std::chrono::microseconds(random_() % 500));
     }
@@ -120,14 +121,14 @@ Task<> Traffic::use_until_revoked(std::uint64_t lane, RemoteRegion region, std::
     const std::vector<std::byte> expected = pattern(half, contents);
     const Buffer target = guarded_[lane].slice(0, half);
     const Buffer source = pool_or_adopted(worker_, lane % 2 == 1, half);
-    write_pattern(source.mutable_bytes(), contents + 1);
+    write_pattern(source, contents + 1);
 
     for (WriteOptions options{.notify = 1};; options = {}) {
-        EXPECT_TRUE(filled_with(target.bytes(), canary)) << "a read landed after it had settled";
+        EXPECT_TRUE(filled_with(target, canary)) << "a read landed after it had settled";
         Operation<void> write = connection_.write(source, region.slice(half, half), options);
         const Result<void> read = co_await connection_.read(target, region).timeout(10ms).result();
         co_await worker_.settled(target);
-        EXPECT_TRUE(!read || same(target.bytes(), expected)) << "a read succeeded with the wrong bytes";
+        EXPECT_TRUE(!read || same(target, expected)) << "a read succeeded with the wrong bytes";
         fill(target, canary);
 
         const Result<void> written = co_await write.result();

@@ -1,5 +1,8 @@
 #include "support/checks.hpp"
 
+#include "support/gpu.hpp"
+#include "support/variant.hpp"
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -34,17 +37,49 @@ std::vector<std::byte> pattern(std::size_t size, std::uint64_t seed) {
     return bytes;
 }
 
+void write_pattern(const Buffer& buffer, std::uint64_t seed) {
+    if (!cuda::device_of(buffer)) return write_pattern(buffer.mutable_bytes(), seed);
+    overwrite(buffer, pattern(buffer.size(), seed));
+}
+
+Buffer zeroed(Worker& worker, std::size_t size) {
+    return testing_gpu_memory() ? cuda::allocate(size) : worker.allocate(size);
+}
+
 Buffer patterned(Worker& worker, std::size_t size, std::uint64_t seed) {
-    Buffer buffer = worker.allocate_for_overwrite(size);
-    write_pattern(buffer.mutable_bytes(), seed);
+    Buffer buffer = testing_gpu_memory() ? cuda::allocate(size) : worker.allocate_for_overwrite(size);
+    write_pattern(buffer, seed);
     return buffer;
 }
 
+const void* address_of(const Buffer& buffer) {
+    return cuda::device_of(buffer) ? cuda::data(buffer) : buffer.bytes().data();
+}
+
+void overwrite(const Buffer& buffer, Bytes contents) {
+    const Buffer start = buffer.slice(0, contents.size());
+    if (cuda::device_of(start))
+        return copy_on_gpu(cuda::mutable_data(start), contents.data(), contents.size());
+    std::ranges::copy(contents, start.mutable_bytes().begin());
+}
+
 void fill(const Buffer& buffer, std::uint8_t value) {
+    if (cuda::device_of(buffer)) return overwrite(buffer, std::vector(buffer.size(), std::byte{value}));
     if (buffer.size() > 0) std::memset(buffer.mutable_bytes().data(), value, buffer.size());
 }
 
-Check same(Bytes actual, Bytes expected) {
+Contents::Contents(const Buffer& buffer) : copy_(cuda::device_of(buffer) ? buffer.size() : 0) {
+    if (cuda::device_of(buffer)) copy_on_gpu(copy_.data(), cuda::data(buffer), copy_.size());
+    bytes_ = cuda::device_of(buffer) ? Bytes(copy_) : buffer.bytes();
+}
+
+Contents::Contents(const void* address, std::size_t size) : copy_(testing_gpu_memory() ? size : 0) {
+    copy_on_gpu(copy_.data(), address, copy_.size());
+    bytes_ = {testing_gpu_memory() ? copy_.data() : static_cast<const std::byte*>(address), size};
+}
+
+Check same(const Contents& actual_contents, const Contents& expected_contents) {
+    const Bytes actual = actual_contents.bytes(), expected = expected_contents.bytes();
     if (actual.size() != expected.size()) {
         return testing::AssertionFailure() << actual.size() << " bytes, and not " << expected.size();
     }
@@ -55,17 +90,23 @@ Check same(Bytes actual, Bytes expected) {
     return testing::AssertionFailure() << "byte " << at << " of " << actual.size() << " differs";
 }
 
-Check has_pattern(Bytes actual, std::size_t size, std::uint64_t seed) {
+Check has_pattern(const Contents& actual, std::size_t size, std::uint64_t seed) {
     return same(actual, pattern(size, seed));
 }
 
-Check filled_with(Bytes actual, std::uint8_t value) {
+Check filled_with(const Contents& contents, std::uint8_t value) {
+    const Bytes actual = contents.bytes();
     if (actual.empty()) return testing::AssertionSuccess();
     if (actual[0] != std::byte{value}) return testing::AssertionFailure() << "the first byte differs";
     return same(actual.subspan(1), actual.first(actual.size() - 1));
 }
 
 Buffer adopted(std::size_t size, std::weak_ptr<void>* owner) {
+    if (testing_gpu_memory()) {
+        const std::shared_ptr<void> segment = expandable_segment(size);
+        if (owner != nullptr) *owner = segment;
+        return cuda::adopt(segment.get(), size, segment);
+    }
     std::shared_ptr<void> memory(std::aligned_alloc(64, size / 64 * 64 + 64), &std::free);
     std::memset(memory.get(), 0, size);
     if (owner != nullptr) *owner = memory;

@@ -25,19 +25,45 @@ using Where = std::source_location;
 /// Fails the test and unwinds it, which ASSERT cannot do from inside a helper.
 [[noreturn]] void give_up(const std::string& why, Where where = Where::current());
 
-// Contents. A pattern has no zero byte and does not repeat, so missing or misplaced bytes show.
+// Memory. With BELAY_TEST_MEMORY=cuda, what these three make is on a GPU.
+
+Buffer zeroed(Worker& worker, std::size_t size);
+Buffer patterned(Worker& worker, std::size_t size, std::uint64_t seed);
+/// Zeroed memory that is not the library's, aligned to 64 bytes. `owner` expires when the library lets go of
+/// it.
+Buffer adopted(std::size_t size, std::weak_ptr<void>* owner = nullptr);
+const void* address_of(const Buffer& buffer);
+
+// Contents, of any kind of memory. A pattern has no zero byte and does not repeat, so missing or misplaced
+// bytes show.
+
+/// Bytes for the processor to read. Those on a GPU are copied.
+class Contents {
+public:
+    Contents(const std::convertible_to<Bytes> auto& bytes) : bytes_(bytes) {}
+    Contents(const Buffer& buffer);
+    /// For an address_of() that was taken earlier, of memory from the three functions above.
+    Contents(const void* address, std::size_t size);
+    Contents(const Contents&) = delete;
+    Contents& operator=(const Contents&) = delete;
+    ~Contents() = default;
+
+    Bytes bytes() const { return bytes_; }
+
+private:
+    std::vector<std::byte> copy_;
+    Bytes bytes_;
+};
 
 void write_pattern(std::span<std::byte> bytes, std::uint64_t seed);
+void write_pattern(const Buffer& buffer, std::uint64_t seed);
 std::vector<std::byte> pattern(std::size_t size, std::uint64_t seed);
-Buffer patterned(Worker& worker, std::size_t size, std::uint64_t seed);
+void overwrite(const Buffer& buffer, Bytes contents);
 void fill(const Buffer& buffer, std::uint8_t value);
 
-Check same(Bytes actual, Bytes expected);
-Check has_pattern(Bytes actual, std::size_t size, std::uint64_t seed);
-Check filled_with(Bytes actual, std::uint8_t value);
-
-/// Zeroed heap memory, aligned to 64 bytes. `owner` expires when the library lets go of it.
-Buffer adopted(std::size_t size, std::weak_ptr<void>* owner = nullptr);
+Check same(const Contents& actual, const Contents& expected);
+Check has_pattern(const Contents& actual, std::size_t size, std::uint64_t seed);
+Check filled_with(const Contents& actual, std::uint8_t value);
 
 // Failures.
 

@@ -195,6 +195,10 @@ Task<> only_serve(Worker& worker, Connection connection);
 #define BELAY_SKIP_IF_SIMULATED(what) \
     if (variant.simulated()) GTEST_SKIP() << "a Simulation has no " what
 
+/// `why` says what ties the test to host memory.
+#define BELAY_SKIP_ON_GPU(why) \
+    if (testing_gpu_memory()) GTEST_SKIP() << why
+
 /// Runs the TEST_Ps of a class derived from Conformance on every variant.
 #define BELAY_ON_EVERY_VARIANT(Suite) \
     INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(variants()), testing::PrintToStringParamName())

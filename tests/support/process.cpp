@@ -30,7 +30,7 @@ class ExitOnFailure final : public testing::EmptyTestEventListener {
     }
 };
 
-// tests/profiles/ofi/conformance.sh has such a test named in a file, to run it alone.
+// tests/forks-apart has such a test named in a file, to run it alone.
 void put_off_if_asked() {
     const char* list = std::getenv("BELAY_TEST_PUT_OFF_FORKS");
     if (list == nullptr) return;

@@ -20,6 +20,8 @@ Variant in_simulation(std::string name, SimulationOptions options) {
 
 }  // namespace
 
+bool testing_gpu_memory() { return environment("BELAY_TEST_MEMORY", "host") == "cuda"; }
+
 Options Variant::options() const {
     Options options;
     options.path = path;
@@ -64,6 +66,7 @@ std::vector<Variant> variants() {
          .memory_windows = false,
          .shared_keys = true},
         {.name = "verbs_striped", .transport = "verbs", .rdma = true, .striped = true},
+        {.name = "verbs_staged", .transport = "verbs", .rdma = true, .gpu_unreachable = true},
         {"ucx_rdma", "ucx", Path::automatic, true},
         {"ofi_rdma", "ofi", Path::automatic, true},
         in_simulation("sim", {.reordering = 0}),

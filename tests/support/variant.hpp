@@ -11,6 +11,9 @@
 
 namespace belay::test {
 
+/// Whether BELAY_TEST_MEMORY is "cuda".
+bool testing_gpu_memory();
+
 /// A transport, and one way of using it.
 struct Variant {
     std::string name;
@@ -25,6 +28,8 @@ struct Variant {
     bool shared_keys = false;
     /// Whether it has several queue pairs, and relaxed ordering.
     bool striped = false;
+    /// Whether the device cannot register GPU memory, as Soft-RoCE cannot without a profile.
+    bool gpu_unreachable = false;
 
     Options options() const;
     bool simulated() const { return simulation.has_value(); }
@@ -33,9 +38,10 @@ struct Variant {
     /// Whether the transport is a module that is loaded on first use.
     bool in_module() const { return transport == "verbs" || on_library(); }
     bool on_library() const { return transport == "ucx" || transport == "ofi"; }
-    /// Whether a lease of pool memory is native.
+    /// Whether a lease of zeroed() memory is native.
     bool native() const {
         if (simulated()) return simulation->native;
+        if (testing_gpu_memory() && (on_library() || gpu_unreachable)) return false;
         return path == Path::native || (path == Path::automatic && (rdma || transport == "shm"));
     }
     /// Whether that lets it work without the owner's worker, which a library's emulation does need.
@@ -47,7 +53,7 @@ struct Variant {
     /// Whether it then does for certain, as only the end of the connection stops a library or a shared key.
     bool fence_disconnects() const { return native() && (on_library() || shared_keys); }
     /// Whether a child can use it once its parent has, even if that is over.
-    bool works_in_later_children() const { return transport != "ofi" || !rdma; }
+    bool works_in_later_children() const { return (transport != "ofi" || !rdma) && !testing_gpu_memory(); }
     /// Whether the owner of memory outlives a peer that goes with native operations in flight.
     bool survives_initiator() const { return transport != "ucx" || rdma || !native(); }
     /// More bytes than the transport can take off our hands while the peer is stalled.

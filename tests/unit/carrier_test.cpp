@@ -201,7 +201,7 @@ struct RefusedClose : testing::Test {
     int cuts = 0;
     CarrierRail rail{carrier, [] {}, [this](std::uint64_t) { ++cuts; }};
     std::array<std::byte, 64> memory{};
-    Region region{Bytes(memory), MemoryKind::host, true};
+    Region region{Bytes(memory), nullptr, true};
     std::unique_ptr<ExportedKey> key = rail.export_key(region, region.range(), Access::read_write);
 };
 

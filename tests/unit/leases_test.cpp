@@ -71,20 +71,13 @@ TEST_F(LeasesAlone, ACheckedWriteLandsOnlyWhileItsLeaseLasts) {
               static_cast<std::uint32_t>(Errc::revoked));
 }
 
-TEST_F(LeasesAlone, DeviceMemoryIsLentOnlyOverARailThatReachesIt) {
-    ManualRail host_only;
-    Leases refusing(*context, &host_only, 0);
-    EXPECT_EQ(test::thrown_by([&] { lend(refusing, device_memory()); }), Errc::unsupported);
-
-    ManualRail rail({.reaches_device_memory = true});
+TEST_F(LeasesAlone, AnOlderPeerGetsNoKeyToDeviceMemoryNorAFlagThatItDoesNotKnow) {
+    ManualRail rail({.gpu_path = RailTraits::GpuPath::nic});
     Leases leases(*context, &rail, 0);
-    EXPECT_EQ(test::thrown_by([&] { lend(leases, device_memory(), Path::checked); }), Errc::unsupported);
+    EXPECT_EQ(test::thrown_by([&] { lend(leases, device_memory(), Path::native); }), Errc::unsupported);
     const Ref<OwnedLease> lease = lend(leases, device_memory());
-    EXPECT_TRUE(lease->native());
-    // A peer may ignore the key, and ask for the checked path.
-    const wire::Write head{.lease = lease->id()};
-    EXPECT_EQ(test::thrown_by([&] { leases.responder.on_write(bytes_of(head), 0); }), Errc::unsupported);
-    leases.responder.clear();
+    EXPECT_FALSE(lease->native());
+    EXPECT_EQ(wire::parse<wire::Grant>(link.frames.back().head).flags, 0U);
     release(leases, *lease);
 }
 

@@ -11,6 +11,24 @@
 
 namespace belay::detail {
 
+/// A GPU that a NIC can reach, and that nothing is to ask for anything.
+class BystandingGpu final : public Gpu {
+public:
+    BystandingGpu() noexcept : Gpu(0, NicAccess::ordered) {}
+
+private:
+    GpuAllocation allocation_at(VirtualAddress /*address*/) override { std::abort(); }
+    SharedAllocation share(const GpuAllocation& /*allocation*/) override { std::abort(); }
+    std::shared_ptr<const MemoryRange> map(const SharedAllocation& /*shared*/,
+                                           std::size_t /*size*/) override {
+        std::abort();
+    }
+    DmaBuf dma_buf(MemoryRange /*memory*/) noexcept override { std::abort(); }
+    void flush_nic_writes() override { std::abort(); }
+    std::unique_ptr<GpuStream> make_stream() override { std::abort(); }
+    Bytes allocate_pinned(std::size_t /*size*/) override { std::abort(); }
+};
+
 class PartTest : public testing::Test {
 protected:
     struct Frame {
@@ -54,7 +72,8 @@ protected:
     static Buffer device_memory() {
         auto mapping = std::make_shared<Mapping>(Mapping::anonymous(page_size()));
         EXPECT_EQ(mprotect(mapping->bytes().data(), page_size(), PROT_NONE), 0);
-        return adopt_memory(mapping->bytes().first(256), MemoryKind::device, true, mapping);
+        static BystandingGpu gpu;
+        return adopt_memory(mapping->bytes().first(256), &gpu, true, mapping);
     }
     Buffer host_memory(std::size_t size = 256) { return host->pool().allocate(size, Pool::Fill::zero); }
 

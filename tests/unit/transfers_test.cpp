@@ -145,21 +145,14 @@ TEST_F(TransfersAlone, MemoryThatTheRailCannotReachTakesTheCheckedPathAlone) {
 }
 
 TEST_F(TransfersAlone, DeviceMemoryGoesOverARailThatReachesItWithoutBeingTouched) {
-    start({.max_requests = 8, .max_request_bytes = 128, .reaches_device_memory = true});
+    start({.max_requests = 8, .max_request_bytes = 128, .gpu_path = RailTraits::GpuPath::nic});
     const Buffer memory = device_memory();
-    const Operation<void> direct = copy(Verb::read, memory.slice(0, 8));
+    const Operation<void> small = copy(Verb::read, memory.slice(0, 8));
     const Operation<void> in_pieces = copy(Verb::write, memory);
     ASSERT_EQ(rail->requests.size(), 3U);
     EXPECT_EQ(rail->requests[2].extent.local, range_of(memory).start + 128);
     for (std::size_t index = 0; index < 3; ++index) rail->complete(index);
-    EXPECT_TRUE(direct.ready() && in_pieces.ready());
-}
-
-TEST_F(TransfersAlone, DeviceMemoryIsRefusedWhereOnlyTheCheckedPathIsLeft) {
-    start();
-    EXPECT_EQ(test::thrown_by([&] { static_cast<void>(copy(Verb::write, device_memory())); }),
-              Errc::unsupported);
-    EXPECT_TRUE(link.frames.empty() && rail->requests.empty());
+    EXPECT_TRUE(small.ready() && in_pieces.ready());
 }
 
 }  // namespace

@@ -43,12 +43,12 @@ private:
     }
 };
 
-/// Waits for a long registration. Cancelling drops the lease.
+/// Waits for a long registration, or for the kernels that fill the memory. Cancelling drops the lease.
 class Lender::Lending final : public Outcome<Lease> {
 public:
     Lending(Context& context, Lease lease) noexcept : Outcome(&context.host()), lease_(std::move(lease)) {}
 
-    void on_registered(const Result<void>& result) noexcept {
+    void on_prepared(const Result<void>& result) noexcept {
         Lease lease = std::move(lease_);
         if (ready()) return;
         Context& context = owned_lease_of(lease)->context();
@@ -145,10 +145,10 @@ Ref<OwnedLease> Lender::lend_message(const Buffer& message) {
 }
 
 Operation<Lease> Lender::hand_out(Ref<OwnedLease> lease) {
-    if (!lease->registering())
+    if (!lease->preparing())
         return succeeded<Lease>(context_.host(), Internals::make<Lease>(std::move(lease)));
     auto lending = make_ref<Lending>(context_, Internals::make<Lease>(lease));
-    lease->when_registered().then([lending](const Result<void>& result) { lending->on_registered(result); });
+    lease->when_prepared().then([lending](const Result<void>& result) { lending->on_prepared(result); });
     return submitted(std::move(lending));
 }
 
@@ -162,10 +162,15 @@ Ref<OwnedLease> Lender::find_usable(wire::LeaseId id) const noexcept {
     return lease && lease->granted() && lease->usable() ? lease : Ref<OwnedLease>();
 }
 
-void Lender::notify(wire::LeaseId id, std::uint32_t value) {
+void Lender::notify(wire::LeaseId id, std::uint32_t value, bool staged) {
     notification_window.on_arrival(wire::item_cost);
-    if (const Ref<OwnedLease> lease = find_usable(id)) return lease->notify(value);
-    notification_window.on_taken(wire::item_cost);
+    const Ref<OwnedLease> lease = find_usable(id);
+    if (!lease) return notification_window.on_taken(wire::item_cost);
+    if (!staged) return lease->notify(value);
+    context_.stager().then([this, lease, value] {
+        if (lease->usable() && lease->staged()->error() == nullptr) return lease->notify(value);
+        notification_window.on_taken(wire::item_cost);
+    });
 }
 
 void Lender::drop_stale_notifications() noexcept {

@@ -23,14 +23,15 @@ public:
     Operation<void> offer(Buffer memory, LeaseOptions options);
     /// Returns null if the message had better be copied.
     Ref<OwnedLease> lend_message(const Buffer& message);
-    /// Gives the user a lease, once its memory is registered.
+    /// Gives the user a lease, once it is prepared.
     Operation<Lease> hand_out(Ref<OwnedLease> lease);
 
     /// Returns null if the lease is fenced, or never existed.
     Ref<OwnedLease> find(wire::LeaseId id) const noexcept;
     /// Returns null unless the peer holds the lease and may use it.
     Ref<OwnedLease> find_usable(wire::LeaseId id) const noexcept;
-    void notify(wire::LeaseId id, std::uint32_t value);
+    /// The notification of a `staged` write waits for the GPU, as does its reply.
+    void notify(wire::LeaseId id, std::uint32_t value, bool staged = false);
     /// Makes room for a notification that waits, if the oldest unread ones are of calls that are over.
     void drop_stale_notifications() noexcept;
     void on_release(const wire::AboutLease& frame) noexcept;

@@ -21,10 +21,17 @@ LentMemory::LentMemory(std::span<const Buffer> buffers, bool writes)
         pages_.append({number_of(range_of(buffer).start) - number_of(start_), buffer.size()});
         claims_.emplace_back().hold(buffer, writes);
         if (&storage_of(buffer) != &storage_of(buffers.front())) one_allocation_ = false;
-        if (region_of(buffer).kind() != MemoryKind::host) strictest_region_ = &region_of(buffer);
+        if (is_on_gpu(buffer)) strictest_region_ = &region_of(buffer);
     }
     // A key, or a run of neighbouring buffers, spans several claims.
     announce_hold(this, start_, pages_.runs(), writes);
+}
+
+std::unique_ptr<StagedMemory> LentMemory::stage(Context& context, Runnable& on_progress) const {
+    if (strictest_region_->gpu() == nullptr) return nullptr;
+    auto staged = std::make_unique<StagedMemory>(context, start_, on_progress);
+    for (const Claim& claim : claims_) staged->add(claim.buffer());
+    return staged;
 }
 
 bool LentMemory::probe(const Scatter& place, std::size_t size) noexcept {

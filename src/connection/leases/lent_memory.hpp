@@ -1,6 +1,7 @@
 #pragma once
 
 #include "connection/scatter.hpp"
+#include "connection/staging/staged_memory.hpp"
 #include "memory/claim.hpp"
 #include "memory/claim_observer.hpp"
 
@@ -26,6 +27,8 @@ public:
     VirtualAddress start() const noexcept { return start_; }
     /// Returns start() for the processor. Throws `unsupported` if any of it is device memory.
     std::byte* host_start() const { return strictest_region_->host_bytes({start_, 0}).data(); }
+    /// Returns null if it is all host memory.
+    std::unique_ptr<StagedMemory> stage(Context& context, Runnable& on_progress) const;
     /// Returns null for several allocations, since one key for them all would expose what lies between.
     Region* region() const noexcept { return one_allocation_ ? strictest_region_ : nullptr; }
 

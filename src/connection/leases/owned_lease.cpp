@@ -41,10 +41,10 @@ OwnedLease::OwnedLease(Lender& lender, Token token, Memory memory, LeaseOptions 
       outer_(outer_bounds(pages().runs())),
       expiry_(context_->host().deadline_after(options.lifetime)),
       notifications_(context_->host(), *this, &lender.notification_window) {
+    staged_ = memory_.stage(*context_, progress_job_);
     export_key(options.path);
-    if (!key_) base();  // It throws if the checked path cannot reach the memory either.
     const void* domain = key_ && key_->has_atomics ? key_->atomic_domain : nullptr;
-    if (access_ == Access::all && !atomics_.acquire(domain, memory_.start(), pages().runs()))
+    if (allows_atomics() && !atomics_.acquire(domain, memory_.start(), pages().runs()))
         mixed_atomics().raise();
     key_is_away_ = key_ && key_->slow_step;
     if (key_is_away_) run_slow_step();
@@ -75,24 +75,28 @@ void OwnedLease::export_key(Path path) {
     if (memory_.region() == nullptr) return refuse_if_insisting("the buffers are of several allocations");
     Region& region = *memory_.region();
     if (!rail->traits().reaches(region)) {
-        return refuse_if_insisting(region.kind() == MemoryKind::device
-                                       ? "it cannot reach device memory"
-                                       : "it cannot register read-only memory");
+        return refuse_if_insisting(staged_ ? "it cannot reach this GPU's memory"
+                                           : "it cannot register read-only memory");
     }
+    if (staged_ && !context_->outbox.peer_has(wire::gpu_memory))
+        return refuse_if_insisting("a peer of version 0.1 cannot reach GPU memory");
 
     std::unique_ptr<ExportedKey> key;
     try {
-        key = rail->export_key(region, {memory_.start() + outer_.offset, outer_.size}, access_);
+        key = rail->export_key(region, {memory_.start() + outer_.offset, outer_.size},
+                               access_ == Access::all && staged_ ? Access::read_write : access_);
     } catch (const Exception& exception) {
         if (exception.code() != Errc::unsupported) throw;
         return refuse_if_insisting(cause_of(exception.error()));
     }
     // Checked atomics need no more of the owner than emulated ones would.
-    if (access_ == Access::all && !key->has_atomics && !emulated)
+    if (allows_atomics() && !key->has_atomics && !emulated)
         refuse_if_insisting("the transport has no atomics for this memory");
     key_ = std::move(key);
-    key_->on_progress = &key_job_;
+    key_->on_progress = &progress_job_;
     fence_ = key_->kind.value_or(rail->traits().fence);
+    needs_flush_ = staged_ && access_ != Access::read &&
+                   rail->traits().gpu_path == RailTraits::GpuPath::nic && staged_->needs_nic_flush();
     insists_on_key_ = path == Path::native && keeper_ != Keeper::message;
 }
 
@@ -103,44 +107,50 @@ void OwnedLease::run_slow_step() {
         .run(std::exchange(key_->slow_step, {}), memory_.first_buffer())
         .then([self = Ref(this), registers](const Result<void>& result) {
             if (!self->context_->host().alive()) return;
-            registers ? self->on_registered(result) : self->on_key_progress();
+            registers ? self->on_registered(result) : self->on_progress();
         });
 }
 
 void OwnedLease::on_registered(const Result<void>& result) noexcept {
     key_is_away_ = false;
     if (const std::optional<Error> error =
-            result || state_ != State::active ? std::nullopt : fall_back(result.error())) {
-        registers_.fail(*error);
-        if (waiting_offer != nullptr) waiting_offer->fail(*error);
-        end(LeaseEnd::revoked);
-    }
-    registers_.succeed();
-    on_key_progress();
+            result || state_ != State::active ? std::nullopt : fall_back(result.error()))
+        give_up(*error);
+    on_progress();
+}
+
+void OwnedLease::give_up(const Error& error) noexcept {
+    prepares_.fail(error);
+    if (waiting_offer != nullptr) waiting_offer->fail(error);
+    end(LeaseEnd::revoked);
 }
 
 // Takes the checked path, or returns why not. A shortage is an error only if somebody is there to hear it.
 std::optional<Error> OwnedLease::fall_back(const Error& cause) noexcept {
     const bool unpinnable = cause.code() == Errc::unsupported;
-    if (insists_on_key_ || (!unpinnable && (registers_.awaited() || waiting_offer != nullptr)))
+    if (insists_on_key_ || (!unpinnable && (prepares_.awaited() || waiting_offer != nullptr)))
         return cause.with(Effect::none);
     if (!unpinnable) log(LogLevel::warning, "a lease takes the checked path: {}", cause_of(cause));
     key_.reset();
+    needs_flush_ = false;
     fence_ = Fence::owner;
     atomics_.release();
-    if (access_ == Access::all && !atomics_.acquire(nullptr, memory_.start(), pages().runs()))
+    if (allows_atomics() && !atomics_.acquire(nullptr, memory_.start(), pages().runs()))
         return mixed_atomics();
     return std::nullopt;
 }
 
-void OwnedLease::on_key_progress() noexcept {
+void OwnedLease::on_progress() noexcept {
+    const Ref<OwnedLease> alive(this);
+    if (state_ == State::active && producing() && staged_->error() != nullptr) give_up(*staged_->error());
+    if (!preparing()) prepares_.succeed();
     if (state_ == State::active) return context_->pump_soon();
     // A step that has failed is tried again by the timer, and not at once.
-    if (state_ == State::ended && fence_key()) finish();
+    if (state_ == State::ended && fence_all()) finish();
 }
 
-Operation<void> OwnedLease::when_registered() {
-    return registering() ? registers_.wait(context_->host(), true) : succeeded<void>(context_->host());
+Operation<void> OwnedLease::when_prepared() {
+    return preparing() ? prepares_.wait(context_->host(), true) : succeeded<void>(context_->host());
 }
 
 bool OwnedLease::usable() noexcept {
@@ -174,6 +184,8 @@ void OwnedLease::grant(std::uint32_t flags) {
     if (runs.size() > 1) grant.flags |= wire::Grant::scattered;
     if (expiry_ != never && context_->outbox.peer_has(wire::lease_ends))
         grant.flags |= wire::Grant::has_lifetime;
+    if (staged_ && context_->outbox.peer_has(wire::gpu_memory)) grant.flags |= wire::Grant::on_gpu;
+    if (needs_flush_) grant.flags |= wire::Grant::needs_flush;
 
     if (const std::optional<PackedKey> key = key_ ? key_->pack() : std::nullopt) {
         grant.flags |= wire::Grant::has_key;
@@ -221,12 +233,13 @@ void OwnedLease::end(LeaseEnd how) noexcept {
     }
 
     opens_.succeed();
-    registers_.succeed();
+    prepares_.succeed();
     lender_.on_ended(*this);
-    if (key_ && !granted_ && how != LeaseEnd::released)
-        context_->pump_soon();  // An answer may wait for its key.
+    if ((key_ || staged_) && !granted_ && how != LeaseEnd::released)
+        context_->pump_soon();  // An answer may wait for it to be ready.
+    if (staged_) staged_->stop_awaiting_producers();
 
-    // This is all the fence that the checked path needs.
+    // This is all the fence that the checked path needs for host memory.
     context_->outbox.reclaim(this);
     if (granted_)
         context_->outbox.send_control(bytes_of(wire::AboutLease{wire::Kind::recall, recall_cause(), id()}));
@@ -250,15 +263,19 @@ void OwnedLease::on_timer() noexcept {
 }
 
 void OwnedLease::try_fence() noexcept {
-    if (fence_key()) return finish();
-    if (key_->slow_step) run_slow_step();
+    if (fence_all()) return finish();
+    if (key_ && key_->slow_step) run_slow_step();
     // A borrower lets go when it likes, which must not take the memory from an owner that is reading it.
     if (granted_) memory_.abandon();
     context_->host().start_after(timer_, fence_backoff_.next());
 }
 
+bool OwnedLease::fence_all() noexcept {
+    if (key_ && fence_key()) key_.reset();
+    return (!staged_ || staged_->let_go()) && !key_;
+}
+
 bool OwnedLease::fence_key() noexcept {
-    if (!key_) return true;
     // The step holds the memory, which must count against the peer's limit for that long.
     if (key_is_away_ && charge_ > 0) return false;
     const TimePoint now = granted_ ? context_->host().now() : TimePoint();
@@ -280,8 +297,8 @@ void OwnedLease::finish() noexcept {
     const Ref<OwnedLease> alive(this);
     state_ = State::fenced;
     timer_.stop();
-    key_job_.unlink();
-    key_.reset();
+    progress_job_.unlink();
+    flush_nic_writes();
     atomics_.release();
 
     memory_.release([this](Buffer memory) {
@@ -314,7 +331,7 @@ void OwnedLease::leak() noexcept {
         "{})",
         pages().size(), context_->info().peer, context_->info().transport);
     timer_.stop();
-    key_job_.unlink();
+    progress_job_.unlink();
     unlink();
     retain();
     leak_on_purpose(this);

@@ -50,15 +50,22 @@ public:
     }
     bool granted() const noexcept { return granted_; }
     const PageTable& pages() const noexcept { return memory_.pages(); }
-    /// Where the pages count from, for the checked path. Throws `unsupported` for device memory.
-    std::byte* base() const { return memory_.host_start(); }
+    /// Where the pages count from, for the checked path. It is null if the lease is staged().
+    std::byte* base() const { return staged_ ? nullptr : memory_.host_start(); }
+    /// Null unless some of the memory is on a GPU.
+    StagedMemory* staged() const noexcept { return staged_.get(); }
+    /// Has the GPU's kernels see what the peer has written with its key.
+    void flush_nic_writes() noexcept {
+        if (needs_flush_) staged_->flush_nic_writes();
+    }
     bool has_device_atomics() const noexcept { return atomics_.domain() != nullptr; }
 
-    /// Whether it can be granted. Until then its key is being made, and the connection is pumped afterwards.
-    bool ready() noexcept { return !key_ || (!key_is_away_ && key_->ready()); }
-    /// Succeeds once the key is made or the lease has ended, and fails if the key could not be made.
-    Operation<void> when_registered();
-    bool registering() const noexcept { return key_is_away_ && state_ == State::active; }
+    /// Whether it can be granted. Until then its key is being made or its memory produced, and the connection
+    /// is pumped afterwards.
+    bool ready() noexcept { return !producing() && (!key_ || (!key_is_away_ && key_->ready())); }
+    /// Succeeds once the slow part of that is over or the lease has ended, and fails if that part does.
+    Operation<void> when_prepared();
+    bool preparing() const noexcept { return (key_is_away_ || producing()) && state_ == State::active; }
     /// Sends the peer what it needs to use the lease. Call it only while ready() and Outbox::ready().
     void grant(std::uint32_t flags = 0);
     /// The notification's credit is returned when the user takes it.
@@ -104,16 +111,20 @@ private:
 
     ~OwnedLease() override;
 
+    bool producing() const noexcept { return staged_ && !staged_->produced(); }
+    bool allows_atomics() const noexcept { return access_ == Access::all && !staged_; }
     void export_key(Path path);
     void run_slow_step();
     void on_registered(const Result<void>& result) noexcept;
     std::optional<Error> fall_back(const Error& cause) noexcept;
-    void on_key_progress() noexcept;
+    void give_up(const Error& error) noexcept;
+    void on_progress() noexcept;
     BELAY_RARE void on_truncated() noexcept;
     std::uint32_t recall_cause() const noexcept;
     void on_timer() noexcept;
     void try_fence() noexcept;
-    /// Returns whether the key is fenced.
+    /// Each returns whether that much is fenced.
+    bool fence_all() noexcept;
     bool fence_key() noexcept;
     void on_grace_over() noexcept;
     void finish() noexcept;
@@ -141,14 +152,16 @@ private:
     bool truncated_ = false;
     bool left_to_peer_ = false;
     bool declined_ = false;
+    bool needs_flush_ = false;
     TimePoint expiry_ = never;
     TimePoint overdue_ = never;
     Backoff fence_backoff_;
     Timer timer_{[this] { on_timer(); }};
-    Job key_job_{[this] { on_key_progress(); }};
+    Job progress_job_{[this] { on_progress(); }};
+    std::unique_ptr<StagedMemory> staged_;
 
     Inbox<std::uint32_t> notifications_;
-    Signal<void> registers_;
+    Signal<void> prepares_;
     Signal<void> opens_;
     Signal<void> revokes_;
     Signal<LeaseEnd> ends_;

@@ -27,7 +27,7 @@ void RemoteLease::accept(const wire::Grant& grant, PageTable pages, std::size_t 
     granted_ = true;
     size_ = grant.size;
     misalignment_ = grant.misalignment;
-    has_lifetime_ = (grant.flags & wire::Grant::has_lifetime) != 0;
+    flags_ = grant.flags;
     scattered_ = (grant.flags & wire::Grant::scattered) != 0;
 
     // A key is of no use without its pages, and there may have been no room for those.
@@ -37,6 +37,8 @@ void RemoteLease::accept(const wire::Grant& grant, PageTable pages, std::size_t 
     for (const Range& run : pages_.runs())
         wire::require(fits(run.offset, run.size, grant.exposed_size), "a grant's pages lie outside it");
     if (rail != nullptr) key_ = rail->import_key(grant.key, grant.exposed_size);
+    wire::require(!key_ || !key_->only_between_gpus || on_gpu(),
+                  "a grant's key is of another kind of memory");
     update_direct_key();
 }
 
@@ -52,7 +54,7 @@ bool RemoteLease::may_be_aligned(std::size_t offset) const noexcept {
 }
 
 void RemoteLease::update_direct_key() noexcept {
-    direct_key_ = unusable() || scattered_ ? nullptr : key_for(Verb::write);
+    direct_key_ = unusable() || scattered_ || on_gpu() ? nullptr : key_for(Verb::write);
 }
 
 void RemoteLease::decline_key() noexcept {
@@ -65,7 +67,7 @@ Error RemoteLease::end_error() const {
     if ((recall_cause_ & wire::AboutLease::truncated) != 0)
         return context_->error(Errc::revoked, "the memory that was lent is a mapped file that has shrunk");
     // A fence can be met before the recall that explains it.
-    if (!unusable() && has_lifetime_)
+    if (!unusable() && (flags_ & wire::Grant::has_lifetime) != 0)
         return context_->error(Errc::revoked, "it has expired, or else its owner has revoked it");
     return context_->error(Errc::revoked);
 }

@@ -28,12 +28,14 @@ public:
     wire::LeaseId id() const noexcept { return id_; }
     Access access() const noexcept { return access_; }
     bool granted() const noexcept { return granted_; }
+    bool on_gpu() const noexcept { return (flags_ & wire::Grant::on_gpu) != 0; }
+    bool needs_flush() const noexcept { return (flags_ & wire::Grant::needs_flush) != 0; }
 
     /// Returns null if the checked path has to be used.
     const RemoteKey* key_for(Verb verb) const noexcept {
         return key_ && !declined_ && (!is_atomic(verb) || key_->has_atomics) ? key_.get() : nullptr;
     }
-    /// The key, if the lease is usable and contiguous, so that an offset in it is an offset from the key.
+    /// The key, if the lease is usable, in host memory and contiguous, so that its offsets are the key's.
     const RemoteKey* direct_key() const noexcept { return direct_key_; }
     /// Uses the checked path from now on.
     void decline_key() noexcept;
@@ -93,7 +95,7 @@ private:
     std::size_t transfers_ = 0;
     Work* hand_back_ = nullptr;
     std::uint32_t recall_cause_ = 0;
-    bool has_lifetime_ = false;
+    std::uint32_t flags_ = 0;  // Those of the grant.
     bool granted_ = false;
     bool scattered_ = false;
     bool declined_ = false;

@@ -10,6 +10,9 @@ namespace belay::detail {
 
 namespace {
 
+// The GPU starts on this many reads before their turn to be sent.
+constexpr std::size_t reads_staged_ahead = 4;
+
 wire::Reply refusal_of(Errc code, std::uint64_t value = 0) noexcept {
     return {.status = static_cast<std::uint32_t>(code), .value = value};
 }
@@ -30,7 +33,7 @@ std::size_t checked_size(const OwnedLease& lease, Verb verb, std::span<const Ran
 wire::Reply apply(const wire::Atomic& request, OwnedLease& lease) {
     const Range word{request.offset, sizeof(std::uint64_t)};
     checked_size(lease, request.verb, {&word, 1});
-    if (lease.has_device_atomics()) return refusal_of(Errc::unsupported);
+    if (lease.has_device_atomics() || lease.staged() != nullptr) return refusal_of(Errc::unsupported);
     Scatter place({&word, 1}, &lease.pages());
     if (!lease.backs(place, word.size)) return refusal_of(Errc::revoked);
     const Range run = place.next(word.size);
@@ -53,16 +56,22 @@ Placement Responder::on_write(ConstBytes head, std::size_t payload_size) {
     write_size_ = payload_size;
     write_cursor_ = Scatter(write_ranges_, &write_lease_->pages());
     if (!write_lease_->backs(write_cursor_, SIZE_MAX)) write_lease_ = {};
-    return write_lease_ ? Placement{write_lease_->base(), &write_cursor_} : Placement{};
+    return write_lease_ ? Placement{write_lease_->base(), &write_cursor_, write_lease_->staged()}
+                        : Placement{};
 }
 
 void Responder::on_write_placed() {
     const bool landed = may_place(false);
-    const bool touched = static_cast<bool>(std::exchange(write_lease_, {}));
+    Ref<OwnedLease> lease = std::exchange(write_lease_, {});
+    const bool staged = landed && lease->staged() != nullptr;
+    const bool last = (write_.flags & wire::Write::wants_reply) != 0;
     if (landed) context_.counters.bytes_written_by_peer += write_size_;
-    if ((write_.flags & wire::Write::notifies) != 0) lender_.notify(write_.lease, write_.notification);
-    if ((write_.flags & wire::Write::wants_reply) == 0) return;
-    enqueue(landed ? wire::Reply{} : refusal_of(Errc::revoked, touched ? 1 : 0));
+    if (staged && last) lease->flush_nic_writes();
+    if ((write_.flags & wire::Write::notifies) != 0)
+        lender_.notify(write_.lease, write_.notification, staged && last);
+    if (!last) return;
+    if (staged) return enqueue(Staged{std::move(lease), context_.stager().flush()});
+    enqueue(landed ? wire::Reply{} : refusal_of(Errc::revoked, lease ? 1 : 0));
 }
 
 void Responder::on_read(ConstBytes head) {
@@ -71,6 +80,9 @@ void Responder::on_read(ConstBytes head) {
     wire::parse_ranges<wire::AboutLease>(head, read.ranges);
     if (checked_size(*read.lease, Verb::read, read.ranges) == 0) return enqueue(wire::Reply{});
     read.cursor = Scatter(read.ranges, &read.lease->pages());
+    if (StagedMemory* const memory = read.lease->staged();
+        memory != nullptr && answers_.size() < reads_staged_ahead)
+        read.download = std::make_unique<Download>(*memory, read.cursor);
     enqueue(std::move(read));
 }
 
@@ -95,6 +107,7 @@ void Responder::enqueue(Answer&& answer) {
 
 bool Responder::step() {
     if (!context_.outbox.ready()) return false;
+    if (std::exchange(last_download_, nullptr)) return true;
     const Sent sent = std::visit([this](auto& answer) { return send(answer); }, answers_.front());
     if (sent == Sent::all) answers_.pop_front();
     return sent != Sent::nothing;
@@ -102,6 +115,7 @@ bool Responder::step() {
 
 void Responder::clear() noexcept {
     answers_.clear();
+    last_download_.reset();
     write_lease_ = {};
 }
 
@@ -110,7 +124,37 @@ Responder::Sent Responder::send(const wire::Reply& reply) {
     return Sent::all;
 }
 
+Responder::Sent Responder::send(const Error& error, std::uint64_t value) {
+    const wire::Reply reply = refusal_of(code_of(error), value);
+    const std::string text = cause_of(error).substr(0, wire::max_text);
+    std::vector<std::byte> frame(bytes_of(reply).begin(), bytes_of(reply).end());
+    std::ranges::copy(std::as_bytes(std::span(text)), std::back_inserter(frame));
+    context_.outbox.send_control(frame);
+    return Sent::all;
+}
+
+Responder::Sent Responder::send(const Staged& write) {
+    if (!context_.stager().reached(write.ticket)) return Sent::nothing;
+    const Error* const error = write.lease->staged()->error();
+    return error != nullptr ? send(*error, 1) : send(wire::Reply{});
+}
+
+Responder::Sent Responder::send_staged(Read& read) {
+    if (!read.lease->usable()) return send(refusal_of(Errc::revoked));
+    StagedMemory& memory = *read.lease->staged();
+    if (!read.download) read.download = std::make_unique<Download>(memory, read.cursor);
+    if (const Error* error = memory.error()) return send(*error);
+    const std::size_t size = read.download->ready();
+    if (size == 0) return Sent::nothing;
+    read.download->send(bytes_of(wire::ReadData{}), size);
+    context_.counters.bytes_read_by_peer += size;
+    if (!read.download->all_sent()) return Sent::part;
+    if (read.download->borrowed()) last_download_ = std::move(read.download);
+    return Sent::all;
+}
+
 Responder::Sent Responder::send(Read& read) {
+    if (read.lease->staged() != nullptr) return send_staged(read);
     const std::size_t most = context_.outbox.limits().max_payload;
     if (!read.lease->usable() || !read.lease->backs(read.cursor, most))
         return send(refusal_of(Errc::revoked));
@@ -148,13 +192,8 @@ Responder::Sent Responder::send(wire::RequestRegion request) {
         answers_.front() = Allocated{std::move(lease)};
         return Sent::nothing;
     } catch (const Exception& exception) {
-        const wire::Reply reply = refusal_of(code_of(exception.error()));
-        const std::string text = cause_of(exception.error()).substr(0, wire::max_text);
-        std::vector<std::byte> frame(bytes_of(reply).begin(), bytes_of(reply).end());
-        std::ranges::copy(std::as_bytes(std::span(text)), std::back_inserter(frame));
-        context_.outbox.send_control(frame);
+        return send(exception.error());
     }
-    return Sent::all;
 }
 
 }  // namespace belay::detail

@@ -3,6 +3,7 @@
 #include "base/queue.hpp"
 #include "connection/leases/lender.hpp"
 #include "connection/scatter.hpp"
+#include "connection/staging/download.hpp"
 #include "connection/wire.hpp"
 
 #include <variant>
@@ -34,7 +35,7 @@ public:
 
     /// Sends one frame of the oldest answer, if it can.
     bool step();
-    bool idle() const noexcept { return answers_.empty(); }
+    bool idle() const noexcept { return answers_.empty() && !last_download_; }
     void clear() noexcept;
 
 private:
@@ -42,6 +43,12 @@ private:
         Ref<OwnedLease> lease;
         RecycledVector<Range> ranges;
         Scatter cursor;
+        std::unique_ptr<Download> download{};
+    };
+    /// A write to GPU memory, all of which has arrived.
+    struct Staged {
+        Ref<OwnedLease> lease;
+        Stager::Ticket ticket;
     };
     /// A region that has been allocated for the peer.
     struct Allocated {
@@ -49,12 +56,15 @@ private:
     };
     enum class Sent { nothing, part, all };
     // Grants are made only as they are sent: that orders them with recalls, and bounds what waits here.
-    using Answer = std::variant<wire::Reply, Read, wire::Open, wire::RequestRegion, Allocated>;
+    using Answer = std::variant<wire::Reply, Read, Staged, wire::Open, wire::RequestRegion, Allocated>;
 
     void enqueue(Answer&& answer);
 
     Sent send(const wire::Reply& reply);
+    Sent send(const Error& error, std::uint64_t value = 0);
     Sent send(Read& read);
+    Sent send_staged(Read& read);
+    Sent send(const Staged& write);
     Sent send(const wire::Open& request);
     Sent send(wire::RequestRegion request);
     Sent send(const Allocated& region);
@@ -63,6 +73,7 @@ private:
     Context& context_;
     Lender& lender_;
     Queue<Answer> answers_;
+    std::unique_ptr<Download> last_download_;  // Dropping it now would make the link copy its last payload.
     wire::LeaseId notify_target_ = 0;
 
     wire::Write write_;

@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "connection/session.hpp"
+#include "connection/staging/staged_memory.hpp"
 #include "runtime/observer.hpp"
 
 namespace belay::detail {
@@ -24,6 +25,13 @@ protected:
 
     virtual void deliver(MessageInbox::Entry&& entry) = 0;
     virtual void let_go() noexcept {}
+    void on_cancel(Errc why) noexcept override {
+        stop_observing();
+        if (taking_.ready()) return on_ready();
+        taking_ = {};
+        this->fail(Error(why));
+        let_go();
+    }
 
     Ref<Session> session_;
     Operation<Message> taking_;
@@ -35,14 +43,14 @@ private:
         entry ? deliver(std::move(*entry)) : this->fail(entry.error());
         let_go();
     }
-    void on_cancel(Errc why) noexcept override {
-        stop_observing();
-        if (taking_.ready()) return on_ready();
-        taking_ = {};
-        this->fail(Error(why));
-        let_go();
-    }
 };
+
+Error too_small(const Session& session, std::size_t size, const Buffer& destination) {
+    return session.error(
+        Errc::too_large,
+        fmt::format("the next message has {} bytes, and the Buffer only {}; it is still unread", size,
+                    destination.size()));
+}
 
 class ReceiveInto final : public DerivedReceive<Message> {
 public:
@@ -74,20 +82,13 @@ private:
         Buffer& contents = Internals::buffer(entry.item);
         const bool in_place = contents && &storage_of(contents) == &storage_of(destination);
         if (size > destination.size() || !(in_place || is_backed(destination, size))) {
-            fail(size > destination.size() ? too_small(size) : truncated_file());
+            fail(size > destination.size() ? too_small(*session_, size, destination) : truncated_file());
             return inbox().put_back(std::move(entry.item), entry.label);
         }
         if (!in_place) std::ranges::copy(entry.item.bytes(), host_bytes(destination).begin());
         succeed(Internals::make<Message>(in_place ? std::move(contents) : destination.slice(0, size),
                                          Tag{entry.item.tag()}));
         original_ = std::move(entry);
-    }
-
-    Error too_small(std::size_t size) const {
-        return session_->error(
-            Errc::too_large,
-            fmt::format("the next message has {} bytes, and the Buffer only {}; it is still unread", size,
-                        claim_.buffer().size()));
     }
 
     void let_go() noexcept override {
@@ -102,6 +103,83 @@ private:
 
     Claim claim_;
     MessageInbox::Entry original_{};  // Its item is empty if the message arrived in place.
+};
+
+/// The message is put together in the pool and then copied, so that a cancel can always give it back.
+class ReceiveOnGpu final : public DerivedReceive<Message> {
+public:
+    ReceiveOnGpu(Session& session, Buffer destination, std::optional<TagFilter> filter)
+        : DerivedReceive(session, filter) {
+        memory_.emplace(session, range_of(destination).start, copy_job_);
+        memory_->add(destination);
+        claim_.hold(std::move(destination), true);
+    }
+
+private:
+    static constexpr std::size_t bytes_per_turn = 2 * mebibyte;
+
+    ~ReceiveOnGpu() override {
+        if (untaken() != nullptr) put_back();
+    }
+
+    void deliver(MessageInbox::Entry&& entry) override {
+        original_ = std::move(entry);
+        whole_ = {0, original_.item.size()};
+        if (whole_.size > claim_.buffer().size())
+            return give_up(too_small(*session_, whole_.size, claim_.buffer()));
+        place_ = Scatter({&whole_, whole_.size > 0 ? 1U : 0U});
+        copying_ = Ref<OperationState>(this);
+        session_->host().schedule(copy_job_);
+    }
+
+    void copy_more() {
+        if (!copying_) return;
+        const Ref<OperationState> alive(this);
+        if (!ready() && memory_->error() != nullptr) give_up(*memory_->error());
+        if (!ready() && memory_->produced() && !place_.done()) {
+            const ConstBytes part = original_.item.bytes().subspan(copied_);
+            memory_->upload(place_, part.first(std::min(part.size(), bytes_per_turn)));
+            copied_ += std::min(part.size(), bytes_per_turn);
+            if (memory_->let_go()) session_->host().schedule(copy_job_);
+            return;
+        }
+        if (!memory_->let_go() || (!ready() && !memory_->produced())) return;
+        succeed(Internals::make<Message>(claim_.buffer().slice(0, whole_.size), Tag{original_.item.tag()}));
+        copying_ = {};
+        let_go();
+    }
+
+    void give_up(const Error& error) noexcept {
+        fail(error);
+        put_back();
+        claim_.abandon();
+    }
+    void put_back() noexcept {
+        if (original_.item) inbox().put_back(std::move(original_.item), original_.label);
+    }
+
+    void on_cancel(Errc why) noexcept override {
+        if (!copying_) DerivedReceive::on_cancel(why);
+        if (ready()) return;
+        give_up(Error(why));
+        copy_more();
+    }
+    void on_detach() noexcept override { claim_.abandon(); }
+    void let_go() noexcept override {
+        if (copying_) return;
+        copy_job_.unlink();
+        memory_.reset();
+        session_->host().discard(claim_.release());
+    }
+
+    Claim claim_;
+    Job copy_job_{[this] { copy_more(); }};
+    std::optional<StagedMemory> memory_;
+    MessageInbox::Entry original_{};
+    Range whole_{};
+    Scatter place_;
+    std::size_t copied_ = 0;
+    Ref<OperationState> copying_;  // This very operation, from the message's arrival until the GPU is done.
 };
 
 class ReceiveBatch final : public DerivedReceive<std::vector<Message>> {
@@ -142,7 +220,7 @@ Operation<typename Receive::Value> start_receive(Arguments&&... arguments) {
 
 Operation<Message> receive_into(Session& session, Buffer destination, std::optional<TagFilter> filter) {
     if (const Error* error = refusal(destination, true)) error->raise();
-    host_bytes(destination);  // It throws for device memory.
+    if (is_on_gpu(destination)) return start_receive<ReceiveOnGpu>(session, std::move(destination), filter);
     return start_receive<ReceiveInto>(session, std::move(destination), filter);
 }
 

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "connection/context.hpp"
 #include "connection/leases/lender.hpp"
+#include "connection/staging/download.hpp"
 #include "memory/claim.hpp"
 
 #include <list>
@@ -18,7 +19,7 @@ void count_sent(Counters& counters, std::size_t size) noexcept {
 
 }  // namespace
 
-class MessageSender::Send : public Work {
+class MessageSender::Send : public Work, Runnable {
 public:
     /// If the library made the buffers as a copy, `bytes_copied` counts them for as long as they are held.
     Send(Context& context, OperationState& operation, std::span<Buffer> gather, std::size_t size, Tag tag,
@@ -27,16 +28,26 @@ public:
           lane(lane),
           size(size),
           unsent(size),
-          tag_(tag),
+          head_{.lane = lane.window.lane(), .tag = tag.value, .size = size},
           bytes_copied_(bytes_copied) {
         for (Buffer& part : gather) {
             if (part.size() > 0) parts_.emplace_back().hold(std::move(part), false);
         }
         part_ = parts_.begin();
+        if (std::ranges::any_of(parts_, is_on_gpu, &Claim::buffer)) stage();
         if (bytes_copied_ != nullptr) *bytes_copied_ += size;
     }
 
-    void send_frame() {
+    /// Whether the kernels that fill it are over.
+    bool produced() const noexcept { return !staging_ || staging_->memory.produced(); }
+    bool borrowed() const noexcept {
+        return staging_ ? staging_->download && staging_->download->borrowed()
+                        : context().outbox.borrowed(this);
+    }
+
+    /// Returns false if it has to wait for the GPU.
+    bool send_frame() {
+        if (staging_) return send_staged_frame();
         std::array<Piece, max_pieces> pieces;
         std::size_t count = 0;
         for (std::size_t room = context().outbox.limits().max_payload;
@@ -51,20 +62,19 @@ public:
             offset_ = length == rest.size() ? 0 : offset_ + length;
             if (offset_ == 0) ++part_;
         }
-        const wire::Message first{.lane = lane.window.lane(), .tag = tag_.value, .size = size};
-        const wire::MessagePart later;
-        context().outbox.send(started() ? bytes_of(later) : bytes_of(first), {pieces.data(), count}, this);
+        context().outbox.send(next_head(), {pieces.data(), count}, this);
         start();
+        return true;
     }
 
     /// Returns false if the message has to be copied. If not, the lease's fence ends the work.
     bool try_lend(Lender& lender) {
-        if (parts_.size() != 1) return false;
+        if (parts_.size() != 1 || staging_) return false;
         lease_ = lender.lend_message(parts_.front().buffer());
         if (!lease_) return false;
         lease_->message = this;
-        context().outbox.send(bytes_of(wire::Message{
-            .lane = lane.window.lane(), .flags = wire::Message::lent, .tag = tag_.value, .size = size}));
+        head_.flags = wire::Message::lent;
+        context().outbox.send(next_head());
         start();
         return true;
     }
@@ -84,6 +94,11 @@ public:
     }
 
     bool interrupt(const Error& error) noexcept override {
+        if (staging_ && !staging_->memory.let_go()) {
+            leave_queue();
+            staging_->interruption = error;
+            return true;
+        }
         if (!is_lent()) return Work::interrupt(error);
         lease_->message_interrupted = true;
         return !lease_->released();
@@ -98,12 +113,52 @@ public:
 private:
     using Parts = std::list<Claim, RecyclingAllocator<Claim>>;
 
+    /// What a message needs if a part of it is on a GPU.
+    struct Staging {
+        Staging(Context& context, Runnable& on_progress) : memory(context, {}, on_progress) {}
+
+        StagedMemory memory;
+        std::vector<Range> ranges;  ///< Their offsets are addresses.
+        std::optional<Download> download;
+        std::optional<Error> interruption;
+    };
+
+    BELAY_RARE void stage() {
+        staging_ = std::make_unique<Staging>(context(), static_cast<Runnable&>(*this));
+        for (const Claim& part : parts_) {
+            staging_->memory.add(part.buffer());
+            staging_->ranges.push_back({number_of(range_of(part.buffer()).start), part.buffer().size()});
+        }
+    }
+    ConstBytes next_head() noexcept {
+        static constexpr wire::MessagePart later;
+        return std::exchange(head_sent_, true) ? bytes_of(later) : bytes_of(head_);
+    }
+    bool send_staged_frame() {
+        start();
+        if (!staging_->download) staging_->download.emplace(staging_->memory, Scatter(staging_->ranges));
+        // The peer has been promised this message, so this ends the connection.
+        if (const Error* error = staging_->memory.error()) error->raise();
+        const std::size_t ready = staging_->download->ready();
+        if (ready == 0) return false;
+        staging_->download->send(next_head(), ready);
+        unsent -= ready;
+        return true;
+    }
+    void run() override {
+        context().pump_soon();
+        if (staging_->interruption && staging_->memory.let_go()) return fail(*staging_->interruption);
+        if (!produced() && staging_->memory.error() != nullptr) fail(*staging_->memory.error());
+    }
+
     void abandon() noexcept override {
         for (Claim& part : parts_) part.abandon();
     }
     void let_go() noexcept override {
         if (lease_ && lease_->released()) count_sent(context().counters, size);
         lease_ = {};
+        staging_.reset();
+        Runnable::unlink();
         context().outbox.reclaim(this);
         for (Claim& part : parts_) context().host().discard(part.release());
         if (bytes_copied_ != nullptr) *bytes_copied_ -= size;
@@ -113,7 +168,9 @@ private:
     Parts parts_;
     Parts::iterator part_;
     std::size_t offset_ = 0;
-    Tag tag_;
+    std::unique_ptr<Staging> staging_;
+    wire::Message head_;
+    bool head_sent_ = false;
     std::size_t* bytes_copied_;
 };
 
@@ -136,7 +193,7 @@ Operation<void> MessageSender::send(ConstBytes contents, Tag tag, wire::Lane lan
 }
 
 Operation<void> MessageSender::send(Buffer& message, Tag tag) {
-    const bool sent = message.size() <= max_size_at_once_ && refusal(message, false) == nullptr &&
+    const bool sent = message.size() <= max_size_at_once_ && host_refusal(message, false) == nullptr &&
                       is_backed(message) && send_at_once(host_bytes(message), tag, wire::Lane::messages);
     return sent ? succeeded<void>(context_.host()) : send({&message, 1}, tag);
 }
@@ -173,7 +230,7 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     for (const Buffer& part : gather) {
         if (const Error* error = refusal(part, false)) return context_.refuse<void>(*error);
         if (!is_backed(part)) return context_.refuse<void>(truncated_file());
-        size += host_bytes(part).size();
+        size += part.size();
         if (size > max_size_) return too_large(size);
     }
     return enqueue(gather, size, tag, wire::Lane::messages, false);
@@ -209,10 +266,10 @@ bool MessageSender::step() {
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
         if (!send.started() && lender != nullptr && send.try_lend(*lender)) return true;
-        send.send_frame();
+        if (!send.send_frame()) return false;
         if (send.unsent > 0) return true;
     }
-    if (context_.outbox.borrowed(&send)) return false;
+    if (send.borrowed()) return false;
     count_sent(context_.counters, send.size);
     send.succeed();
     return true;
@@ -234,7 +291,7 @@ bool MessageSender::begin_next() {
 }
 
 bool MessageSender::begin(Send& send) {
-    if (!context_.outbox.ready()) return false;
+    if (!context_.outbox.ready() || !send.produced()) return false;
     if (!send.lane.window.take_or_ask(wire::message_cost(send.size), context_.closed_here())) return false;
     current_.push_back(send);
     return true;

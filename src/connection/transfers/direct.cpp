@@ -54,9 +54,9 @@ Operation<void> Transfers::try_direct(Verb verb, Buffer& local, const RemoteRegi
     Storage& storage = storage_of(local);
     Region& region = storage.region();
     if (storage.has_abandoned_work()) return {};
-    if (!region.ordinary() &&
-        !(rails_.traits().reaches(region) && (verb == Verb::write || region.writable()) &&
-          is_backed(local, segment.local_offset + segment.size)))
+    if (!region.ordinary() && !(!is_on_gpu(local) && rails_.traits().reaches(region) &&
+                                (verb == Verb::write || region.writable()) &&
+                                is_backed(local, segment.local_offset + segment.size)))
         return {};
 
     const Extent extent{range_of(local).start + segment.local_offset,

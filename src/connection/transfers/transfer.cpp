@@ -37,8 +37,12 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
     local_ = filling_ = Scatter(ranges.first(count));
     remote_ = Scatter(ranges.subspan(most, count));
     if (local) {
-        rail_reaches_ = transfers.rails_.traits().reaches(region_of(local));
-        if (key() == nullptr) host_bytes(local);  // It throws if the checked path cannot reach it either.
+        rail_reaches_ = key() != nullptr && transfers.rails_.traits().joins(region_of(local), *key());
+        if (is_on_gpu(local)) {
+            staged_ =
+                std::make_unique<StagedMemory>(context, range_of(local).start, static_cast<Runnable&>(*this));
+            staged_->add(local);
+        }
         claim_.hold(std::move(local), verb_ == Verb::read, ranges.first(count));
     }
     if (plan.partly_moved) on_moved();
@@ -46,12 +50,13 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
 }
 
 bool Transfer::step() {
-    if (pointless() || error_ || !backed()) {
+    if (pointless() || error_ || !memory_is_sound()) {
         // What has been sent may yet land, so the transfer lasts until the owner says that it is through.
         if (unanswered_frames_ && !context().replies.ready()) return false;
         halt(lease_->end_error());
         return true;
     }
+    if (staged_ && !staged_->produced()) return false;
     if (const RemoteKey* const remote_key = key()) return post_piece(*remote_key);
     if (!context().replies.ready()) return false;
     if (verb_ != Verb::read && !holds_rail_back_) {
@@ -69,19 +74,30 @@ void Transfer::cancel(Errc why) noexcept {
 }
 
 void Transfer::run() {
-    if (posts_pending_ == 0) release_memory();
+    if (cancelled() && !device_has_memory()) release_memory();
+    if (!staged_) return;
+    context().pump_soon();
+    if (std::exchange(awaits_gpu_, false)) settle();
 }
 
 void Transfer::release_memory() noexcept {
-    Runnable::unlink();
+    if (verb_ == Verb::read) flush_nic_writes();
+    download_.reset();
     context().outbox.reclaim(this);
     context().host().discard(claim_.release());
 }
 
-bool Transfer::backed() noexcept {
-    if (!claim_.buffer() || is_backed(claim_.buffer(), local_reach_)) return true;
-    error_ = truncated_file();
-    return false;
+void Transfer::flush_nic_writes() noexcept {
+    if (std::exchange(unflushed_, false)) staged_->flush_nic_writes();
+}
+
+bool Transfer::memory_is_sound() noexcept {
+    if (staged_ && staged_->error() != nullptr) {
+        error_ = *staged_->error();
+    } else if (claim_.buffer() && !is_backed(claim_.buffer(), local_reach_)) {
+        error_ = truncated_file();
+    }
+    return !error_;
 }
 
 bool Transfer::halt_if_pointless() {
@@ -101,9 +117,12 @@ void Transfer::halt(const Error& error) {
 }
 
 bool Transfer::interrupt(const Error& error) noexcept {
-    if (posts_pending_ == 0) return Work::interrupt(error);
-    // The rail has the memory, and can finish without the peer's worker if nothing is left to send.
-    const bool unfinished = sending_ || notification_;
+    if (!device_has_memory()) return Work::interrupt(error);
+    // The device can finish without the peer's worker, if nothing is left to send or to hear.
+    const bool unfinished =
+        sending_ || notification_ || replies_pending_ > 0 || (unflushed_ && verb_ == Verb::write);
+    replies_pending_ = 0;
+    unanswered_frames_ = false;
     if (unfinished) halt(error);
     return unfinished;
 }
@@ -128,7 +147,8 @@ bool Transfer::post_piece(const RemoteKey& key) {
     remote.see_through(lease_->pages());
     std::array<Extent, max_extents> extents;
     std::size_t count = 0;
-    for (std::size_t room = rails.traits().max_request_bytes;
+    Region* const region = is_atomic(verb_) ? nullptr : &region_of(claim_.buffer());
+    for (std::size_t room = region != nullptr ? rails.traits().max_bytes_from(*region) : size_;
          !remote.done() && room > 0 && count < rails.traits().max_request_extents;) {
         const Range run = remote.next(room);
         extents[count++] = {range_of(claim_.buffer()).start + local.next(run.size).offset, run.offset,
@@ -138,11 +158,12 @@ bool Transfer::post_piece(const RemoteKey& key) {
 
     const RailRequest request{verb_,
                               &key,
-                              is_atomic(verb_) ? nullptr : &region_of(claim_.buffer()),
+                              region,
                               {extents.data(), count},
                               operand_,
                               desired_,
-                              remote.done() ? immediate() : std::nullopt};
+                              remote.done() ? immediate() : std::nullopt,
+                              posted_};
     Posted posted{};
     try {
         posted = rails.post(request);
@@ -164,6 +185,10 @@ bool Transfer::post_piece(const RemoteKey& key) {
             rails.add(rails.next(), RailSet::Record::piece, this);
             ++posts_pending_;
             lease_->on_post();
+            posted_ = true;
+            unflushed_ = verb_ == Verb::write
+                             ? lease_->needs_flush()
+                             : staged_ && rails.traits().gpu_path == RailTraits::GpuPath::nic;
     }
 
     on_moved();
@@ -176,14 +201,14 @@ bool Transfer::post_piece(const RemoteKey& key) {
 }
 
 void Transfer::on_registration_failed(const Error& error) {
-    rail_reaches_ =
-        error.code() != Errc::unsupported || !local() || region_of(local()).kind() != MemoryKind::host;
+    rail_reaches_ = error.code() != Errc::unsupported || !local();
     if (rail_reaches_) halt(error);
 }
 
 // Returns the notification if it can go with the last piece.
 std::optional<std::uint32_t> Transfer::immediate() {
-    if (!notification_ || !transfers_.rails_.traits().has_immediates) return std::nullopt;
+    if (!notification_ || !transfers_.rails_.traits().has_immediates || lease_->needs_flush())
+        return std::nullopt;
     if (context().outbox.ready()) transfers_.aim_immediates_at(lease_->id());
     return context().outbox.ready() && transfers_.may_notify_now() ? notification_ : std::nullopt;
 }
@@ -192,7 +217,7 @@ void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
     --posts_pending_;
     lease_->on_post_done();
     previous_ = previous;
-    if (posts_pending_ == 0 && cancelled()) release_memory();
+    if (cancelled() && !device_has_memory()) release_memory();
     // What the rail says about the lease is more exact than the end of the connection that it caused.
     if (error != nullptr && (!error_ || error->code() == Errc::revoked)) error_ = *error;
     if (error != nullptr && sending_) return finish_sending();
@@ -202,15 +227,24 @@ void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
 // ---- The checked path
 
 bool Transfer::send_write() {
+    std::size_t most = context().outbox.limits().max_payload;
+    if (staged_ && !remote_.done()) {
+        begin_download();
+        // The link would otherwise stand idle between this transfer and the next.
+        if (Transfer* next = transfers_.queue_.second()) next->begin_download();
+        most = download_->ready();
+        if (most == 0) return staged_->error() != nullptr;
+    }
+
     wire::WithRanges<wire::Write> frame;
     std::array<Piece, wire::max_ranges> pieces;
-    std::size_t count = 0;
-    for (std::size_t room = context().outbox.limits().max_payload;
-         !remote_.done() && room > 0 && !frame.full();) {
-        const Range run = remote_.next(room);
+    std::size_t count = 0, size = 0;
+    while (!remote_.done() && size < most && !frame.full()) {
+        const Range run = remote_.next(most - size);
         frame.add(run);
-        pieces[count++] = {local_base() + local_.next(run.size).offset, run.size};
-        room -= run.size;
+        const std::size_t offset = local_.next(run.size).offset;
+        if (!staged_) pieces[count++] = {local_base() + offset, run.size};
+        size += run.size;
     }
 
     wire::Write head{.lease = lease_->id()};
@@ -226,9 +260,21 @@ bool Transfer::send_write() {
             head.notification = *std::exchange(notification_, std::nullopt);
         }
     }
-    context().outbox.send(frame.finish(head), {pieces.data(), count}, this);
+    if (download_) {
+        download_->send(frame.finish(head), size);
+    } else {
+        context().outbox.send(frame.finish(head), {pieces.data(), count}, this);
+    }
     if (remote_.done()) finish_sending();
     return true;
+}
+
+void Transfer::begin_download() {
+    if (download_ || !staged_ || !staged_->produced() || verb_ != Verb::write || local_.done() ||
+        pointless() || key() != nullptr)
+        return;
+    start();
+    download_ = std::make_unique<Download>(*staged_, local_);
 }
 
 bool Transfer::send_read() {
@@ -265,9 +311,9 @@ void Transfer::expect_reply(std::size_t read_size) {
 }
 
 Placement Transfer::read_destination(bool probe) noexcept {
-    if (error_ || cancelled() || (probe && !backed())) return {};
+    if (error_ || cancelled() || (probe && !memory_is_sound())) return {};
     touched_memory_ = true;
-    return {local_base(), &filling_};
+    return {staged_ ? nullptr : local_base(), &filling_, staged_.get()};
 }
 
 void Transfer::on_reply(const Error* error, std::uint64_t value) {
@@ -275,6 +321,7 @@ void Transfer::on_reply(const Error* error, std::uint64_t value) {
     if (error != nullptr && !error_) error_ = error->code() == Errc::revoked ? lease_->end_error() : *error;
     if (error == nullptr || (verb_ == Verb::write && value != 0)) touched_memory_ = true;
     previous_ = value;
+    if (staged_) staged_->let_go();
     settle();
 }
 
@@ -291,6 +338,13 @@ void Transfer::send_notification() {
     finish_sending();
 }
 
+void Transfer::send_flush() {
+    unflushed_ = false;
+    leave_queue();
+    expect_reply();
+    context().outbox.send(bytes_of(wire::Write{.flags = wire::Write::wants_reply, .lease = lease_->id()}));
+}
+
 void Transfer::finish_sending() {
     sending_ = false;
     leave_queue();
@@ -303,6 +357,13 @@ void Transfer::finish_sending() {
 void Transfer::settle() {
     if (sending_ || replies_pending_ > 0 || posts_pending_ > 0) return;
     if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
+    if (staged_) {
+        awaits_gpu_ = !staged_->let_go();
+        if (awaits_gpu_) return;
+        if (verb_ == Verb::read) flush_nic_writes();
+        if (!error_ && staged_->error() != nullptr) error_ = *staged_->error();
+    }
+    if (!error_ && unflushed_) return transfers_.flushes_.push_back(*this);
     if (!error_ && notification_ && pointless()) error_ = lease_->end_error();
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers_.notifications_.push_back(*this);
@@ -314,6 +375,8 @@ void Transfer::let_go() noexcept {
     if (std::exchange(holds_rail_back_, false)) transfers_.rails_.end_checked_write();
     if (std::exchange(notification_deferred_, false)) --transfers_.deferred_notifications_;
     release_memory();
+    staged_.reset();
+    Runnable::unlink();
     std::exchange(lease_, {})->on_transfer_done();
     many_segments_ = RecycledVector<Range>();
 }

@@ -4,6 +4,7 @@
 
 #include "connection/leases/remote_lease.hpp"
 #include "connection/reply_queue.hpp"
+#include "connection/staging/download.hpp"
 #include "connection/work.hpp"
 #include "memory/claim.hpp"
 
@@ -38,6 +39,8 @@ public:
     void on_piece_done(const Error* error, std::uint64_t previous);
     /// Sends the notification by itself. Take its credit and check ReplyQueue::ready() first.
     void send_notification();
+    /// Asks the owner to make the write visible to its GPU. Check ReplyQueue::ready() first.
+    void send_flush();
     /// Sends no more pieces, and fails with `error` once those in flight have been answered.
     void halt(const Error& error);
 
@@ -57,7 +60,7 @@ protected:
 private:
     void on_reply(const Error* error, std::uint64_t value) override;
     Placement read_destination(bool probe) noexcept override;
-    /// Gives up the memory of a transfer that was cancelled, without waiting for the peer.
+    /// Follows a cancel, to give up the memory without waiting for the peer, and any progress of the GPU.
     void run() override;
     bool interrupt(const Error& error) noexcept override;
     bool moves_data() const noexcept override { return true; }
@@ -69,11 +72,15 @@ private:
     bool post_piece(const RemoteKey& key);
     std::optional<std::uint32_t> immediate();
     bool send_write();
+    void begin_download();
     bool send_read();
     bool send_atomic();
     void expect_reply(std::size_t read_size = 0);
     void on_moved() noexcept;
-    bool backed() noexcept;
+    bool memory_is_sound() noexcept;
+    /// Whether a rail or a GPU may still touch the local memory.
+    bool device_has_memory() noexcept { return posts_pending_ > 0 || (staged_ && !staged_->let_go()); }
+    void flush_nic_writes() noexcept;
     void release_memory() noexcept;
     void finish_sending();
     void settle();
@@ -82,6 +89,8 @@ private:
     Transfers& transfers_;
     Ref<RemoteLease> lease_;
     Claim claim_;
+    std::unique_ptr<StagedMemory> staged_;  // It is null for host memory.
+    std::unique_ptr<Download> download_;
     Verb verb_;
     std::size_t size_ = 0;
     std::size_t local_reach_ = 0;  // The end of the highest local range.
@@ -104,6 +113,9 @@ private:
     bool holds_rail_back_ = false;
     bool notification_deferred_ = false;
     bool touched_memory_ = false;
+    bool posted_ = false;
+    bool unflushed_ = false;  // A NIC has written to a GPU, whose kernels may not see that yet.
+    bool awaits_gpu_ = false;
     std::optional<Error> error_;
 };
 

@@ -60,6 +60,8 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
         return context_.error(Errc::misaligned,
                               "an atomic needs a word that is aligned to 8 bytes at its owner");
     if (plan.lease->unusable()) return plan.lease->end_error();
+    if (is_atomic(plan.verb) && plan.lease->on_gpu())
+        return context_.error(Errc::unsupported, "atomics need host memory, and the lease is on a GPU");
     return std::nullopt;
 }
 
@@ -114,7 +116,11 @@ void Transfers::register_slowly(const Buffer& local) {
 }
 
 bool Transfers::step() {
-    const bool sent = !queue_.empty() && queue_.front().step();
+    bool sent = !queue_.empty() && queue_.front().step();
+    if (!flushes_.empty() && context_.replies.ready()) {
+        flushes_.front().send_flush();
+        sent = true;
+    }
     return (!notifications_.empty() && step_notification()) || sent;
 }
 

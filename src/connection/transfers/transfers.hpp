@@ -28,9 +28,9 @@ public:
     /// Fills `contents` from the start of `remote`, which is no smaller. It counts as no read of the user's.
     Operation<void> read_message(Buffer contents, const RemoteRegion& remote);
 
-    /// Sends one piece and one notification, if it can.
+    /// Sends one piece, one flush and one notification, if it can.
     bool step();
-    bool idle() const noexcept { return queue_.empty() && notifications_.empty(); }
+    bool idle() const noexcept { return queue_.empty() && notifications_.empty() && flushes_.empty(); }
     void on_rail_progress() noexcept override;
 
     /// A lease that has transfers has ended.
@@ -82,6 +82,7 @@ private:
     RailSet rails_;
     WorkQueue<Transfer> queue_;
     WorkQueue<Transfer> notifications_;
+    WorkQueue<Transfer> flushes_;  // Native writes that the owner has yet to make visible to its GPU.
     Job sweep_{[this] { drop_pointless_notifications(); }};
     std::size_t deferred_notifications_ = 0;
     std::optional<wire::LeaseId> immediate_target_;

@@ -96,7 +96,8 @@ RemoteKey Domain::remote_key(fid_mr& registration, MemoryRange memory) const {
 }
 
 void* Domain::descriptor_of(Region& region) {
-    if (!provider_.needs(FI_MR_LOCAL) || provider_.needs(FI_MR_ENDPOINT)) return nullptr;
+    if (!provider_.needs(FI_MR_LOCAL) || provider_.needs(FI_MR_ENDPOINT) || region.gpu() != nullptr)
+        return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
         known = &region.attach(std::make_unique<LocalRegistration>(

@@ -262,7 +262,7 @@ bool Context::try_unmap(Memory& memory) noexcept {
 }
 
 ucp_mem_h Context::registration_of(Region& region) {
-    if (rdma_ports_.empty() || !region.writable()) return nullptr;
+    if (rdma_ports_.empty() || !region.writable() || region.gpu() != nullptr) return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
         const unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE;

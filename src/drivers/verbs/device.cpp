@@ -1,6 +1,8 @@
 #include "drivers/verbs/device.hpp"
 
 #include "base/failure.hpp"
+#include "base/log.hpp"
+#include "gpu/gpu.hpp"
 
 #include <endian.h>
 
@@ -157,17 +159,44 @@ MemoryRegion Device::register_memory(MemoryRange memory, unsigned access) const 
     pinning_failure(fmt::format("{} cannot register {} bytes", name_, memory.size), number).raise();
 }
 
+MemoryRegion Device::register_part(Region& region, MemoryRange part, unsigned access) const {
+    Gpu* const gpu = region.gpu();
+    if (gpu == nullptr) return register_memory(part, access);
+    check_not_refused(region);
+    if ((access & IBV_ACCESS_REMOTE_WRITE) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
+    MemoryRegion registration;
+    if (const auto [file, offset] = gpu->dma_buf(part); file) {
+        registration.reset(ibv_reg_dmabuf_mr(domain(), offset, part.size, number_of(part.start), file.get(),
+                                             static_cast<int>(access)));
+    }
+    // With nvidia-peermem, the kernel takes a GPU's addresses like any others.
+    if (!registration)
+        registration.reset(ibv_reg_mr(domain(), opaque_pointer(part.start), part.size, access));
+    if (registration) return registration;
+
+    const Error error = failure(Errc::unsupported,
+                                "{} cannot register GPU memory, as a dma-buf or through nvidia-peermem: {}",
+                                name_, std::system_category().message(errno));
+    log(LogLevel::warning, "GPU memory is staged through the host: {}", cause_of(error));
+    region.attach(std::make_unique<Refusal>(shared_from_this(), error));
+    error.raise();
+}
+
+void Device::check_not_refused(const Region& region) const {
+    if (const Registration* refusal = region.find(&refusals_))
+        static_cast<const Refusal*>(refusal)->error.raise();
+}
+
 ibv_mr* Device::register_region(Region& region, Use use) {
     unsigned access = use.remote_access | (use.relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0);
-    // Linux pins pages for writing if a window may be bound to them, which fails on write-protected ones.
     if (use.remote_access == 0 && region.writable())
-        access |= IBV_ACCESS_LOCAL_WRITE | (has_windows_ ? unsigned{IBV_ACCESS_MW_BIND} : 0);
+        access |= IBV_ACCESS_LOCAL_WRITE | (can_bind_windows_to(region) ? unsigned{IBV_ACCESS_MW_BIND} : 0);
     struct Owned {
         std::shared_ptr<Device> device;
         MemoryRegion memory;
     };
     const auto owned =
-        std::make_shared<Owned>(Owned{shared_from_this(), register_memory(region.range(), access)});
+        std::make_shared<Owned>(Owned{shared_from_this(), register_part(region, region.range(), access)});
     region.attach(
         std::make_unique<Whole>(domain_for(use), std::shared_ptr<ibv_mr>(owned, owned->memory.get())));
     return owned->memory.get();
@@ -175,7 +204,8 @@ ibv_mr* Device::register_region(Region& region, Use use) {
 
 SlowStep Device::slow_registration(Region& region, Use use) {
     const std::size_t size = region.range().size;
-    if (size <= longest_quick_registration || !can_register(size) || region.find(domain_for(use)) != nullptr)
+    if (!is_slow_to_register(region, size) || !can_register(size) ||
+        region.find(domain_for(use)) != nullptr || region.find(&refusals_) != nullptr)
         return {};
     return {[device = shared_from_this(), &region, use] { device->registration_of(region, use); },
             domain_for(use)};

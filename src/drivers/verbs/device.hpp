@@ -56,6 +56,10 @@ public:
     const ibv_device_attr& attributes() const noexcept { return attributes_; }
     EventFeed& events() noexcept { return events_; }
     bool has_windows() const noexcept { return has_windows_; }
+    /// Linux binds none to a dma-buf, nor to pages that it cannot pin for writing.
+    bool can_bind_windows_to(const Region& region) const noexcept {
+        return has_windows_ && region.writable() && region.gpu() == nullptr;
+    }
     bool can_send_inline() const noexcept { return !is_mana(); }
     bool can_register(std::size_t size) const noexcept { return size <= attributes_.max_mr_size; }
     bool has_atomics() const noexcept { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
@@ -77,6 +81,10 @@ public:
 
     /// Errors: out_of_memory, device_error; unsupported for memory that cannot be pinned.
     MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
+    /// As that, for a part of a region of any kind. For GPU memory, every failure is `unsupported`.
+    MemoryRegion register_part(Region& region, MemoryRange part, unsigned access) const;
+    /// Throws what register_part() did, if that failed on this region's GPU memory before.
+    void check_not_refused(const Region& region) const;
     /// Registers `region` on first use.
     ibv_mr* registration_of(Region& region, Use use = {}) {
         ibv_mr* const known = find_registration(region, domain_for(use));
@@ -111,6 +119,13 @@ private:
         std::shared_ptr<ibv_mr> memory;
     };
 
+    struct Refusal final : Registration {
+        Refusal(std::shared_ptr<const Device> device, Error error) noexcept
+            : Registration(&device->refusals_), device(std::move(device)), error(std::move(error)) {}
+        std::shared_ptr<const Device> device;
+        Error error;
+    };
+
     bool is_mana() const noexcept;
     ibv_mr* register_region(Region& region, Use use);
 
@@ -121,6 +136,7 @@ private:
     ibv_device_attr attributes_{};
     bool has_windows_ = false;
     std::array<char, 2 * IBV_ACCESS_REMOTE_ATOMIC> domains_{};  // Only their addresses matter.
+    char refusals_ = 0;
     std::mutex mutex_;
     std::deque<Window> idle_windows_;
     std::multiset<std::uint32_t> quarantined_;

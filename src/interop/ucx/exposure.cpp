@@ -3,7 +3,7 @@
 namespace belay::detail::ucx {
 
 api::Exposure ExposedMemory::make(RawContext& context, Buffer memory) {
-    if (const Error* error = refusal(memory, true)) error->raise();
+    if (const Error* error = host_refusal(memory, true)) error->raise();
     if (memory.size() == 0) raise(Errc::invalid_argument, "the memory to expose is empty");
     auto exposed = make_ref<ExposedMemory>(context, std::move(memory));
     exposed->retain();

@@ -61,7 +61,7 @@ public:
     /// Throws if `into` is given, and cannot be written.
     Read(Engine& engine, const Buffer* into) : Outcome<T>(&engine), engine_(engine) {
         if (into == nullptr) return;
-        if (const Error* error = refusal(*into, true)) error->raise();
+        if (const Error* error = host_refusal(*into, true)) error->raise();
         into_.hold(*into, true);
         has_destination_ = true;
     }

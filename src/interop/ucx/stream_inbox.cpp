@@ -49,7 +49,7 @@ private:
 
 template <class T>
 Operation<T> StreamInbox::receive(const Buffer& into) {
-    if (const Error* error = refusal(into, true)) error->raise();
+    if (const Error* error = host_refusal(into, true)) error->raise();
     if (!is_backed(into)) truncated_file().raise();
     if (current_ != nullptr && !current_->operation.taken())
         raise(Errc::invalid_argument, "the stream's previous receive has not given its result yet");

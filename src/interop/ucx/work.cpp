@@ -6,7 +6,7 @@ namespace belay::detail::ucx {
 
 void Work::hold(std::span<const Buffer> buffers, bool writes) {
     for (const Buffer& buffer : buffers) {
-        if (const Error* error = refusal(buffer, writes)) error->raise();
+        if (const Error* error = host_refusal(buffer, writes)) error->raise();
         if (buffer.size() == 0) continue;
         if (!is_backed(buffer)) truncated_file().raise();
         const Bytes bytes = host_bytes(buffer);

@@ -5,7 +5,7 @@ namespace belay::detail::verbs {
 ExposedMemory::ExposedMemory(Loop& loop, RawQueuePair& queue_pair, Buffer memory, Access access)
     : loop_(&loop) {
     const bool writes = access != Access::read;
-    if (const Error* error = refusal(memory, writes)) error->raise();
+    if (const Error* error = host_refusal(memory, writes)) error->raise();
     if (memory.size() == 0) raise(Errc::invalid_argument, "the memory to expose is empty");
     if (access == Access::all && !queue_pair.limits.has_atomics)
         raise(Errc::unsupported, "the device has no atomics");

@@ -18,7 +18,7 @@ public:
 
     void post(const Buffer& buffer, RawQueuePair& queue_pair) {
         const RawQueuePair::Limits& limits = queue_pair.limits;
-        if (const Error* error = refusal(buffer, true)) error->raise();
+        if (const Error* error = host_refusal(buffer, true)) error->raise();
         if (posted_.size() >= limits.receives) {
             raise(Errc::queue_full, "{} receives are posted: see Options::verbs.receive_queue_depth",
                   posted_.size());

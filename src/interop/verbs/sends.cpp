@@ -22,7 +22,7 @@ std::optional<Error> find_fault(const WorkRequest& request, std::span<const Buff
     }
     std::size_t size = 0;
     for (const Buffer& buffer : buffers) {
-        if (const Error* error = refusal(buffer, request.opcode == Opcode::read)) return *error;
+        if (const Error* error = host_refusal(buffer, request.opcode == Opcode::read)) return *error;
         size += buffer.size();
     }
     if (size > limits.message_size)

@@ -78,12 +78,12 @@ Error thrown_by(const std::string& method) {
 const Error* failure_of(const Reply& reply) noexcept {
     const Buffer& buffer = Internals::buffer(reply);
     if (!buffer) return Internals::state(reply).get();
-    return is_backed(buffer) ? refusal(buffer, false) : &truncated_file();
+    return is_backed(buffer) ? host_refusal(buffer, false) : &truncated_file();
 }
 
 ConstBytes contents_of(const Reply& reply) noexcept {
     const Buffer& buffer = Internals::buffer(reply);
-    return buffer ? host_bytes(buffer) : ConstBytes(Internals::bytes(reply));
+    return buffer && !is_on_gpu(buffer) ? host_bytes(buffer) : ConstBytes(Internals::bytes(reply));
 }
 
 Lease lend_body(Callee& callee, Reply& reply) {

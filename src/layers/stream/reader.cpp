@@ -64,7 +64,7 @@ Operation<T> StreamReader::start(Buffer into) {
     const std::size_t least = std::is_void_v<T> ? into.size() : 1;
     Host& host = session_->host();
     host.check_thread();
-    if (const Error* error = refusal(into, true)) return failed<T>(&host, *error);
+    if (const Error* error = host_refusal(into, true)) return failed<T>(&host, *error);
     if (into.size() < least)
         return failed<T>(&host, Error(Errc::invalid_argument, "read_some needs room for at least one byte"));
     if (request_ != nullptr) {

@@ -6,7 +6,10 @@
 #include <sys/socket.h>
 
 #include <bit>
+#include <csignal>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 namespace belay::detail::shm {
 
@@ -78,6 +81,19 @@ void Channel::hang_up() const noexcept { shutdown(fd(), SHUT_WR); }
 bool Channel::peer_gone() const noexcept {
     pollfd entry{fd(), POLLRDHUP, 0};
     return poll(&entry, 1, 0) > 0 && (entry.revents & POLLRDHUP) != 0;
+}
+
+// A pidfd would say the same, but gVisor, which many GPU hosts run, has none.
+bool Channel::peer_exited() const {
+    if (kill(peer_, 0) != 0 && errno == ESRCH) return true;
+    std::string line;
+    std::getline(std::ifstream(fmt::format("/proc/{}/stat", peer_)), line, '\0');
+    // The state follows the program's name, and the number of threads comes 17 fields later.
+    std::istringstream fields(line.substr(line.rfind(')') + 1));
+    std::string state, threads;
+    fields >> state;
+    for (int field = 0; field < 17; ++field) fields >> threads;
+    return state == "Z" && (threads == "1" || threads == "0");
 }
 
 }  // namespace belay::detail::shm

@@ -30,10 +30,10 @@ struct End {
 
 /// A message on the Unix socket.
 struct Notice {
-    enum Kind : std::uint64_t { doorbell, segment, slab, slab_gone, slab_missed };
+    enum Kind : std::uint64_t { doorbell, segment, slab, slab_gone, slab_missed, gpu_ring, gpu_file };
 
     Kind kind;
-    std::uint64_t slab_id = 0;
+    std::uint64_t id = 0;  ///< A slab's, or the position of a GpuRequest.
 };
 
 /// What joins two processes: a segment with both Ends and both rings, and a Unix socket that carries
@@ -62,6 +62,9 @@ public:
     void hang_up() const noexcept;
     /// Whether the peer has made that promise, or died.
     bool peer_gone() const noexcept;
+    /// Whether the last of the peer's threads has ended, so that the kernel has released all that it had
+    /// open.
+    bool peer_exited() const;
 
 private:
     Descriptor socket_;

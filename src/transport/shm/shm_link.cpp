@@ -20,7 +20,7 @@ public:
           theirs_(channel_->theirs()),
           writer_(channel_->outgoing_ring(), theirs_.consumed),
           reader_(channel_->incoming_ring(), mine_.consumed),
-          rail_(channel_, loop.options().shm.cross_memory),
+          rail_(loop, channel_, loop.options().shm.cross_memory),
           control_(loop, std::move(socket), {}),
           flush_job_([this] { wake_peer(End::until_frames); }) {
         limits_ = {.max_payload = writer_.max_payload(), .max_copied_payload = writer_.max_payload()};

@@ -14,6 +14,8 @@ constexpr std::uint64_t entered = 1;
 constexpr std::uint64_t closed = 2;
 constexpr std::uint64_t ticket_step = 4;
 constexpr std::size_t max_mapped_slabs = 4096;
+// Only copies on a GPU are ever in flight, and it takes a third of a millisecond over this many.
+constexpr std::size_t gpu_bytes_in_flight = 512 * mebibyte;
 
 struct Key {
     std::uint64_t gate, ticket;
@@ -27,6 +29,14 @@ struct ImportedKey final : RemoteKey {
 
     Key key;
     std::shared_ptr<Mapping> slab;
+};
+
+struct ImportedGpuKey final : RemoteKey {
+    explicit ImportedGpuKey(const GpuKey& key) noexcept : RemoteKey(key.address, false), key(key) {
+        only_between_gpus = true;
+    }
+
+    GpuKey key;
 };
 
 iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
@@ -134,14 +144,25 @@ private:
     bool opened_ = false;
 };
 
-ShmRail::ShmRail(std::shared_ptr<Channel> channel, bool cross_memory)
-    : channel_(*channel),
+ShmRail::ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory)
+    : loop_(loop),
+      channel_(*channel),
       cross_memory_(cross_memory),
       gates_(std::make_shared<Gates>(Gates{std::move(channel)})) {
-    traits_ = {.max_request_bytes = mebibyte, .max_request_extents = max_extents, .fence = Fence::gate};
+    traits_ = {.max_requests = GpuRing::size,
+               .max_request_bytes = mebibyte,
+               .max_request_extents = max_extents,
+               .frames_overtake = true,
+               .gpu_path = RailTraits::GpuPath::owner,
+               .bytes_in_flight = gpu_bytes_in_flight,
+               .fence = Fence::gate};
 }
 
-std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange memory, Access /*access*/) {
+std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange memory, Access access) {
+    if (Gpu* const gpu = region.gpu()) {
+        if (!gpu_lender_) gpu_lender_ = std::make_unique<GpuLender>(loop_, channel_);
+        return gpu_lender_->export_key(*gpu, memory, access);
+    }
     if (!region.file() && (!cross_memory_ || channel_.theirs().reaches_peer.load() == 0))
         raise(Errc::unsupported,
               "the memory is not from the pool, and the peer may not use process_vm_writev on it");
@@ -157,11 +178,23 @@ void ShmRail::read_socket() {
     for (int count = 0; count < notices_per_turn; ++count) {
         Descriptor file;
         const std::optional<Notice> notice = channel_.receive(file);
-        if (!notice) return;
-        if (notice->kind == Notice::slab_gone) peer_slabs_.erase(notice->slab_id);
-        if (notice->kind == Notice::slab_missed) gates_->shared_slabs.erase(notice->slab_id);
-        if (notice->kind == Notice::slab) map_slab(notice->slab_id, file);
+        if (!notice) break;
+        if (notice->kind == Notice::slab_gone) peer_slabs_.erase(notice->id);
+        if (notice->kind == Notice::slab_missed) gates_->shared_slabs.erase(notice->id);
+        if (notice->kind == Notice::slab) map_slab(notice->id, file);
+        if (notice->kind == Notice::gpu_ring) map_gpu_ring(file);
+        if (notice->kind == Notice::gpu_file && gpu_lender_)
+            gpu_lender_->on_file(notice->id, std::move(file));
     }
+    if (gpu_lender_) gpu_lender_->wake();
+    if (gpu_borrower_) gpu_borrower_->wake();
+}
+
+// Quiescing may have to wait for the peer's exit, which cannot be seen from another namespace of processes.
+void ShmRail::map_gpu_ring(const Descriptor& file) {
+    Mapping ring = Mapping::shared(file);
+    if (!gpu_borrower_ && GpuRing::in(ring) != nullptr && channel_.peer() > 0)
+        gpu_borrower_ = std::make_unique<GpuBorrower>(loop_, channel_, std::move(ring), *rail_events_);
 }
 
 // This fails if no descriptor or address space is left. The slab's leases then use the checked path, and the
@@ -178,6 +211,11 @@ void ShmRail::map_slab(std::uint64_t id, const Descriptor& file) {
 
 std::unique_ptr<RemoteKey> ShmRail::import_key(const PackedKey& packed, std::size_t size) {
     const auto key = load_unaligned<Key>(packed.data());
+    if (key.gate == GpuKey::no_gate) {
+        if (!gpu_borrower_) read_socket();
+        return gpu_borrower_ ? std::make_unique<ImportedGpuKey>(load_unaligned<GpuKey>(packed.data()))
+                             : nullptr;
+    }
     if (key.gate >= gate_count) return nullptr;
     if (key.slab_id == 0) return std::make_unique<ImportedKey>(key, nullptr);
 
@@ -189,6 +227,17 @@ std::unique_ptr<RemoteKey> ShmRail::import_key(const PackedKey& packed, std::siz
 }
 
 Posted ShmRail::post(const RailRequest& request, Cookie cookie) {
+    if (request.region == nullptr || request.region->gpu() == nullptr)
+        return copy_through_gate(request, cookie);
+    return gpu_borrower_->post(static_cast<const ImportedGpuKey&>(*request.key).key, request, cookie);
+}
+
+bool ShmRail::quiesce() noexcept {
+    const bool lent = !gpu_lender_ || gpu_lender_->quiesce();
+    return (!gpu_borrower_ || gpu_borrower_->quiesce()) && lent;
+}
+
+Posted ShmRail::copy_through_gate(const RailRequest& request, Cookie cookie) {
     const auto& target = static_cast<const ImportedKey&>(*request.key);
     std::atomic<std::uint64_t>& gate = channel_.theirs().gates[target.key.gate];
     std::uint64_t open = target.key.ticket;
@@ -202,7 +251,7 @@ Posted ShmRail::post(const RailRequest& request, Cookie cookie) {
 }
 
 [[gnu::flatten]] Posted ShmRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
-    return post({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
+    return copy_through_gate({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
 }
 
 bool can_reach(pid_t peer, std::uint64_t address, std::uint64_t expected) noexcept {

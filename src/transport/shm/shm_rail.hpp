@@ -6,17 +6,19 @@
 
 #include "transport/rail.hpp"
 #include "transport/shm/channel.hpp"
+#include "transport/shm/gpu_borrower.hpp"
+#include "transport/shm/gpu_lender.hpp"
 
 #include <map>
 #include <memory>
 
 namespace belay::detail::shm {
 
-/// A rail whose requests are over when post() returns.
+/// A request on host memory is over when post() returns. Those on GPU memory go through a GpuRing.
 class ShmRail final : public Rail {
 public:
     /// With `cross_memory`, the peer may use process_vm_writev on memory that is not from the pool.
-    ShmRail(std::shared_ptr<Channel> channel, bool cross_memory);
+    ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory);
 
     /// Empties the socket, and maps and unmaps the peer's slabs as its messages say.
     void read_socket();
@@ -25,18 +27,23 @@ public:
     std::unique_ptr<RemoteKey> import_key(const PackedKey& packed, std::size_t size) override;
     Posted post(const RailRequest& request, Cookie cookie) override;
     Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
-    bool quiesce() noexcept override { return true; }
+    bool quiesce() noexcept override;
 
 private:
     struct Gates;
     class Gate;
 
     void map_slab(std::uint64_t id, const Descriptor& file);
+    void map_gpu_ring(const Descriptor& file);
+    Posted copy_through_gate(const RailRequest& request, Cookie cookie);
 
+    Loop& loop_;
     Channel& channel_;
     bool cross_memory_;
     std::shared_ptr<Gates> gates_;
     std::map<std::uint64_t, std::shared_ptr<Mapping>> peer_slabs_;
+    std::unique_ptr<GpuLender> gpu_lender_;  // Each is made on first use.
+    std::unique_ptr<GpuBorrower> gpu_borrower_;
 };
 
 /// Whether the word at `address` in process `peer` can be read, and is `expected`.

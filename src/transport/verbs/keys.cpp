@@ -166,13 +166,15 @@ class KeyRing::RegisteredKey final : public Key {
 public:
     RegisteredKey(KeyRing& ring, const Terms& terms)
         : Key(ring, terms),
-          is_slow_(!ring.is_raw() && terms.memory.size > longest_quick_registration &&
+          is_slow_(!ring.is_raw() && is_slow_to_register(terms.region, terms.memory.size) &&
                    ring.device_->can_register(terms.memory.size)),
           state_(std::make_shared<State>(ring.device_)) {
         if (terms.memory.size == 0) return;
         const unsigned access =
             terms.remote_access | (terms.relaxed ? unsigned{IBV_ACCESS_RELAXED_ORDERING} : 0);
-        take_step([state = state_, memory = terms.memory, access] { state->make(memory, access); });
+        take_step([state = state_, &region = terms.region, memory = terms.memory, access] {
+            state->make(region, memory, access);
+        });
     }
 
     std::optional<PackedKey> pack() override {
@@ -196,13 +198,13 @@ private:
     struct State {
         explicit State(std::shared_ptr<Device> device) noexcept : device(std::move(device)) {}
 
-        void make(MemoryRange memory, unsigned access) {
+        void make(Region& region, MemoryRange memory, unsigned access) {
             const std::lock_guard lock(mutex);
             for (int tries = 0; !undone && (!registration || device->quarantined(registration->rkey));
                  ++tries) {
                 if (tries == key_variants)
                     raise(Errc::device_error, "stalled peers hold every key that the device offers");
-                registration = device->register_memory(memory, access);
+                registration = device->register_part(region, memory, access);
             }
         }
         // If the device refuses, the memory is still within the peer's reach.
@@ -256,11 +258,12 @@ KeyRing::KeyRing(Loop& loop, std::shared_ptr<Device> device)
 
 Fence KeyRing::fence_for(const Region& region, std::size_t size) const noexcept {
     if (size == 0 || !device_->can_register(region.range().size)) return Fence::registration;
-    return verbs_fence(options_, device_->has_windows() && region.writable() && size <= longest_window);
+    return verbs_fence(options_, device_->can_bind_windows_to(region) && size <= longest_window);
 }
 
 std::unique_ptr<ExportedKey> KeyRing::export_key(Region& region, MemoryRange memory, Access access,
                                                  bool has_atomics) {
+    device_->check_not_refused(region);
     // Relaxed writes may pass each other, so an abandoned one could land on a later one.
     const Terms terms{region, memory, remote_access(access, has_atomics),
                       options_.relaxed_ordering && access == Access::read,

@@ -58,6 +58,7 @@ VerbsRail::VerbsRail(VerbsLink& link)
                .max_request_bytes = std::min(window, max_bytes_in_flight) / 4,
                .max_request_extents = std::min<std::size_t>(link.options_.send_queue_depth / 4, 32),
                .has_immediates = true,
+               .gpu_path = RailTraits::GpuPath::nic,
                .bytes_in_flight = window,
                .fence = keys_.usual_fence()};
     room_for_request_ = traits_.max_request_extents + VerbsLink::work_requests_per_frame;
@@ -101,9 +102,13 @@ std::unique_ptr<RemoteKey> VerbsRail::import_key(const PackedKey& packed, std::s
 // A request leaves room for a frame, so that it never changes Link::has_room().
 bool VerbsRail::has_room() const noexcept { return link_.send_queue_.room() >= room_for_request_; }
 
-// The processor copies inline data, which is safe because this rail reaches only host memory.
 bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
     return verb == Verb::write && size <= link_.queue_pair_.inline_size();
+}
+
+// The processor copies inline data.
+bool VerbsRail::goes_inline(const RailRequest& request, const Extent& extent) const noexcept {
+    return goes_inline(request.verb, extent.size) && request.region->gpu() == nullptr;
 }
 
 // These two make only tail calls, so they need to save no registers.
@@ -131,7 +136,7 @@ bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
 Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
     const std::optional<std::size_t> stripe = choose_stripe(request);
     if (!stripe && !has_room()) return Posted::later;
-    const auto is_inline = [&](const Extent& extent) { return goes_inline(request.verb, extent.size); };
+    const auto is_inline = [&](const Extent& extent) { return goes_inline(request, extent); };
     const bool needs_key = !is_atomic(request.verb) && !std::ranges::all_of(request.extents, is_inline);
     if (needs_key && slow_registration(*request.region)) return Posted::unregistered;
     const ibv_mr* const memory =
@@ -199,7 +204,7 @@ void VerbsRail::add_atomic(const RailRequest& request, Cookie cookie) noexcept {
 std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) const noexcept {
     const std::span<const Extent> rest = request.extents.subspan(first);
     const std::size_t most = std::min(rest.size(), link_.queue_pair_.settings().scatter_entries);
-    if (goes_inline(request.verb, rest.front().size)) return 1;
+    if (goes_inline(request, rest.front())) return 1;
     std::size_t count = 1;
     while (count < most && rest[count].remote == rest[count - 1].remote + rest[count - 1].size) ++count;
     return count;
@@ -211,9 +216,9 @@ ibv_send_wr& VerbsRail::add_copies(SendQueue& queue, std::uint32_t rkey, const R
         const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
         next += group.size();
         const bool last = next == request.extents.size();
-        ibv_send_wr& work = add_copy(queue, rkey, {request.verb, request.key, request.region, group.front()},
-                                     goes_inline(request.verb, group.front().size) ? nullptr : memory,
-                                     last ? cookie : nullptr, flags);
+        ibv_send_wr& work =
+            add_copy(queue, rkey, {request.verb, request.key, request.region, group.front()},
+                     goes_inline(request, group.front()) ? nullptr : memory, last ? cookie : nullptr, flags);
         for (const Extent& extent : group.subspan(1))
             queue.extend(scatter_entry({extent.local, extent.size}, memory->lkey));
         if (last) return work;

@@ -35,6 +35,7 @@ private:
     [[gnu::noinline]] Posted submit() noexcept;
     bool has_room() const noexcept;
     bool goes_inline(Verb verb, std::size_t size) const noexcept;
+    bool goes_inline(const RailRequest& request, const Extent& extent) const noexcept;
     void add_atomic(const RailRequest& request, Cookie cookie) noexcept;
     /// Returns the index of the stripe that is to carry `request`, unless the first queue pair is.
     std::optional<std::size_t> choose_stripe(const RailRequest& request) noexcept;

@@ -30,7 +30,7 @@ endfunction()
 belay_add_profile_test(ofi BELAY_TEST_TRANSPORTS=ofi_efa,ofi_cxi belay_ofi_profile_tests --gtest_brief=1)
 foreach(provider efa cxi)
     belay_add_profile_test(conformance/${provider} "${preload};BELAY_TEST_TRANSPORTS=ofi_${provider}"
-        ${CMAKE_CURRENT_SOURCE_DIR}/conformance.sh $<TARGET_FILE:belay_conformance>)
+        ${PROJECT_SOURCE_DIR}/tests/forks-apart $<TARGET_FILE:belay_conformance> */*)
 endforeach()
 
 if(NOT TARGET belay_fabric_tests)

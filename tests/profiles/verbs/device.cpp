@@ -5,10 +5,12 @@
 
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <memory>
 #include <thread>
 #include <utility>
 
@@ -18,6 +20,7 @@ namespace {
 
 using Windows = Profile::Windows;
 using LargeInline = Profile::LargeInline;
+using GpuMemory = Profile::GpuMemory;
 
 struct Originals {
     ibv_context_ops operations;
@@ -55,6 +58,14 @@ int before_pinning(std::size_t size) {
 std::nullptr_t refuse(int number) {
     errno = number;
     return nullptr;
+}
+
+// Does nvidia-peermem's job, for the stand-in for CUDA.
+void* behind_gpu_address(void* address) {
+    const std::unique_ptr<void, int (*)(void*)> driver(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD),
+                                                       dlclose);
+    void* const backing = driver ? dlsym(driver.get(), "stand_in_backing") : nullptr;
+    return backing != nullptr ? reinterpret_cast<void* (*)(void*)>(backing)(address) : address;
 }
 
 ibv_mw* alloc_mw(ibv_pd* domain, ibv_mw_type type) {
@@ -176,6 +187,7 @@ int ibv_query_pkey(ibv_context* context, std::uint8_t port, int index, __be16* k
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t size, std::uint64_t iova,
                          unsigned access) {
     if (size > current_profile().longest_registration) return refuse(ENOMEM);
+    if (current_profile().gpu_memory == GpuMemory::peer_memory) address = behind_gpu_address(address);
     if (const int status = before_pinning(size)) return refuse(status);
     // The test machine could not pin a server's worth, so only the start of such memory can be reached.
     const std::size_t pinned = size > (std::size_t{1} << 31) ? std::size_t{1} << 20 : size;
@@ -186,6 +198,21 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t size, std::u
     device_log().registrations.push_back({size, access});
     device_log().bytes_registered += pinned;
     return memory;
+}
+
+// Soft-RoCE has no dma-buf. The stand-in for CUDA gives a file that says where the bytes are.
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, std::uint64_t offset, std::size_t size, std::uint64_t iova,
+                          int file, int access) {
+    struct {
+        char* bytes;
+        std::size_t size;
+    } contents{};
+    if (current_profile().gpu_memory != GpuMemory::dma_buf) return refuse(EOPNOTSUPP);
+    // drivers/infiniband/core/uverbs_std_types_mr.c lists the flags that it takes.
+    if ((access & IBV_ACCESS_MW_BIND) != 0 || pread(file, &contents, sizeof contents, 0) != sizeof contents ||
+        offset + size > contents.size)
+        return refuse(EINVAL);
+    return ibv_reg_mr_iova2(domain, contents.bytes + offset, size, iova, static_cast<unsigned>(access));
 }
 
 int ibv_dereg_mr(ibv_mr* memory) {

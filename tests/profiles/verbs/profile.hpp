@@ -18,6 +18,7 @@ namespace belay::test {
 struct Profile {
     enum class Windows { work, advertised_only, made_but_not_bound, none };
     enum class LargeInline { refused, reduced, ignored };
+    enum class GpuMemory { none, dma_buf, peer_memory };
 
     static constexpr std::uint16_t second_partition = 0x8005;
 
@@ -36,6 +37,7 @@ struct Profile {
     /// An InfiniBand virtual function, whose IPoIB interface is in the second partition.
     bool is_virtual_infiniband = false;
     unsigned gigabits_per_second = 100;
+    GpuMemory gpu_memory = GpuMemory::none;
 };
 
 std::span<const Profile> profiles();

@@ -19,12 +19,14 @@ constexpr Profile mlx5{
     .longest_window = std::uint64_t{1} << 31,  // providers/mlx5/qp.c: set_bind_wr
     .cleans_completions = true,                // providers/mlx5/cq.c: __mlx5_cq_clean
     .gigabits_per_second = 400,
+    .gpu_memory = Profile::GpuMemory::dma_buf,  // providers/mlx5/verbs.c: mlx5_reg_dmabuf_mr
 };
 
 constexpr Profile as_virtual_infiniband(Profile profile, std::string_view name) {
     profile.name = name;
     profile.is_virtual_infiniband =
         true;  // providers/mlx5/verbs.c and libibverbs/man/ibv_modify_qp.3: GRH_REQUIRED
+    profile.gpu_memory = Profile::GpuMemory::peer_memory;  // So that some profile has nvidia-peermem instead.
     return profile;
 }
 
