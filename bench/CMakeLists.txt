@@ -8,6 +8,10 @@ add_executable(belay_scenarios probes/peer.cpp probes/scenarios.cpp)
 belay_configure_target(belay_scenarios)
 target_link_libraries(belay_scenarios PRIVATE belay::belay fmt::fmt)
 
+add_executable(belay_gpu_bench probes/gpu.cpp)
+belay_configure_target(belay_gpu_bench)
+target_link_libraries(belay_gpu_bench PRIVATE belay::belay fmt::fmt ${CMAKE_DL_LIBS})
+
 # All that bench/run needs.
 add_custom_target(belay_bench)
 add_dependencies(belay_bench belay_command belay_limits belay_scenarios)

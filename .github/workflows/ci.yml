@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        check: [test, test-compat, test-packages, test-rdma, sanitize, lint]
+        check: [test, test-compat, test-packages, test-rdma, test-gpu, sanitize, lint]
     steps:
       # Without git, the checkout would be an archive. The release is built from the history.
       - run: apt-get -qq update && apt-get -qq install -y --no-install-recommends ca-certificates git

@@ -65,7 +65,7 @@ public:
 
     /// The contents. A span is checked when it is taken, and not afterwards. It does not keep the memory
     /// alive, so that of a temporary dangles unless another handle does. Errors: buffer_busy if abandoned
-    /// work may write them.
+    /// work may write them; unsupported for the memory of a GPU.
     std::span<const std::byte> bytes() const { return access(0, size(), 1, false); }
     /// As bytes(), for writing.
     /// Errors: buffer_busy if abandoned work may touch them at all; access_denied for read-only memory.

@@ -1,6 +1,7 @@
 // What this machine can do, and why not the rest. `belay info` prints it.
 #pragma once
 
+#include <belay/cuda.hpp>
 #include <belay/options.hpp>
 #include <belay/verbs/devices.hpp>
 
@@ -31,6 +32,20 @@ struct HugePageInfo {
     std::size_t reserved = 0, free = 0;  ///< The bytes in reserved pages of 2 MiB, and those not yet taken.
 };
 
+/// How one transport would reach a GPU's memory with one-sided operations.
+struct GpuPath {
+    std::string transport;
+    /// "IPC", "dma-buf", "peer memory", "FI_HMEM" or "staged". Where one of the others fails, the memory is
+    /// staged.
+    std::string path;
+};
+
+/// A GPU, and its path on each transport that is usable.
+struct GpuInfo {
+    cuda::Device device;
+    std::vector<GpuPath> paths{};
+};
+
 /// What diagnose() found.
 struct Diagnosis {
     std::vector<TransportInfo> transports{};           ///< All of them, usable or not.
@@ -39,10 +54,13 @@ struct Diagnosis {
     std::vector<Problem> warnings{};                   ///< What hampers a transport that is usable.
     std::optional<std::size_t> memory_limit{};         ///< That of the process's cgroups, in bytes.
     HugePageInfo huge_pages{};                         ///< As they are now.
+    std::vector<GpuInfo> gpus{};                       ///< Those that CUDA sees.
+    std::optional<Problem> gpu_problem{};              ///< Set if the driver cannot list them.
 };
 
 /// Loads every module, and tries each transport as a worker with `options` would start it. It makes no
 /// connection, and gives UCX and libfabric the loopback address. It may take a second, on any thread.
+/// It starts CUDA's driver if there is one, so a child that is forked afterwards cannot use a GPU.
 /// Errors: those of Worker's constructor. What is wrong with a transport is part of the result.
 BELAY_API Diagnosis diagnose(Options options = {});
 

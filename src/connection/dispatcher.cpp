@@ -29,7 +29,10 @@ void Dispatcher::guarded(Handler handler) noexcept {
 void Dispatcher::on_other_frame(ConstBytes head, ConstBytes payload) noexcept {
     guarded([&] {
         begin_frame(head, payload.size());
-        if (placement_.staged != nullptr) placement_.staged->upload(*placement_.cursor, payload);
+        if (placement_.staged != nullptr) {
+            session_.stager().let_gpu_catch_up();
+            placement_.staged->upload(*placement_.cursor, payload);
+        }
         while (!payload.empty() && placement_.base != nullptr) {
             const Range run = placement_.cursor->next(payload.size());
             std::memcpy(placement_.base + run.offset, payload.data(), run.size);
@@ -46,6 +49,7 @@ void Dispatcher::on_frame_head(ConstBytes head, std::size_t payload_size) {
 std::size_t Dispatcher::payload_destination(std::span<Piece> pieces) {
     if (!may_place()) return 0;
     if (placement_.staged != nullptr) {
+        session_.stager().let_gpu_catch_up();
         const Bytes room = placement_.staged->room_for(*placement_.cursor);
         pieces.front() = {room.data(), std::min(room.size(), payload_left_)};
         if (room.empty()) placement_ = {};

@@ -3,6 +3,7 @@
 
 #include "base/cgroup.hpp"
 #include "base/failure.hpp"
+#include "base/interfaces.hpp"
 #include "base/mapping.hpp"
 #include "base/socket.hpp"
 #include "handshake/engine.hpp"
@@ -132,6 +133,27 @@ HugePageInfo huge_pages_on_offer() {
     return info;
 }
 
+std::string path_to(const belay::cuda::Device& gpu, std::string_view transport, const Options& options) {
+    if (options.path == Path::checked) return "staged";
+    if (transport == "shm") return "IPC";
+    if (transport == "verbs" && gpu.gpudirect) {
+        if (gpu.dma_buf) return "dma-buf";
+        if (std::error_code ignored; std::filesystem::exists("/sys/module/nvidia_peermem", ignored))
+            return "peer memory";
+    }
+    return transport == "ofi" && gpu.gpudirect && !fabric_only_provider().empty() ? "FI_HMEM" : "staged";
+}
+
+void list_gpus(Diagnosis& diagnosis, const Options& options) {
+    for (const belay::cuda::Device& device : belay::cuda::devices()) {
+        GpuInfo& gpu = diagnosis.gpus.emplace_back(GpuInfo{device});
+        for (const TransportInfo& transport : diagnosis.transports) {
+            if (!transport.problem)
+                gpu.paths.push_back({transport.name, path_to(device, transport.name, options)});
+        }
+    }
+}
+
 std::vector<Problem> warnings_for(const Diagnosis& diagnosis, const Options& options) {
     std::vector<Problem> warnings;
     if (diagnosis.memory_limit && *diagnosis.memory_limit <= options.total_peer_memory_limit) {
@@ -172,6 +194,9 @@ Diagnosis diagnose(Options options) {
         device.fence = verbs_fence(Internals::state(worker)->options().verbs, device.memory_windows);
     diagnosis.memory_limit = cgroup_memory_limit(0);
     diagnosis.huge_pages = huge_pages_on_offer();
+    diagnosis.gpu_problem =
+        problem_with([&] { list_gpus(diagnosis, Internals::state(worker)->options()); },
+                     "for GPU memory, install NVIDIA's driver, and give a container the GPU");
     diagnosis.warnings = warnings_for(diagnosis, Internals::state(worker)->options());
     return diagnosis;
 }

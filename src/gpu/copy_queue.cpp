@@ -17,9 +17,9 @@ void CopyQueue::start(Gpu& gpu, std::span<const GpuCopy> copies, Gpu::Chunk stag
         return;
     }
     batch.stream = streams_[&gpu].get();
+    batch.first_in_chunk = std::exchange(last_chunk_, staging.get()) != staging.get();
+    chunks_ += batch.first_in_chunk ? 1 : 0;
     batch.staging = std::move(staging);
-    for (const GpuCopy& copy : copies) batch.size += copy.size;
-    bytes_left_ += batch.size;
     batch.stream->start(copies);
 }
 
@@ -31,13 +31,13 @@ bool CopyQueue::finish_next(bool wait) noexcept {
         batch.result = std::move(*result);
     }
     batch.staging.reset();
-    bytes_left_ -= batch.size;
+    chunks_ -= batch.first_in_chunk ? 1 : 0;
     ++finished_;
     return true;
 }
 
-void CopyQueue::wait_until_below(std::size_t bytes) noexcept {
-    while (bytes_left_ > bytes) finish_next(true);
+void CopyQueue::wait_until_at_most(std::size_t batches, std::size_t chunks) noexcept {
+    while (batches_.size() - finished_ > batches || chunks_ > chunks) finish_next(true);
 }
 
 std::size_t CopyQueue::poll() {

@@ -24,15 +24,15 @@ public:
     void then(Done done) noexcept;
 
     bool idle() const noexcept { return batches_.empty(); }
-    /// Blocks until at most `bytes` are left to copy. It runs no callback.
-    void wait_until_below(std::size_t bytes) noexcept;
+    /// Blocks until no more than these are in the GPU's hands. It runs no callback.
+    void wait_until_at_most(std::size_t batches, std::size_t chunks) noexcept;
 
 private:
     struct Batch {
         Done done;
         GpuStream* stream = nullptr;
-        std::size_t size = 0;
         Gpu::Chunk staging{};
+        bool first_in_chunk = false;
         Result<void> result{};
     };
 
@@ -41,7 +41,8 @@ private:
 
     std::deque<Batch> batches_;
     std::size_t finished_ = 0;  // This many at the front have yet to be reported.
-    std::size_t bytes_left_ = 0;
+    std::size_t chunks_ = 0;
+    const std::byte* last_chunk_ = nullptr;
     std::map<Gpu*, std::unique_ptr<GpuStream>> streams_;
 };
 

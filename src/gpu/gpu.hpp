@@ -62,6 +62,8 @@ struct DmaBuf {
 /// One GPU. It is thread-safe, and lasts as long as the process. Its functions throw on failure.
 class Gpu : Immovable {
 public:
+    /// For the libraries that have to be told whose memory they register.
+    enum class Vendor { nvidia };
     enum class NicAccess {
         none,
         ordered,      ///< A kernel that is launched after a NIC's write sees the bytes.
@@ -71,7 +73,10 @@ public:
     using Chunk = std::shared_ptr<std::byte>;
     static constexpr std::size_t chunk_size = mebibyte;
 
+    Vendor vendor() const noexcept { return vendor_; }
     int index() const noexcept { return index_; }
+    /// True in a forked child, which must not call the driver.
+    bool inherited() const noexcept { return fork_guard_.inherited(); }
 
     // Copying.
 
@@ -94,7 +99,8 @@ public:
     virtual void flush_nic_writes() = 0;
 
 protected:
-    Gpu(int index, NicAccess nic_access) noexcept : index_(index), nic_access_(nic_access) {}
+    Gpu(Vendor vendor, int index, NicAccess nic_access) noexcept
+        : vendor_(vendor), index_(index), nic_access_(nic_access) {}
     ~Gpu() = default;
 
 private:
@@ -102,6 +108,8 @@ private:
     /// The memory is never freed, because that would wait for all of the GPU's work.
     virtual Bytes allocate_pinned(std::size_t size) = 0;
 
+    ForkGuard fork_guard_;
+    Vendor vendor_;
     int index_;
     NicAccess nic_access_;
     std::mutex mutex_;

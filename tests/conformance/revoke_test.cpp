@@ -20,7 +20,8 @@ TEST_P(L8, ARevokeMeansTheSameWhicheverFenceIsInForce) {
     const Buffer pool = zeroed(*server_worker, 8 * kib), memory = pool.slice(0, 4 * kib);
     const Loan neighbour = share(pool.slice(4 * kib, 4 * kib));
     Loan loan = share(memory);
-    EXPECT_EQ(loan.lease.fence(), server.info().fence);
+    const bool needs_registration = testing_gpu_memory() && server.info().fence == Fence::window;
+    EXPECT_EQ(loan.lease.fence(), needs_registration ? Fence::registration : server.info().fence);
     EXPECT_EQ(loan.lease.fence() == Fence::owner, !variant.native());
     EXPECT_EQ(loan.lease.fence() == Fence::shared_key, variant.shared_keys);
 

@@ -83,9 +83,14 @@ TEST_P(GpuBuffer, TheAddressIsRefusedWhileTheMemoryIsBusy) {
 TEST_P(GpuBuffer, AForkedChildIsToldWhyAndLeavesItsParentsMemoryAlone) {
     Buffer memory = cuda::after_stream(cuda::allocate(64), nullptr);
     fill(memory, 7);
-    const Process child([&memory] {
+    const Process child([&] {
         EXPECT_TRUE(throws([] { cuda::allocate(8); }, {Errc::unsupported, "forked"}));
         EXPECT_TRUE(throws([&] { cuda::after_stream(memory, nullptr); }, {Errc::unsupported, "forked"}));
+        if (!variant.in_module()) {
+            connect();
+            EXPECT_TRUE(fails(client.send(memory), {Errc::unsupported, "forked"}));
+            EXPECT_TRUE(fails(client.lend(memory), {Errc::unsupported, "forked"}));
+        }
         memory = {};
     });
     EXPECT_EQ(exit_status(child), 0);
@@ -141,6 +146,7 @@ TEST_P(G1, NoPathTouchesItWhateverTheSizeAndTheOtherEnd) {
                 write_pattern(far, 2);
                 get(client.read(near, loan.region));
                 EXPECT_TRUE(has_pattern(near, length, 2));
+                get(loan.lease.revoke());
             }
             write_pattern(near, 3);
             Operation<void> send = client.send(near);

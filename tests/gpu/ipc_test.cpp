@@ -96,10 +96,17 @@ TEST_P(Ipc, MemoryThatTheLenderCannotMapIsStaged) {
 
 TEST_P(Ipc, NewMemoryAtAnOldAddressIsNotTakenForTheOld) {
     connect_to_lender();
+    const auto ordinary = [] {
+        void* start = nullptr;
+        use_gpu(0);
+        cu("cuMemAlloc_v2", &start, size);
+        return cuda::adopt(start, size,
+                           {start, [](void* freed) { call_driver<int>("cuMemFree_v2", freed); }});
+    };
     std::set<const void*> addresses;
-    constexpr std::size_t rounds = 4;
+    constexpr std::size_t rounds = 8;
     for (std::uint64_t round = 0; round < rounds; ++round) {
-        const Buffer memory = adopted(size);
+        const Buffer memory = round % 4 < 2 ? ordinary() : adopted(size);
         addresses.insert(cuda::data(memory));
         EXPECT_TRUE(round_trips(memory, round));
     }

@@ -104,6 +104,39 @@ TEST_P(G3, CancelledOrAbortedWorkHoldsItsMemoryUntilItsCopyIsOver) {
     }
 }
 
+TEST_P(G3, AWriteThatIsRefusedHalfWayEndsOnlyAfterItsQueuedPart) {
+    connect();
+    const std::size_t length = 2 * variant.large();
+    Loan loan = share(cuda::allocate(length), checked_lease);
+    const Buffer source = client_worker->allocate(length);
+    Operation<void> write = with_copy_queued([&] { return client.write(source, loan.region); });
+    const Operation<void> revoke = loan.lease.revoke();
+    EXPECT_TRUE(still_connected());
+    let_time_pass();
+    EXPECT_FALSE(write.ready()) << "a later native write could pass that part";
+    release_copies();
+    until_ready(write);
+}
+
+TEST_P(G3, NotificationsKeepTheirOrderAndOutlastAnExpiryWhileTheirCopyIsQueued) {
+    connect();
+    const Buffer source = client_worker->allocate(64), memory = cuda::allocate(64);
+    const Duration lifetime = stretched(200ms);
+    get(server.offer(memory, {.lifetime = lifetime, .path = Path::checked}));
+    get(server.offer(server_worker->allocate(64), checked_lease));
+    const RemoteRegion on_gpu = get(client.receive_region()), on_host = get(client.receive_region());
+    hold_copies();
+    Operation<void> first = client.write(source, on_gpu, {.notify = 1});
+    const Operation<void> second = client.write(source, on_host, {.notify = 2});
+    let_time_pass(lifetime);
+    release_copies();
+    // On a slow machine, the lease may have expired before the write arrived.
+    if (finish(std::move(first))) {
+        EXPECT_EQ(get(server.notification()), 1U);
+    }
+    EXPECT_EQ(get(server.notification()), 2U);
+}
+
 TEST_P(G3, ACancelledReceiveGivesItsMessageBackAtOnceAndItsMemoryLater) {
     connect();
     const Buffer target = cuda::allocate(size);
@@ -150,19 +183,21 @@ TEST_P(G3, AGpuThatFallsFarBehindTheNetworkSlowsTheLoopAndNotTheMemory) {
     EXPECT_TRUE(has_pattern(target, mib, 1));
 }
 
-TEST_P(G3, ACopyThatFailsAtTheLenderFailsItsOperationAlone) {
+TEST_P(G3, ACopyThatFailsAtTheLenderSparesTheConnection) {
     connect();
     for (const LeaseOptions& options : copying_paths()) {
         for (const bool writes : {true, false}) {
-            const Buffer local = partner_for(options).slice(0, kib);
-            Loan loan = share(cuda::allocate(size), options);
+            const Buffer local = partner_for(options).slice(0, kib), memory = cuda::allocate(size);
+            Loan loan = share(memory, options);
             fail_call("cuMemcpyAsync");
             EXPECT_TRUE(fails(
                 writes ? client.write(local, loan.region, {.notify = 1}) : client.read(local, loan.region),
                 Errc::device_error));
             EXPECT_TRUE(still_connected());
-            EXPECT_FALSE(loan.lease.notification().ready());
-            get(loan.lease.revoke());
+            Operation<std::uint32_t> notification = loan.lease.notification();
+            // After a staged copy, the owner could not know what its memory holds.
+            get(options.path == Path::native ? loan.lease.revoke() : server_worker->settled(memory));
+            EXPECT_TRUE(fails(std::move(notification), Errc::revoked));
         }
     }
 }

@@ -41,7 +41,9 @@ struct Variant {
     /// Whether a lease of zeroed() memory is native.
     bool native() const {
         if (simulated()) return simulation->native;
-        if (testing_gpu_memory() && (on_library() || gpu_unreachable)) return false;
+        if (testing_gpu_memory() &&
+            ((on_library() && provider != "efa" && provider != "cxi") || gpu_unreachable))
+            return false;
         return path == Path::native || (path == Path::automatic && (rdma || transport == "shm"));
     }
     /// Whether that lets it work without the owner's worker, which a library's emulation does need.

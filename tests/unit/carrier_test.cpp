@@ -42,7 +42,8 @@ public:
     bool progress() noexcept override { return false; }
     Sleep prepare_to_sleep() noexcept override { return Sleep::on_timer; }
     int fd() const noexcept override { return -1; }
-    std::unique_ptr<OpenWindow> open_window(MemoryRange /*memory*/, Access /*access*/) override {
+    std::unique_ptr<OpenWindow> open_window(MemoryRange /*memory*/, const Gpu* /*gpu*/,
+                                            Access /*access*/) override {
         return std::make_unique<Window>(window_closes);
     }
     std::unique_ptr<RemoteKey> import_key(const CarrierKey& /*key*/) override { return nullptr; }

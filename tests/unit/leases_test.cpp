@@ -73,7 +73,8 @@ TEST_F(LeasesAlone, ACheckedWriteLandsOnlyWhileItsLeaseLasts) {
 
 TEST_F(LeasesAlone, AnOlderPeerGetsNoKeyToDeviceMemoryNorAFlagThatItDoesNotKnow) {
     ManualRail rail({.gpu_path = RailTraits::GpuPath::nic});
-    Leases leases(*context, &rail, 0);
+    const auto with_older_peer = make_ref<LoneContext>(*host, link, 0);
+    Leases leases(*with_older_peer, &rail, 0);
     EXPECT_EQ(test::thrown_by([&] { lend(leases, device_memory(), Path::native); }), Errc::unsupported);
     const Ref<OwnedLease> lease = lend(leases, device_memory());
     EXPECT_FALSE(lease->native());

@@ -14,7 +14,7 @@ namespace belay::detail {
 /// A GPU that a NIC can reach, and that nothing is to ask for anything.
 class BystandingGpu final : public Gpu {
 public:
-    BystandingGpu() noexcept : Gpu(0, NicAccess::ordered) {}
+    BystandingGpu() noexcept : Gpu(Vendor::nvidia, 0, NicAccess::ordered) {}
 
 private:
     GpuAllocation allocation_at(VirtualAddress /*address*/) override { std::abort(); }
@@ -54,7 +54,8 @@ protected:
 
     class LoneContext final : public Context {
     public:
-        LoneContext(Host& host, Link& link) : Context(host, link, {}, wire::our_abilities) {}
+        LoneContext(Host& host, Link& link, std::uint64_t abilities = wire::our_abilities)
+            : Context(host, link, {}, abilities) {}
         void pump() noexcept override {
             while (step && step()) {
             }

@@ -60,6 +60,7 @@ Examples:
 constexpr auto perf_examples = R"(Examples:
   belay perf                              against a peer process on another core
   belay perf -t shm -o write -s 4k,1M --json
+  belay perf --memory cuda -s 1M,64M      from GPU to GPU
   belay perf --listen 0.0.0.0:7471        on one host...
   belay perf node2:7471 -t verbs,tcp      ...and on another)";
 
@@ -166,7 +167,7 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
                                "shm, tcp, verbs, ucx, ofi [shm,tcp; with ADDRESS, its choice]"),
                "LIST");
     for_client(add_parsed_list(*app, "-o,--operation", command.verbs, parse_name<Verb>,
-                               "send, write, read, fetch-add, compare-exchange [all]"),
+                               "send, write, read, fetch-add, compare-exchange [all that the memory has]"),
                "LIST");
     for_client(add_parsed_list(*app, "-s,--size", command.sizes, parse_size,
                                "Such as 512, 4k or 4KiB (4096), 4kB (4000) [8,4k,64k,1M]"),
@@ -180,6 +181,9 @@ void add_perf(CLI::App& belay, PerfCommand& command) {
     for_client(add_parsed(*app, "--path", command.method.path, parse_name<Path>,
                           "Of one-sided operations: automatic, checked, native [automatic]"),
                "NAME");
+    for_client(add_parsed(*app, "--memory", command.method.memory, parse_name<Memory>,
+                          "At both ends: host, or cuda for each one's first GPU [host]"),
+               "KIND");
     for_client(app->add_option("--host", command.host, "Where the local peer listens [127.0.0.1]"), "HOST")
         ->excludes(address);
     add_parsed(*app, "--polling", command.polling, parse_name<Polling>, "adaptive, busy, blocking [adaptive]")

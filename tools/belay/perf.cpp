@@ -12,6 +12,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace belay::cli {
@@ -24,12 +25,18 @@ void listen(const PerfCommand& command, const Options& options) {
     worker.run(serve_clients(worker, std::move(listener)));
 }
 
+std::vector<Verb> verbs_of(const PerfCommand& command) {
+    if (!command.verbs.empty()) return command.verbs;
+    if (command.method.memory == Memory::cuda) return {Verb::send, Verb::write, Verb::read};
+    return {Verb::send, Verb::write, Verb::read, Verb::fetch_add, Verb::compare_exchange};
+}
+
 void measure_against(const std::string& address, const PerfCommand& command, const Options& options,
                      Report& report) {
     Worker worker(options);
     Connection peer = worker.run(worker.connect(address));
     worker.run(greet(peer));
-    for (const Verb verb : command.verbs) {
+    for (const Verb verb : verbs_of(command)) {
         const auto sizes = is_atomic(verb) ? std::vector{sizeof(std::uint64_t)} : command.sizes;
         for (const std::size_t size : sizes) {
             report.add(worker.run(measure(worker, peer, verb, size, command.method)));
@@ -72,6 +79,9 @@ void measure_local_peers(const PerfCommand& command, const Options& options, Rep
 void run(const PerfCommand& command) {
     const Options options{.polling = command.polling, .secret = read_secret(command.secret)};
     if (command.listen) return listen(command, options);
+
+    if (command.method.memory == Memory::cuda && std::ranges::any_of(command.verbs, is_atomic))
+        throw Failure(ExitCode::usage, "atomics need host memory; leave them out, or --memory cuda");
 
     const auto report =
         command.json ? make_json_report(command.method, command.polling) : make_table_report();

@@ -17,7 +17,7 @@ struct PerfCommand {
     std::string host = "127.0.0.1";
     bool listen = false;
     std::vector<std::string> transports;
-    std::vector<Verb> verbs = {Verb::send, Verb::write, Verb::read, Verb::fetch_add, Verb::compare_exchange};
+    std::vector<Verb> verbs;  ///< Empty for all that the memory has.
     std::vector<std::size_t> sizes = {8, 4 << 10, 64 << 10, 1 << 20};
     Method method;
     Polling polling = Polling::adaptive;

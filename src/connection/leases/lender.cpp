@@ -166,9 +166,11 @@ void Lender::notify(wire::LeaseId id, std::uint32_t value, bool staged) {
     notification_window.on_arrival(wire::item_cost);
     const Ref<OwnedLease> lease = find_usable(id);
     if (!lease) return notification_window.on_taken(wire::item_cost);
-    if (!staged) return lease->notify(value);
-    context_.stager().then([this, lease, value] {
-        if (lease->usable() && lease->staged()->error() == nullptr) return lease->notify(value);
+    if (!staged && (notifications_staged_ == 0 || lease->kept_by_user())) return lease->notify(value);
+    ++notifications_staged_;
+    context_.stager().then([this, lease, value, staged] {
+        --notifications_staged_;
+        if (!staged || lease->staged()->error() == nullptr) return lease->notify(value);
         notification_window.on_taken(wire::item_cost);
     });
 }

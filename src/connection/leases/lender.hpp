@@ -68,6 +68,7 @@ private:
     Rail* rail_;
     wire::ByLease<Ref<OwnedLease>> leases_;
     WorkQueue<Offer> offers_;
+    std::size_t notifications_staged_ = 0;  // Later ones for the connection wait behind these.
     std::size_t returning_ = 0;
     std::optional<Error> end_of_returns_;
     std::array<Token, 16> spare_tokens_{};  // One system call makes them all.

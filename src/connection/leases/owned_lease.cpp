@@ -142,7 +142,10 @@ std::optional<Error> OwnedLease::fall_back(const Error& cause) noexcept {
 
 void OwnedLease::on_progress() noexcept {
     const Ref<OwnedLease> alive(this);
-    if (state_ == State::active && producing() && staged_->error() != nullptr) give_up(*staged_->error());
+    if (const Error* error = state_ == State::active && staged_ ? staged_->error() : nullptr) {
+        if (!producing()) log(LogLevel::warning, "revoking a lease: {}", cause_of(*error));
+        give_up(*error);
+    }
     if (!preparing()) prepares_.succeed();
     if (state_ == State::active) return context_->pump_soon();
     // A step that has failed is tried again by the timer, and not at once.

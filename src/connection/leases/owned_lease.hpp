@@ -34,6 +34,7 @@ public:
     wire::LeaseId id() const noexcept { return wire::id_of(token_); }
     Access access() const noexcept { return access_; }
     bool native() const noexcept { return fence_ != Fence::owner; }
+    bool kept_by_user() const noexcept { return keeper_ == Keeper::user; }
     Fence fence() const noexcept { return fence_; }
     Context& context() const noexcept { return *context_; }
     std::size_t bytes_held() const noexcept { return memory_.bytes_held(); }

@@ -70,8 +70,10 @@ void Responder::on_write_placed() {
     if ((write_.flags & wire::Write::notifies) != 0)
         lender_.notify(write_.lease, write_.notification, staged && last);
     if (!last) return;
-    if (staged) return enqueue(Staged{std::move(lease), context_.stager().flush()});
-    enqueue(landed ? wire::Reply{} : refusal_of(Errc::revoked, lease ? 1 : 0));
+    const wire::Reply reply = landed ? wire::Reply{} : refusal_of(Errc::revoked, lease ? 1 : 0);
+    // A refusal waits too, or a part that is still queued could land on a later native write.
+    if (!staged && (landed || !context_.is_staging())) return enqueue(reply);
+    enqueue(Staged{context_.stager().flush(), reply, staged ? std::move(lease) : Ref<OwnedLease>()});
 }
 
 void Responder::on_read(ConstBytes head) {
@@ -135,15 +137,16 @@ Responder::Sent Responder::send(const Error& error, std::uint64_t value) {
 
 Responder::Sent Responder::send(const Staged& write) {
     if (!context_.stager().reached(write.ticket)) return Sent::nothing;
-    const Error* const error = write.lease->staged()->error();
-    return error != nullptr ? send(*error, 1) : send(wire::Reply{});
+    const Error* const error = write.lease ? write.lease->staged()->error() : nullptr;
+    return error != nullptr ? send(*error, 1) : send(write.reply);
 }
 
 Responder::Sent Responder::send_staged(Read& read) {
-    if (!read.lease->usable()) return send(refusal_of(Errc::revoked));
     StagedMemory& memory = *read.lease->staged();
-    if (!read.download) read.download = std::make_unique<Download>(memory, read.cursor);
+    if (!read.download && read.lease->usable())
+        read.download = std::make_unique<Download>(memory, read.cursor);
     if (const Error* error = memory.error()) return send(*error);
+    if (!read.lease->usable()) return send(refusal_of(Errc::revoked));
     const std::size_t size = read.download->ready();
     if (size == 0) return Sent::nothing;
     read.download->send(bytes_of(wire::ReadData{}), size);

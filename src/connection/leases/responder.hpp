@@ -45,10 +45,11 @@ private:
         Scatter cursor;
         std::unique_ptr<Download> download{};
     };
-    /// A write to GPU memory, all of which has arrived.
+    /// The reply to a write, which waits until the GPU has made the copies before it.
     struct Staged {
-        Ref<OwnedLease> lease;
         Stager::Ticket ticket;
+        wire::Reply reply;
+        Ref<OwnedLease> lease;  ///< It is set if the write fails with that lease's copies.
     };
     /// A region that has been allocated for the peer.
     struct Allocated {

@@ -14,6 +14,8 @@ StagedMemory::StagedMemory(Context& context, VirtualAddress start, Runnable& on_
 
 void StagedMemory::add(const Buffer& buffer) {
     Region& region = region_of(buffer);
+    if (region.gpu() != nullptr && region.gpu()->inherited())
+        raise(Errc::unsupported, "a forked child cannot use its parent's GPU memory");
     Region*& known = regions_[region.range().end()];
     if (known == nullptr || known->range().size < region.range().size) known = &region;
     if (region.gpu() != nullptr) gpu_ = region.gpu();
@@ -37,7 +39,7 @@ Bytes StagedMemory::room_for(const Scatter& place) noexcept try {
     if (error() == nullptr) room_ = stager_.arena.room(*gpu_, start_ + Scatter(place).next(1).offset);
     return room_;
 } catch (const Exception& exception) {
-    error_ = exception.error();
+    fail(exception.error());
     return {};
 }
 
@@ -75,7 +77,7 @@ Pinned StagedMemory::move(Direction direction, Scatter& place, std::size_t most)
             stager_.add(*this, *gpu, {to_gpu ? address : staged, to_gpu ? staged : address, run.size}, chunk,
                         std::exchange(last_region_, &region) == &region);
         } else if (!region.backs(run)) {
-            error_ = truncated_file();
+            fail(truncated_file());
         } else {
             const Bytes own = region.host_bytes(run);
             std::ranges::copy(to_gpu ? pinned : own, (to_gpu ? own : pinned).begin());
@@ -91,7 +93,7 @@ bool StagedMemory::needs_nic_flush() const noexcept {
 void StagedMemory::flush_nic_writes() noexcept try {
     if (needs_nic_flush()) gpu_->flush_nic_writes();
 } catch (const Exception& exception) {
-    error_ = exception.error();
+    fail(exception.error());
 }
 
 bool StagedMemory::let_go() noexcept {
@@ -101,8 +103,13 @@ bool StagedMemory::let_go() noexcept {
 
 void StagedMemory::on_batch_done(const Result<void>& result) noexcept {
     --batches_;
-    if (!result && !error_) error_ = context_.error(code_of(result.error()), cause_of(result.error()));
+    if (!result) return fail(result.error());
     context_.host().schedule(on_progress_);
+}
+
+void StagedMemory::fail(const Error& cause) noexcept {
+    if (!error_) error_ = context_.error(code_of(cause), cause_of(cause));
+    if (context_.host().alive()) context_.host().schedule(on_progress_);
 }
 
 }  // namespace belay::detail

@@ -47,6 +47,7 @@ private:
     Region& region_at(VirtualAddress address) noexcept;
     void on_batch_started() noexcept { ++batches_; }
     void on_batch_done(const Result<void>& result) noexcept;
+    void fail(const Error& cause) noexcept;
 
     Context& context_;
     Stager& stager_;

@@ -7,8 +7,7 @@ namespace belay::detail {
 
 namespace {
 
-// Frames never wait at the receiver, so the loop has to if the GPU falls this far behind the network.
-constexpr std::size_t most_bytes_queued = 64 * mebibyte;
+constexpr std::size_t most_batches_queued = 4096, most_chunks_queued = 64;
 constexpr std::size_t most_copies_in_batch = 4096;
 
 }  // namespace
@@ -36,7 +35,6 @@ Stager::Ticket Stager::flush() noexcept {
     if (memory == nullptr) return started_;
     stay_alive();
     memory->on_batch_started();
-    queue_.wait_until_below(most_bytes_queued);
     queue_.start(*gpu_, copies_, std::exchange(chunk_, {}), [this, memory](const Result<void>& result) {
         memory->on_batch_done(result);
         on_batch_done();
@@ -53,6 +51,10 @@ void Stager::then(std::function<void()> function) noexcept {
         function();
         on_batch_done();
     });
+}
+
+void Stager::let_gpu_catch_up() noexcept {
+    queue_.wait_until_at_most(most_batches_queued, most_chunks_queued);
 }
 
 void Stager::stay_alive() noexcept {

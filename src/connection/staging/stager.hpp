@@ -24,6 +24,8 @@ public:
     bool reached(Ticket ticket) const noexcept { return finished_ >= ticket; }
     /// Flushes, and adds a batch in which the loop calls `function`.
     void then(std::function<void()> function) noexcept;
+    /// Frames never wait at the receiver, so the loop has to if the GPU falls far behind the network.
+    void let_gpu_catch_up() noexcept;
     bool gathering_for(const StagedMemory& memory) const noexcept { return memory_ == &memory; }
     bool idle() const noexcept { return !busy_; }
 

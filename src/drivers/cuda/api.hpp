@@ -25,6 +25,7 @@ enum class Status : int {
     not_initialized = 3,
     invalid_device = 101,
     invalid_context = 201,
+    already_mapped = 208,
     invalid_handle = 400,
     not_found = 500,
     not_ready = 600,

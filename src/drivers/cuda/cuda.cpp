@@ -27,10 +27,10 @@ void* address_of(const Buffer& memory, bool writes) {
     return detail::opaque_pointer(detail::range_of(memory).start);
 }
 
-// This also throws in a forked child, where the driver cannot be called.
 CudaGpu& live_gpu_of(const Buffer& memory) {
     CudaGpu& gpu = gpu_of(memory);
-    detail::cuda::api();
+    if (gpu.inherited())
+        detail::raise(Errc::unsupported, "a forked child cannot use its parent's GPU memory");
     return gpu;
 }
 

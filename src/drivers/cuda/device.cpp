@@ -140,7 +140,7 @@ CudaGpu& CudaGpu::having(MemoryRange memory) {
 }
 
 // What would make a loop wait later, such as compiling the kernel, is done here.
-CudaGpu::CudaGpu(int index) : Gpu(index, nic_access_of(index)) {
+CudaGpu::CudaGpu(int index) : Gpu(Vendor::nvidia, index, nic_access_of(index)) {
     check(api().cuDevicePrimaryCtxRetain(&context_, device_at(index)), "start a GPU");
     const Current cuda(context_);
     Module module = nullptr;
@@ -157,8 +157,7 @@ std::shared_ptr<const MemoryRange> CudaGpu::allocate(std::size_t size) {
     const std::size_t reserved = std::max<std::size_t>(size, 1);
     Status status = cuda->cuMemAlloc_v2(&start, reserved);
     if (status == Status::out_of_memory) {
-        std::unique_lock lock(releases_mutex_);
-        released_.wait(lock, [this] { return releases_pending_ == 0; });
+        await_releases();
         status = cuda->cuMemAlloc_v2(&start, reserved);
     }
     check(status, fmt::format("allocate {} bytes on GPU {}", size, index()));
@@ -182,7 +181,7 @@ std::shared_ptr<const MemoryRange> CudaGpu::owning(Address start, std::size_t si
     return {new MemoryRange(VirtualAddress{start}, size),
             [this, release = std::move(release)](const MemoryRange* memory) mutable {
                 delete memory;
-                if (!fork_guard_.inherited()) release_in_background(std::move(release));
+                if (!inherited()) release_in_background(std::move(release));
             }};
 }
 
@@ -201,6 +200,11 @@ void CudaGpu::release_in_background(std::function<void(const Current&)> release)
     } catch (const Exception&) {
         job();  // With no thread to be had, this one has to wait.
     }
+}
+
+void CudaGpu::await_releases() {
+    std::unique_lock lock(releases_mutex_);
+    released_.wait(lock, [this] { return releases_pending_ == 0; });
 }
 
 // ---- Streams and events
@@ -262,8 +266,16 @@ SharedAllocation CudaGpu::share(const GpuAllocation& allocation) {
 std::shared_ptr<const MemoryRange> CudaGpu::map(const SharedAllocation& shared, std::size_t size) {
     if (shared.file) return map_physical(shared.file, size);
     Address start = 0;
-    check(Current(context_)->cuIpcOpenMemHandle_v2(&start, {shared.handle}, ipc_lazy_enable_peer_access),
-          "map the peer's memory");
+    const auto open = [&] {
+        return Current(context_)->cuIpcOpenMemHandle_v2(&start, {shared.handle}, ipc_lazy_enable_peer_access);
+    };
+    Status status = open();
+    if (status ==
+        Status::already_mapped) {  // What the peer had at that address before is still being closed.
+        await_releases();
+        status = open();
+    }
+    check(status, "map the peer's memory");
     auto memory = owning(start, size, [start](const Current& later) { later->cuIpcCloseMemHandle(start); });
     // A copy past its end would fault, and that breaks the context for the whole process.
     if (number_of(allocation_at(memory->start).range.end()) - start < size)
@@ -295,6 +307,7 @@ std::shared_ptr<const MemoryRange> CudaGpu::map_physical(const Descriptor& file,
 // ---- NICs
 
 DmaBuf CudaGpu::dma_buf(MemoryRange memory) noexcept {
+    if (inherited()) return {};
     const std::size_t offset = number_of(memory.start) % page_size();
     int fd = -1;
     const Status status = Current(context_)->cuMemGetHandleForAddressRange(

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/fork.hpp"
 #include "drivers/cuda/driver.hpp"
 #include "gpu/gpu.hpp"
 
@@ -47,8 +46,8 @@ private:
     std::shared_ptr<const MemoryRange> owning(Address start, std::size_t size,
                                               std::function<void(const Current&)> release);
     void release_in_background(std::function<void(const Current&)> release) noexcept;
+    void await_releases();
 
-    ForkGuard fork_guard_;
     Context context_ = nullptr;
     Function copy_kernel_ = nullptr;
 

@@ -19,6 +19,7 @@ Handle<fi_info> hints_for(const Query& query) {
     hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_ASYNC_IOV | FI_RX_CQ_DATA;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    if ((query.capabilities & FI_HMEM) != 0) hints->domain_attr->mr_mode |= FI_MR_HMEM;
     hints->domain_attr->threading = query.threading;
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->control_progress = query.control_progress;
@@ -46,6 +47,12 @@ std::vector<std::string> candidates(const SocketAddress& local, const std::strin
     if (const std::string special = fabric_only_provider(); !special.empty())
         names.insert(names.begin(), special);
     return names;
+}
+
+// Where the verbs transport can serve, that is the way to GPU memory: rxm pays for it with every message.
+std::vector<std::uint64_t> capabilities_to_try(std::string_view provider) {
+    if (is_one_of(provider, {"efa", "cxi"})) return {FI_HMEM | FI_ATOMIC, FI_HMEM, FI_ATOMIC, 0};
+    return {FI_ATOMIC, 0};
 }
 
 }  // namespace
@@ -86,8 +93,8 @@ Provider choose_provider(const SocketAddress& local, const OfiOptions& options, 
     for (const std::string& name : candidates(local, options.provider)) {
         query.provider = name;
         query.host = has_own_addresses(name) ? "" : local.host();
-        for (const std::uint64_t capabilities : {FI_MSG | FI_RMA | FI_ATOMIC, FI_MSG | FI_RMA}) {
-            query.capabilities = capabilities;
+        for (const std::uint64_t capabilities : capabilities_to_try(name)) {
+            query.capabilities = FI_MSG | FI_RMA | capabilities;
             for (const Provider& provider : find_providers(query)) {
                 // libfabric may layer the provider that was named, which only verbs and udp need.
                 const bool as_named = provider.name() == name || is_one_of(name, {"verbs", "udp"});

@@ -2,6 +2,7 @@
 
 #include "base/random.hpp"
 #include "base/signals.hpp"
+#include "gpu/gpu.hpp"
 
 #include <optional>
 
@@ -31,6 +32,23 @@ void confine_slingshot_keys(fid_domain& domain) {
                 .raise();
         }
     }
+}
+
+int register_on_gpu(fid_domain* domain, const Gpu& gpu, MemoryRange memory, std::uint64_t access,
+                    std::uint64_t key, fid_mr** made) {
+    const iovec whole{opaque_pointer(memory.start), memory.size};
+    fi_mr_attr attributes{};
+    attributes.mr_iov = &whole;
+    attributes.iov_count = 1;
+    attributes.access = access;
+    attributes.requested_key = key;
+    switch (gpu.vendor()) {
+        case Gpu::Vendor::nvidia:
+            attributes.iface = FI_HMEM_CUDA;
+            attributes.device.cuda = gpu.index();
+            break;
+    }
+    return fi_mr_regattr(domain, &attributes, 0, made);
 }
 
 }  // namespace
@@ -65,7 +83,8 @@ Domain::Domain(Provider provider) : provider_(std::move(provider)) {
     }
 }
 
-Handle<fid_mr> Domain::register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint) const {
+Handle<fid_mr> Domain::register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint,
+                                       const Gpu* gpu) const {
     const std::size_t key_size = provider_.info()->domain_attr->mr_key_size;
     const std::size_t key_bits = key_size > 0 && key_size < 8 ? 8 * key_size : 64;
     constexpr int most_tries = 16;
@@ -75,9 +94,12 @@ Handle<fid_mr> Domain::register_memory(MemoryRange memory, std::uint64_t access,
         // A random key cannot be guessed. With its top bit clear, it is never FI_KEY_NOTAVAIL.
         const std::uint64_t key =
             provider_.needs(FI_MR_PROV_KEY) ? 0 : random_value<std::uint64_t>() >> (65 - key_bits);
-        status =
-            fi_mr_reg(get(), opaque_pointer(memory.start), memory.size, access, 0, key, 0, &made, nullptr);
+        status = gpu != nullptr ? register_on_gpu(get(), *gpu, memory, access, key, &made)
+                                : fi_mr_reg(get(), opaque_pointer(memory.start), memory.size, access, 0, key,
+                                            0, &made, nullptr);
     }
+    if (status != 0 && gpu != nullptr)
+        fabric_failure("register GPU memory", status).with(Errc::unsupported).raise();
     if (-status >= FI_ERRNO_OFFSET) check(status, "register memory");
     if (status != 0)
         pinning_failure(fmt::format("libfabric cannot register {} bytes", memory.size), -status).raise();
@@ -96,13 +118,12 @@ RemoteKey Domain::remote_key(fid_mr& registration, MemoryRange memory) const {
 }
 
 void* Domain::descriptor_of(Region& region) {
-    if (!provider_.needs(FI_MR_LOCAL) || provider_.needs(FI_MR_ENDPOINT) || region.gpu() != nullptr)
-        return nullptr;
+    if (!needs_registration(region) || provider_.needs(FI_MR_ENDPOINT)) return nullptr;
     Registration* known = region.find(this);
     if (known == nullptr) {
         known = &region.attach(std::make_unique<LocalRegistration>(
-            shared_from_this(),
-            register_memory(region.range(), FI_WRITE | (region.writable() ? FI_READ : 0), nullptr)));
+            shared_from_this(), register_memory(region.range(), FI_WRITE | (region.writable() ? FI_READ : 0),
+                                                nullptr, region.gpu())));
     }
     return fi_mr_desc(static_cast<LocalRegistration*>(known)->handle.get());
 }

@@ -32,8 +32,13 @@ public:
 
     /// Binds the registration to `endpoint` if the provider has FI_MR_ENDPOINT; it must then be closed before
     /// the endpoint. try_close() tells whether it closed. Errors: out_of_memory, device_error; unsupported
-    /// for memory that cannot be pinned.
-    Handle<fid_mr> register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint) const;
+    /// for memory that cannot be pinned, and for any failure with the memory of `gpu`.
+    Handle<fid_mr> register_memory(MemoryRange memory, std::uint64_t access, fid_ep* endpoint,
+                                   const Gpu* gpu = nullptr) const;
+    /// Whether a request needs a descriptor for its local memory.
+    bool needs_registration(const Region& region) const noexcept {
+        return region.gpu() != nullptr ? provider_.offers_gpu_memory() : provider_.needs(FI_MR_LOCAL);
+    }
     /// Errors: unsupported if the key is longer than 64 bits.
     RemoteKey remote_key(fid_mr& registration, MemoryRange memory) const;
     /// Registers `region` for local use, once. Returns null if the provider needs no local registration, or

@@ -39,6 +39,12 @@ Endpoint::Endpoint(const Domain& domain, const Settings& settings)
     const bool permitted = false;
     fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &permitted, sizeof permitted);
 #endif
+    // EFA would otherwise copy such memory with the processor, which could not be stopped half-way.
+    const int required = FI_HMEM_P2P_REQUIRED;
+    reaches_gpus_ =
+        domain.provider().offers_gpu_memory() &&
+        (!domain.provider().is_efa() ||
+         fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &required, sizeof required) == 0);
     check(fi_ep_bind(get(), &addresses_->fid, 0), "bind an address vector");
     check(fi_ep_bind(get(), &queue_->fid, FI_TRANSMIT | FI_RECV), "bind a completion queue");
     // EFA aborts the process if it has an error that belongs to no operation, and no event queue to put it

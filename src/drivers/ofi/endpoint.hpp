@@ -47,6 +47,7 @@ public:
     /// Whether the device performs these, with no help from the processor at either end.
     bool device_reads() const noexcept { return device_reads_; }
     bool device_writes() const noexcept { return device_writes_; }
+    bool reaches_gpus() const noexcept { return reaches_gpus_; }
 
     const std::vector<std::byte>& address() const noexcept { return address_; }
     /// Errors: invalid_argument if `peer` is not an address of this provider.
@@ -78,7 +79,7 @@ private:
     Handle<fid_ep> endpoint_;
     std::vector<std::byte> address_;
     int fd_ = -1;
-    bool device_reads_ = false, device_writes_ = false;
+    bool device_reads_ = false, device_writes_ = false, reaches_gpus_ = false;
     std::future<void> closing_;
 };
 

@@ -52,6 +52,7 @@ public:
     bool offers_atomics() const {
         return (info_->caps & FI_ATOMIC) != 0 && name() != "net" && !is_efa() && !name().ends_with("ofi_rxm");
     }
+    bool offers_gpu_memory() const { return (info_->caps & FI_HMEM) != 0; }
     /// Before libfabric 1.18, tcp;ofi_rxm crashes if it is closed when a read has arrived in part.
     bool can_close_in_mid_read() const {
         return name() != "tcp;ofi_rxm" || fi_version() >= FI_VERSION(1, 18);

@@ -165,20 +165,23 @@ MemoryRegion Device::register_part(Region& region, MemoryRange part, unsigned ac
     check_not_refused(region);
     if ((access & IBV_ACCESS_REMOTE_WRITE) != 0) access |= IBV_ACCESS_LOCAL_WRITE;
     MemoryRegion registration;
+    errno = 0;
     if (const auto [file, offset] = gpu->dma_buf(part); file) {
         registration.reset(ibv_reg_dmabuf_mr(domain(), offset, part.size, number_of(part.start), file.get(),
                                              static_cast<int>(access)));
     }
+    const bool shortage = errno == ENOMEM || errno == EMFILE || errno == ENFILE;
     // With nvidia-peermem, the kernel takes a GPU's addresses like any others.
     if (!registration)
         registration.reset(ibv_reg_mr(domain(), opaque_pointer(part.start), part.size, access));
     if (registration) return registration;
 
+    const bool may_pass = shortage || errno == ENOMEM;
     const Error error = failure(Errc::unsupported,
                                 "{} cannot register GPU memory, as a dma-buf or through nvidia-peermem: {}",
                                 name_, std::system_category().message(errno));
     log(LogLevel::warning, "GPU memory is staged through the host: {}", cause_of(error));
-    region.attach(std::make_unique<Refusal>(shared_from_this(), error));
+    if (!may_pass) region.attach(std::make_unique<Refusal>(shared_from_this(), error));
     error.raise();
 }
 

@@ -83,7 +83,7 @@ public:
     MemoryRegion register_memory(MemoryRange memory, unsigned access) const;
     /// As that, for a part of a region of any kind. For GPU memory, every failure is `unsupported`.
     MemoryRegion register_part(Region& region, MemoryRange part, unsigned access) const;
-    /// Throws what register_part() did, if that failed on this region's GPU memory before.
+    /// Throws what register_part() did, if that failed on this region's GPU memory, and not for a shortage.
     void check_not_refused(const Region& region) const;
     /// Registers `region` on first use.
     ibv_mr* registration_of(Region& region, Use use = {}) {

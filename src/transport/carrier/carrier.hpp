@@ -146,8 +146,8 @@ public:
     /// Returns -1 if there is no descriptor.
     virtual int fd() const noexcept = 0;
 
-    /// Throws if the memory cannot be registered.
-    virtual std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) = 0;
+    /// Throws if the memory cannot be registered. `gpu` is the one that has it, if any.
+    virtual std::unique_ptr<OpenWindow> open_window(MemoryRange memory, const Gpu* gpu, Access access) = 0;
     /// Returns null if the key is of no use here.
     virtual std::unique_ptr<RemoteKey> import_key(const CarrierKey& key) = 0;
 

@@ -40,9 +40,9 @@ CarrierRail::CarrierRail(Carrier& carrier, std::function<void()> wake,
     traits_.emulated = carrier.traits().devices.empty();
 }
 
-std::unique_ptr<ExportedKey> CarrierRail::export_key(Region& /*region*/, MemoryRange memory, Access access) {
+std::unique_ptr<ExportedKey> CarrierRail::export_key(Region& region, MemoryRange memory, Access access) {
     return std::make_unique<Key>(
-        *this, memory.size == 0 || stopped_ ? nullptr : carrier_.open_window(memory, access));
+        *this, memory.size == 0 || stopped_ ? nullptr : carrier_.open_window(memory, region.gpu(), access));
 }
 
 std::unique_ptr<RemoteKey> CarrierRail::import_key(const PackedKey& packed, std::size_t /*size*/) {

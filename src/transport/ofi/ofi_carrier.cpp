@@ -61,6 +61,7 @@ OfiCarrier::OfiCarrier(std::shared_ptr<Domain> domain)
 
 Handle<fid_mr> OfiCarrier::use(Endpoint& endpoint, Bytes slots) {
     endpoint_ = &endpoint;
+    if (endpoint.reaches_gpus()) traits_.rail.gpu_path = RailTraits::GpuPath::nic;
     std::size_t count = 0;
     traits_.has_atomics = domain_->provider().offers_atomics() &&
                           fi_fetch_atomicvalid(endpoint.get(), FI_UINT64, FI_SUM, &count) == 0 &&
@@ -74,7 +75,7 @@ Handle<fid_mr> OfiCarrier::use(Endpoint& endpoint, Bytes slots) {
 
 // ---- Keys
 
-std::unique_ptr<OpenWindow> OfiCarrier::open_window(MemoryRange memory, Access access) {
+std::unique_ptr<OpenWindow> OfiCarrier::open_window(MemoryRange memory, const Gpu* gpu, Access access) {
     if (!domain_->provider().can_close_in_mid_read())
         raise(Errc::unsupported, "tcp;ofi_rxm of libfabric 1.17 crashes when a read is cut short");
     if (!native_reads_ || (access != Access::read && !native_writes_)) {
@@ -82,7 +83,7 @@ std::unique_ptr<OpenWindow> OfiCarrier::open_window(MemoryRange memory, Access a
               native_reads_ ? "writes" : "reads and writes");
     }
     auto window = std::make_unique<Window>();
-    window->handle = domain_->register_memory(memory, remote_access(access), endpoint_->get());
+    window->handle = domain_->register_memory(memory, remote_access(access), endpoint_->get(), gpu);
     window->key.address = number_of(memory.start);
     const RemoteKey key = domain_->remote_key(*window->handle, memory);
     std::memcpy(window->key.bytes.data(), &key, sizeof key);
@@ -124,10 +125,11 @@ ssize_t OfiCarrier::post_request(Pending& pending, std::size_t index, const Rail
 
 void* OfiCarrier::descriptor_for(Pending& pending, const RailRequest& request) {
     void* const shared = domain_->descriptor_of(*request.region);
-    if (shared != nullptr || !domain_->provider().needs(FI_MR_LOCAL)) return shared;
+    if (shared != nullptr || !domain_->needs_registration(*request.region)) return shared;
     const Extent& extent = request.extents.front();
-    pending.registration = domain_->register_memory(
-        {extent.local, extent.size}, request.verb == Verb::read ? FI_READ : FI_WRITE, endpoint_->get());
+    pending.registration =
+        domain_->register_memory({extent.local, extent.size}, request.verb == Verb::read ? FI_READ : FI_WRITE,
+                                 endpoint_->get(), request.region->gpu());
     return fi_mr_desc(pending.registration.get());
 }
 

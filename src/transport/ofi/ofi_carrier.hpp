@@ -29,7 +29,7 @@ Error lost_peer(ssize_t status);
 class OfiCarrier : public Carrier {
 public:
     Blob address() const override { return endpoint_->address(); }
-    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override;
+    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, const Gpu* gpu, Access access) override;
     std::unique_ptr<detail::RemoteKey> import_key(const CarrierKey& key) override;
 
 protected:

@@ -91,8 +91,8 @@ public:
     }
     int fd() const noexcept override { return endpoint_.fd(); }
 
-    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override {
-        std::unique_ptr<OpenWindow> window = OfiCarrier::open_window(memory, access);
+    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, const Gpu* gpu, Access access) override {
+        std::unique_ptr<OpenWindow> window = OfiCarrier::open_window(memory, gpu, access);
         has_lent_ = true;
         return window;
     }

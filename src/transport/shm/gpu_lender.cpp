@@ -184,25 +184,29 @@ void GpuLender::map(KnownGpu& known, const GpuRequest::Head& head, MemoryRange t
         std::make_shared<SharedAllocation>(SharedAllocation{head.handle, std::move(files_[next_])});
     if ((head.has_file != 0 && !shared->file) || theirs.end() <= theirs.start)
         return finish(next_, GpuRequest::failed);
-    try {
-        offload<Mapped>(loop_, [gpu = known.gpu, shared, theirs] {
-            return gpu->map(*shared, theirs.size);
-        }).then([self = std::weak_ptr(self_), &known, theirs, position = next_](Result<Mapped> mapped) {
-            if (const auto lender = self.lock())
-                (*lender)->on_mapped(known, theirs, position, std::move(mapped));
-        });
-        ++queued_;
-    } catch (const Exception&) {
-        finish(next_, GpuRequest::failed);
-    }
+    ++queued_;
+    // The driver may refuse an allocation while its predecessor is mapped, so earlier unmapping comes first.
+    queue_.then([this, &known, theirs, shared, position = next_](const Result<void>& /*result*/) {
+        const auto done = [self = std::weak_ptr(self_), &known, theirs,
+                           position](const Result<Mapped>& mapped) {
+            if (const auto lender = self.lock()) (*lender)->on_mapped(known, theirs, position, mapped);
+        };
+        try {
+            offload<Mapped>(loop_, [gpu = known.gpu, shared, theirs] {
+                return gpu->map(*shared, theirs.size);
+            }).then(done);
+        } catch (const Exception& exception) {
+            done(exception.error());
+        }
+    });
 }
 
 void GpuLender::on_mapped(KnownGpu& known, MemoryRange theirs, std::uint64_t position,
-                          Result<Mapped> mapped) {
+                          const Result<Mapped>& mapped) {
     --queued_;
     if (mapped) {
         unmap(known.imports, theirs.start);
-        known.imports.emplace(theirs.end(), Import{theirs.start, std::move(*mapped)});
+        known.imports.emplace(theirs.end(), Import{theirs.start, *mapped});
     } else if (!stopped_) {
         log(LogLevel::warning, "a peer's GPU memory is staged through the host: {}",
             cause_of(mapped.error()));

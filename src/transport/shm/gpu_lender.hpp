@@ -40,7 +40,7 @@ private:
     GpuRequest::State gather(const GpuRequest::Head& head, std::span<const Extent> extents);
     void start_batch() noexcept;
     void map(KnownGpu& known, const GpuRequest::Head& head, MemoryRange theirs);
-    void on_mapped(KnownGpu& known, MemoryRange theirs, std::uint64_t position, Result<Mapped> mapped);
+    void on_mapped(KnownGpu& known, MemoryRange theirs, std::uint64_t position, const Result<Mapped>& mapped);
     void unmap(Imports& imports, VirtualAddress start) noexcept;
 
     Loop& loop_;

@@ -48,6 +48,10 @@ struct GpuRequest {
     std::array<Extent, max_extents> extents;  ///< `local` is an address in the borrower.
 };
 
+static_assert(sizeof(GpuRequest) == 6272 && offsetof(GpuRequest, head) == 8 &&
+                  offsetof(GpuRequest, extents) == 104,
+              "docs/wire.md has this layout");
+
 /// Lets the other process wake a poller that has gone to sleep. This is Dekker's protocol: either the sleeper
 /// sees the work after arm(), or its peer sees the sleeper in wake().
 struct Sleeper {

@@ -147,7 +147,7 @@ public:
     }
     int fd() const noexcept override { return worker_ ? worker_->fd() : -1; }
 
-    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, Access access) override {
+    std::unique_ptr<OpenWindow> open_window(MemoryRange memory, const Gpu* /*gpu*/, Access access) override {
         unsigned protection = UCP_MEM_MAP_PROT_LOCAL_READ;
         if (access != Access::write) protection |= UCP_MEM_MAP_PROT_REMOTE_READ;
         if (access != Access::read)

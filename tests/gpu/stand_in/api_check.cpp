@@ -36,6 +36,7 @@ static_assert(equal(Status::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY));
 static_assert(equal(Status::not_initialized, CUDA_ERROR_NOT_INITIALIZED));
 static_assert(equal(Status::invalid_device, CUDA_ERROR_INVALID_DEVICE));
 static_assert(equal(Status::invalid_context, CUDA_ERROR_INVALID_CONTEXT));
+static_assert(equal(Status::already_mapped, CUDA_ERROR_ALREADY_MAPPED));
 static_assert(equal(Status::invalid_handle, CUDA_ERROR_INVALID_HANDLE));
 static_assert(equal(Status::not_found, CUDA_ERROR_NOT_FOUND));
 static_assert(equal(Status::not_ready, CUDA_ERROR_NOT_READY));

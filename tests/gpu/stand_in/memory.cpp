@@ -44,6 +44,7 @@ struct Block {
     std::size_t opens = 1;
     bool accessible = true;
     std::shared_ptr<Physical> physical{};
+    Address at_exporter = 0;
 };
 
 struct IpcContents {
@@ -51,7 +52,8 @@ struct IpcContents {
     int heap;
     off_t offset;
     std::size_t size;
-    std::array<std::byte, 40> unused;
+    Address address;
+    std::array<std::byte, 32> unused;
 };
 
 struct Memory {
@@ -245,7 +247,7 @@ Status cuIpcGetMemHandle(IpcHandle* handle, Address address) {
     const auto* entry = memory.block_at(address);
     if (entry == nullptr || entry->second.kind != Block::ordinary) return Status::invalid_value;
     *handle = std::bit_cast<IpcHandle>(
-        IpcContents{getpid(), memory.heap, entry->second.offset, entry->second.size, {}});
+        IpcContents{getpid(), memory.heap, entry->second.offset, entry->second.size, entry->first, {}});
     return Status::success;
 }
 
@@ -256,8 +258,9 @@ Status cuIpcOpenMemHandle_v2(Address* start, IpcHandle handle, unsigned /*flags*
     const std::lock_guard lock(memory.mutex);
     for (auto& [address, block] : memory.blocks) {
         if (block.kind != Block::imported || block.exporter != theirs.process ||
-            block.offset != theirs.offset)
+            block.at_exporter != theirs.address)
             continue;
+        if (block.offset != theirs.offset) return Status::already_mapped;
         ++block.opens;
         *start = address;
         return Status::success;
@@ -267,12 +270,22 @@ Status cuIpcOpenMemHandle_v2(Address* start, IpcHandle handle, unsigned /*flags*
     *start = heap.file >= 0 ? memory.reserve(theirs.size, page) : 0;
     if (*start == 0) return Status::invalid_handle;
     memory.map(*start, heap.file,
-               {Block::imported, theirs.size, current_gpu(), 0, theirs.offset, theirs.process});
+               {Block::imported,
+                theirs.size,
+                current_gpu(),
+                0,
+                theirs.offset,
+                theirs.process,
+                1,
+                true,
+                {},
+                theirs.address});
     return Status::success;
 }
 
 Status cuIpcCloseMemHandle(Address start) {
     BELAY_ENTER_CONTEXT();
+    usleep(2000);  // The driver may wait for the GPU here.
     const std::lock_guard lock(memory.mutex);
     const auto entry = memory.blocks.find(start);
     if (entry == memory.blocks.end() || entry->second.kind != Block::imported) objection("that is not open");

@@ -16,6 +16,7 @@ target_link_options(belay_ofi_profile PRIVATE -static-libstdc++)
 belay_limit_exports(belay_ofi_profile ${CMAKE_CURRENT_SOURCE_DIR}/profile.map)
 # These two define functions that the headers of the others declare differently.
 set_source_files_properties(allocation.cpp discovery.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_dependencies(belay_gpu belay_ofi_profile)
 set(preload LD_PRELOAD=$<TARGET_FILE:belay_ofi_profile>)
 
 add_executable(belay_ofi_profile_tests transport_test.cpp)
@@ -31,6 +32,10 @@ belay_add_profile_test(ofi BELAY_TEST_TRANSPORTS=ofi_efa,ofi_cxi belay_ofi_profi
 foreach(provider efa cxi)
     belay_add_profile_test(conformance/${provider} "${preload};BELAY_TEST_TRANSPORTS=ofi_${provider}"
         ${PROJECT_SOURCE_DIR}/tests/forks-apart $<TARGET_FILE:belay_conformance> */*)
+    # The profile can reach the stand-in's memory, and no real GPU's.
+    add_test(NAME gpu.gpu_tests/${provider} COMMAND ${PROJECT_SOURCE_DIR}/tests/gpu/suite ${PROJECT_BINARY_DIR} gpu_tests)
+    set_tests_properties(gpu.gpu_tests/${provider} PROPERTIES LABELS gpu TIMEOUT 600
+        ENVIRONMENT "${preload};BELAY_TEST_TRANSPORTS=ofi_${provider};BELAY_TEST_STAND_IN=1")
 endforeach()
 
 if(NOT TARGET belay_fabric_tests)

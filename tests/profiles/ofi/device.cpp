@@ -272,7 +272,7 @@ char* Endpoint::reach(const Packet& request) const {
         (domain.model == Model::cxi ? 0 : reinterpret_cast<std::uintptr_t>(region.memory.data()));
     const std::uint64_t access = request.kind == Packet::read ? FI_REMOTE_READ : FI_REMOTE_WRITE;
     const bool fits = offset <= region.memory.size() && request.size <= region.memory.size() - offset;
-    return fits && (region.access & access) != 0 ? region.memory.data() + offset : nullptr;
+    return fits && (region.access & access) != 0 ? region.bytes + offset : nullptr;
 }
 
 void Endpoint::serve(const Arrival& request) {

@@ -37,6 +37,10 @@ bool suits(Model model, const char* node, const fi_info& hints) {
     // An IP address matches no device: prov/efa/src/efa_prov_info.c, and prov/cxi/src/cxip_info.c.
     if ((named != nullptr && std::strcmp(named, provider_of(model)) != 0) || node != nullptr) return false;
     if ((registration_modes_of(model) & ~hints.domain_attr->mr_mode) != 0) return false;
+    // prov/efa/src/efa_user_info.c
+    if ((hints.caps & FI_HMEM) != 0 &&
+        (find_gpu_bytes() == nullptr || (hints.domain_attr->mr_mode & FI_MR_HMEM) == 0))
+        return false;
     // man/fi_efa.7.md
     return model != Model::efa_direct || ((hints.mode & FI_CONTEXT2) != 0 && (hints.caps & FI_ATOMIC) == 0);
 }
@@ -72,6 +76,11 @@ const char* as_shown(const char* path) {
 }
 
 }  // namespace
+
+FindGpuBytes find_gpu_bytes() {
+    static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    return driver != nullptr ? reinterpret_cast<FindGpuBytes>(dlsym(driver, "stand_in_backing")) : nullptr;
+}
 
 Controls& controls() {
     static Controls all;

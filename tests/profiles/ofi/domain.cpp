@@ -64,6 +64,15 @@ int register_memory(fid* handle, const void* memory, std::size_t size, std::uint
     return 0;
 }
 
+int register_gpu_memory(fid* handle, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** made) {
+    if (attributes->iface != FI_HMEM_CUDA || attributes->iov_count != 1) return -FI_EINVAL;
+    const auto [start, size] = *attributes->mr_iov;
+    register_memory(handle, start, size, attributes->access, 0, 0, flags, made, nullptr);
+    const std::lock_guard lock(as<Domain>(handle).mutex);
+    as<Region>(*made).bytes = static_cast<char*>(find_gpu_bytes()(start));
+    return 0;
+}
+
 // ---- Address vectors
 
 int open_addresses(fid_domain* domain, fi_av_attr* /*attributes*/, fid_av** made, void* /*context*/) {
@@ -196,7 +205,10 @@ int open_domain(fid_fabric* fabric, fi_info* info, fid_domain** made, void* /*co
         opening.cq_open = open_completions;
         opening.endpoint = open_endpoint;
     });
-    domain->mr = table<fi_ops_mr>([](fi_ops_mr& memory) { memory.reg = register_memory; });
+    domain->mr = table<fi_ops_mr>([](fi_ops_mr& memory) {
+        memory.reg = register_memory;
+        memory.regattr = register_gpu_memory;
+    });
     *made = domain;
     return 0;
 }

@@ -50,7 +50,9 @@ ssize_t post_copy(fid_ep* handle, const fi_msg_rma* message, std::uint64_t /*fla
     // prov/efa/src/rdm/efa_rdm_ope.c of 1.22 takes the prefix off these too.
     if (lacks_descriptor(endpoint.domain, *message->desc, start, whole) || whole < endpoint.prefix)
         return -FI_EINVAL;
-    char* const memory = static_cast<char*>(start) + endpoint.prefix;
+    char* memory = static_cast<char*>(start) + endpoint.prefix;
+    if (const auto* region = static_cast<const Region*>(*message->desc))
+        memory = region->bytes + (memory - region->memory.data());
     const std::size_t size = whole - endpoint.prefix;
     return endpoint.post(
         {.kind = Kind, .key = message->rma_iov->key, .address = message->rma_iov->addr, .size = size},
@@ -133,7 +135,12 @@ int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** made, void* /*cont
     });
     endpoint.ops = table<fi_ops_ep>([](fi_ops_ep& options) {
         options.getopt = get_option;
-        options.setopt = [](fid*, int, int, const void*, std::size_t) { return -FI_ENOPROTOOPT; };
+        // prov/efa/src/rdm/efa_rdm_ep_fiops.c has this option, and prov/cxi/src/cxip_ep.c does not.
+        options.setopt = [](fid* handle, int, int name, const void*, std::size_t) {
+            return name == FI_OPT_FI_HMEM_P2P && as<Endpoint>(handle).domain.model != Model::cxi
+                       ? 0
+                       : -FI_ENOPROTOOPT;
+        };
     });
     endpoint.cm = table<fi_ops_cm>([](fi_ops_cm& names) { names.getname = get_name; });
     endpoint.msg = table<fi_ops_msg>([](fi_ops_msg& messages) {

@@ -37,7 +37,12 @@ struct Region : fid_mr {
     std::uint64_t access;
     Endpoint* bound = nullptr;
     bool enabled = false;
+    char* bytes = memory.data();  ///< Where the device finds them, which for a GPU is not at their address.
 };
+
+/// Returns where the stand-in for CUDA keeps the bytes of an address. It is null without the stand-in.
+using FindGpuBytes = void* (*)(void*);
+FindGpuBytes find_gpu_bytes();
 
 /// In one of Slingshot's cached keys, the other bits are an address.
 constexpr std::uint64_t cached_key_bit = std::uint64_t{1} << 62;

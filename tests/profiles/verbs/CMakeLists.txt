@@ -10,6 +10,8 @@ target_link_libraries(belay_verbs_profile PRIVATE ${CMAKE_DL_LIBS})
 belay_configure_target(belay_verbs_profile)
 set_target_properties(belay_verbs_profile PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+add_dependencies(belay_gpu belay_verbs_profile)
+
 add_executable(belay_device_tests
     bandwidth_test.cpp
     key_test.cpp

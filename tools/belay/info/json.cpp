@@ -64,6 +64,16 @@ ordered_json device_json(const verbs::DeviceInfo& device) {
             {"ports", list_of(device.ports, port_json)}};
 }
 
+ordered_json gpu_json(const GpuInfo& gpu) {
+    ordered_json paths = ordered_json::object();
+    for (const auto& [transport, path] : gpu.paths) paths[transport] = path;
+    return {{"index", gpu.device.index},
+            {"name", gpu.device.name},
+            {"pci_address", gpu.device.pci_address},
+            {"memory", gpu.device.memory},
+            {"paths", paths}};
+}
+
 ordered_json size_or_null(std::optional<std::size_t> size) {
     return size ? ordered_json(*size) : ordered_json();
 }
@@ -84,14 +94,17 @@ ordered_json option_json(const verbs::NamedOption& option) {
 }  // namespace
 
 void print_as_json(const Diagnosis& diagnosis) {
-    const ordered_json document{{"version", version()},
-                                {"transports", list_of(diagnosis.transports, transport_json)},
-                                {"devices", list_of(diagnosis.devices, device_json)},
-                                {"locked_memory_limit", size_or_null(diagnosis.locked_memory_limit)},
-                                {"memory_limit", size_or_null(diagnosis.memory_limit)},
-                                {"huge_pages", huge_pages_json(diagnosis.huge_pages)},
-                                {"verbs_options", list_of(verbs_options_in_force(), option_json)},
-                                {"warnings", list_of(diagnosis.warnings, problem_json)}};
+    const ordered_json document{
+        {"version", version()},
+        {"transports", list_of(diagnosis.transports, transport_json)},
+        {"devices", list_of(diagnosis.devices, device_json)},
+        {"gpus", list_of(diagnosis.gpus, gpu_json)},
+        {"gpu_problem", diagnosis.gpu_problem ? problem_json(*diagnosis.gpu_problem) : ordered_json()},
+        {"locked_memory_limit", size_or_null(diagnosis.locked_memory_limit)},
+        {"memory_limit", size_or_null(diagnosis.memory_limit)},
+        {"huge_pages", huge_pages_json(diagnosis.huge_pages)},
+        {"verbs_options", list_of(verbs_options_in_force(), option_json)},
+        {"warnings", list_of(diagnosis.warnings, problem_json)}};
     // A cause may quote a path, which need not be UTF-8.
     print_line(document.dump(2, ' ', false, ordered_json::error_handler_t::replace));
 }

@@ -68,6 +68,17 @@ void put_device(std::ostream& out, const verbs::DeviceInfo& device) {
     for (const verbs::PortInfo& port : device.ports) put_port(out, port);
 }
 
+void put_gpus(std::ostream& out, const Diagnosis& diagnosis) {
+    put_line(out, diagnosis.gpus.empty() ? "\nGPUs: none" : "\nGPUs");
+    if (diagnosis.gpu_problem) put_problem(out, 2, *diagnosis.gpu_problem);
+    for (const auto& [device, paths] : diagnosis.gpus) {
+        put_line(out, fmt::format("  cuda:{} {}, {}, at {}", device.index, device.name,
+                                  format_size(device.memory), device.pci_address));
+        for (const auto& [transport, path] : paths)
+            put_line(out, fmt::format("    {:<6} {}", transport, path));
+    }
+}
+
 void put_memory(std::ostream& out, const Diagnosis& diagnosis) {
     const auto or_unlimited = [](std::optional<std::size_t> limit) {
         return limit ? format_size(*limit) : "unlimited";
@@ -100,6 +111,7 @@ std::string as_text(const Diagnosis& diagnosis) {
     put_line(out, diagnosis.devices.empty() ? "\nRDMA devices: none" : "\nRDMA devices");
     for (const verbs::DeviceInfo& device : diagnosis.devices) put_device(out, device);
 
+    put_gpus(out, diagnosis);
     put_memory(out, diagnosis);
     put_verbs_options(out);
     for (const Problem& warning : diagnosis.warnings) {

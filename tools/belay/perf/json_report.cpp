@@ -39,9 +39,13 @@ Json describe(const Measurement& row) {
 class JsonReport final : public Report {
 public:
     JsonReport(const Method& method, Polling polling)
-        : document_{{"version", version()},          {"duration_seconds", Seconds(method.duration).count()},
-                    {"in_flight", method.in_flight}, {"path", name_of(method.path)},
-                    {"polling", name_of(polling)},   {"results", Json::array()}} {}
+        : document_{{"version", version()},
+                    {"duration_seconds", Seconds(method.duration).count()},
+                    {"in_flight", method.in_flight},
+                    {"path", name_of(method.path)},
+                    {"memory", name_of(method.memory)},
+                    {"polling", name_of(polling)},
+                    {"results", Json::array()}} {}
 
     void add(const Measurement& row) override { document_["results"].push_back(describe(row)); }
     void finish() override { print_line(document_.dump(2)); }

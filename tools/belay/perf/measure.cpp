@@ -4,6 +4,8 @@
 #include "perf/stopwatch.hpp"
 #include "perf/workload.hpp"
 
+#include <belay/cuda.hpp>
+
 #include <algorithm>
 
 namespace belay::cli {
@@ -52,9 +54,13 @@ double memcpys_per_second(Worker& worker, const Buffer& source, const Method& me
 }  // namespace
 
 Task<Measurement> measure(Worker& worker, Connection peer, Verb verb, std::size_t size, Method method) {
-    Workload workload{peer, verb, worker.allocate_for_overwrite(size), {}};
-    std::ranges::fill(workload.local.mutable_bytes(), std::byte{0x5a});
-    if (verb != Verb::send) {
+    const Buffer host = worker.allocate_for_overwrite(size);
+    std::ranges::fill(host.mutable_bytes(), std::byte{0x5a});
+    const bool on_gpu = method.memory == Memory::cuda;
+    Workload workload{peer, verb, on_gpu ? cuda::allocate(size) : host, {}};
+    if (verb != Verb::send && on_gpu) {
+        workload.remote = co_await request_gpu_region(peer, size, method.path);
+    } else if (verb != Verb::send) {
         const Access access = is_atomic(verb) ? Access::all : Access::read_write;
         workload.remote = co_await peer.request_region(size, {.access = access, .path = method.path});
         // Pages that were never written may all be one page of zeros, which is unfairly quick to read.
@@ -71,7 +77,7 @@ Task<Measurement> measure(Worker& worker, Connection peer, Verb verb, std::size_
         co_await time_loop(peer, parallel, method, clock_share_for_throughput, result);
     result.operations_per_second = throughput.ticks_per_second();
 
-    result.memcpys_per_second = memcpys_per_second(worker, workload.local, method);
+    result.memcpys_per_second = memcpys_per_second(worker, host, method);
     co_return result;
 }
 

@@ -15,10 +15,14 @@ enum class Verb { send, write, read, fetch_add, compare_exchange };
 
 constexpr bool is_atomic(Verb verb) { return verb == Verb::fetch_add || verb == Verb::compare_exchange; }
 
+/// Where the memory is at both ends.
+enum class Memory { host, cuda };
+
 struct Method {
     Duration duration = std::chrono::milliseconds(100);
     std::size_t in_flight = 64;
     Path path = Path::automatic;
+    Memory memory = Memory::host;
 };
 
 /// Of one operation at a time: from its start to its completion, or half of a send's round trip.

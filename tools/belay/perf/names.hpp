@@ -38,6 +38,10 @@ constexpr Names<Path, 3> names(Path /*type*/) {
     return {{{Path::automatic, "automatic"}, {Path::checked, "checked"}, {Path::native, "native"}}};
 }
 
+constexpr Names<Memory, 2> names(Memory /*type*/) {
+    return {{{Memory::host, "host"}, {Memory::cuda, "cuda"}}};
+}
+
 constexpr Names<Polling, 3> names(Polling /*type*/) {
     return {{{Polling::adaptive, "adaptive"}, {Polling::busy, "busy"}, {Polling::blocking, "blocking"}}};
 }

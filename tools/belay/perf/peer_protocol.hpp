@@ -1,5 +1,5 @@
-// Both sides of what `belay perf` asks of its peer. It is all about messages: one-sided operations go to
-// memory from request_region(), which the peer's library serves by itself.
+// Both sides of what `belay perf` asks of its peer. One-sided operations on host memory need nothing here, as
+// the peer's library serves request_region() by itself.
 #pragma once
 
 #include <belay/belay.hpp>
@@ -10,7 +10,7 @@ namespace belay::cli {
 
 /// What a message's tag asks the peer to do with it.
 namespace request {
-constexpr Tag discard{0}, echo{1}, count_allocations{2};
+constexpr Tag discard{0}, echo{1}, count_allocations{2}, gpu_region{3};
 }  // namespace request
 
 /// Checks that the other end speaks this protocol. Both ends begin with it.
@@ -18,6 +18,9 @@ Task<> greet(Connection peer);
 
 /// The peer's heap_allocations(), once it has taken every message sent so far.
 Task<std::uint64_t> peer_allocations(Connection peer);
+
+/// As Connection::request_region(), for memory on the peer's first GPU.
+Task<RemoteRegion> request_gpu_region(Connection peer, std::size_t size, Path path);
 
 /// Answers one client until its connection ends, and throws why it did.
 Task<> answer_requests(Connection client);

@@ -2,6 +2,8 @@
 
 #include "perf/peer_protocol.hpp"
 
+#include <belay/cuda.hpp>
+
 #include <cstring>
 #include <vector>
 
@@ -14,7 +16,7 @@ Task<> with_starter(Workload& work, Tag tag, Loop loop) {
     switch (work.verb) {
         case Verb::send:
             // A small message is sent as its bytes: a Buffer would only add a reference count.
-            if (work.local.size() <= Message::small_capacity) {
+            if (work.local.size() <= Message::small_capacity && !cuda::device_of(work.local)) {
                 return loop([&work, tag, bytes = work.local.bytes()] { return work.peer.send(bytes, tag); });
             }
             return loop([&work, tag] { return work.peer.send(work.local, tag); });
