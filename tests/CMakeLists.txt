@@ -4,7 +4,7 @@ include(GoogleTest)
 # Most of a test's compile time goes on GoogleTest's headers, and on optimising its macros.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
     set(CMAKE_UNITY_BUILD ON)
-    set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 endif()
 add_compile_options("$<$<CONFIG:RelWithDebInfo>:-O1;-g1>")
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)  # which takes a source for a header
