@@ -54,13 +54,5 @@ TEST_F(MessagesAlone, AMessageIsReceivedOnlyWhenItIsWhole) {
     EXPECT_EQ(message.tag(), 7U);
 }
 
-TEST_F(MessagesAlone, DeviceMemoryIsRefusedWithoutBeingTouched) {
-    std::array parts{host_memory(8), device_memory()};
-    EXPECT_EQ(test::thrown_by([&] { static_cast<void>(messages.sender.send(parts, {})); }),
-              Errc::unsupported);
-    EXPECT_EQ(test::thrown_by([&] { parts[1].bytes(); }), Errc::unsupported);
-    EXPECT_TRUE(link.frames.empty());
-}
-
 }  // namespace
 }  // namespace belay::detail

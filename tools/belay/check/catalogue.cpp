@@ -23,6 +23,9 @@ std::span<const Untried> untried_rules() {
         Untried{"F2", "Malformed frames take a peer that does not use the library"},
         Untried{"F4", "Signals, output and files involve no peer"},
         Untried{"F7", "stall_timeout would have to be on, and the other trials need it off"},
+        Untried{"G1", "The trials use host memory, which the processor may touch"},
+        Untried{"G2", "The trials use host memory, and so launch no kernel"},
+        Untried{"G3", "The trials use host memory, and so queue no copy on a GPU"},
     };
     return rules;
 }
