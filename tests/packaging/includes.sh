@@ -76,8 +76,8 @@ test_programs_use_only_public_headers() {
 }
 
 test_new_folder_needs_a_layer() {
-  expect_fault src/gpu/memory.cpp '<vector>' 'is in no layer'
-  expect_fault include/belay/gpu.hpp '<vector>' 'is in no layer'
+  expect_fault src/tape/memory.cpp '<vector>' 'is in no layer'
+  expect_fault include/belay/tape.hpp '<vector>' 'is in no layer'
 }
 
 test_manual_must_have_the_same_layers() {

@@ -3,7 +3,7 @@
 #include "base/failure.hpp"
 #include "connection/context.hpp"
 #include "connection/leases/lender.hpp"
-#include "connection/staging/download.hpp"
+#include "connection/staging/staged_message.hpp"
 #include "memory/claim.hpp"
 
 #include <list>
@@ -39,15 +39,12 @@ public:
     }
 
     /// Whether the kernels that fill it are over.
-    bool produced() const noexcept { return !staging_ || staging_->memory.produced(); }
-    bool borrowed() const noexcept {
-        return staging_ ? staging_->download && staging_->download->borrowed()
-                        : context().outbox.borrowed(this);
-    }
+    bool produced() const noexcept { return !staged_ || staged_->memory.produced(); }
+    bool borrowed() const noexcept { return staged_ ? staged_->borrowed() : context().outbox.borrowed(this); }
 
     /// Returns false if it has to wait for the GPU.
     bool send_frame() {
-        if (staging_) return send_staged_frame();
+        if (staged_) return send_staged_frame();
         std::array<Piece, max_pieces> pieces;
         std::size_t count = 0;
         for (std::size_t room = context().outbox.limits().max_payload;
@@ -69,7 +66,7 @@ public:
 
     /// Returns false if the message has to be copied. If not, the lease's fence ends the work.
     bool try_lend(Lender& lender) {
-        if (parts_.size() != 1 || staging_) return false;
+        if (parts_.size() != 1 || staged_) return false;
         lease_ = lender.lend_message(parts_.front().buffer());
         if (!lease_) return false;
         lease_->message = this;
@@ -94,9 +91,9 @@ public:
     }
 
     bool interrupt(const Error& error) noexcept override {
-        if (staging_ && !staging_->memory.let_go()) {
+        if (staged_ && !staged_->memory.let_go()) {
             leave_queue();
-            staging_->interruption = error;
+            staged_->interruption = error;
             return true;
         }
         if (!is_lent()) return Work::interrupt(error);
@@ -113,22 +110,9 @@ public:
 private:
     using Parts = std::list<Claim, RecyclingAllocator<Claim>>;
 
-    /// What a message needs if a part of it is on a GPU.
-    struct Staging {
-        Staging(Context& context, Runnable& on_progress) : memory(context, {}, on_progress) {}
-
-        StagedMemory memory;
-        std::vector<Range> ranges;  ///< Their offsets are addresses.
-        std::optional<Download> download;
-        std::optional<Error> interruption;
-    };
-
     BELAY_RARE void stage() {
-        staging_ = std::make_unique<Staging>(context(), static_cast<Runnable&>(*this));
-        for (const Claim& part : parts_) {
-            staging_->memory.add(part.buffer());
-            staging_->ranges.push_back({number_of(range_of(part.buffer()).start), part.buffer().size()});
-        }
+        staged_ = std::make_unique<StagedMessage>(context(), static_cast<Runnable&>(*this));
+        for (const Claim& part : parts_) staged_->add(part.buffer());
     }
     ConstBytes next_head() noexcept {
         static constexpr wire::MessagePart later;
@@ -136,19 +120,19 @@ private:
     }
     bool send_staged_frame() {
         start();
-        if (!staging_->download) staging_->download.emplace(staging_->memory, Scatter(staging_->ranges));
+        Download& download = staged_->download();
         // The peer has been promised this message, so this ends the connection.
-        if (const Error* error = staging_->memory.error()) error->raise();
-        const std::size_t ready = staging_->download->ready();
+        if (const Error* error = staged_->memory.error()) error->raise();
+        const std::size_t ready = download.ready();
         if (ready == 0) return false;
-        staging_->download->send(next_head(), ready);
+        download.send(next_head(), ready);
         unsent -= ready;
         return true;
     }
     void run() override {
         context().pump_soon();
-        if (staging_->interruption && staging_->memory.let_go()) return fail(*staging_->interruption);
-        if (!produced() && staging_->memory.error() != nullptr) fail(*staging_->memory.error());
+        if (staged_->interruption && staged_->memory.let_go()) return fail(*staged_->interruption);
+        if (!produced() && staged_->memory.error() != nullptr) fail(*staged_->memory.error());
     }
 
     void abandon() noexcept override {
@@ -157,7 +141,7 @@ private:
     void let_go() noexcept override {
         if (lease_ && lease_->released()) count_sent(context().counters, size);
         lease_ = {};
-        staging_.reset();
+        staged_.reset();
         Runnable::unlink();
         context().outbox.reclaim(this);
         for (Claim& part : parts_) context().host().discard(part.release());
@@ -168,7 +152,7 @@ private:
     Parts parts_;
     Parts::iterator part_;
     std::size_t offset_ = 0;
-    std::unique_ptr<Staging> staging_;
+    std::unique_ptr<StagedMessage> staged_;  // It is null for host memory.
     wire::Message head_;
     bool head_sent_ = false;
     std::size_t* bytes_copied_;
