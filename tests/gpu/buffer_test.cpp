@@ -4,6 +4,7 @@
 
 #include <belay/rpc.hpp>
 #include <belay/stream.hpp>
+#include <belay/ucx.hpp>
 
 #include <csignal>
 
@@ -194,6 +195,16 @@ TEST_P(G1, AStreamSendsItButDoesNotReadIntoIt) {
     EXPECT_TRUE(fails(reader.read_exactly(memory), needs_host_memory));
     get(reader.read_exactly(host));
     EXPECT_TRUE(has_pattern(host, 100, 1));
+}
+
+TEST_P(G1, PlainUcxRefusesIt) {
+    if (variant.transport != "ucx") GTEST_SKIP() << "it needs the ucx module";
+    start();
+    ucx::Context context = ucx::open(*client_worker, {.devices = "lo"});
+    const Buffer memory = cuda::allocate(64);
+    EXPECT_TRUE(has_failed(context.tag_receive(memory, {}), needs_host_memory));
+    EXPECT_TRUE(throws([&] { static_cast<void>(context.expose(memory)); }, needs_host_memory));
+    context.abort();
 }
 
 Task<rpc::Reply> fill_attachment(rpc::Request&& request) {

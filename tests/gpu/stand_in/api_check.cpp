@@ -9,6 +9,7 @@ namespace belay::detail::cuda {
 namespace {
 
 // Whether two types are passed alike, and two pointers lead to things of one size.
+// NOLINTBEGIN(bugprone-sizeof-expression): the size of a pointer is meant too.
 template <class Ours, class Theirs>
 constexpr bool alike() {
     using OurTarget = std::remove_pointer_t<Ours>;
@@ -19,6 +20,7 @@ constexpr bool alike() {
         return sizeof(Ours) == sizeof(Theirs) && std::is_pointer_v<Ours> == std::is_pointer_v<Theirs>;
     }
 }
+// NOLINTEND(bugprone-sizeof-expression)
 
 template <class... Ours, class... Theirs>
 constexpr bool same_signature(Status (* /*ours*/)(Ours...), CUresult (* /*theirs*/)(Theirs...)) {

@@ -72,9 +72,10 @@ struct Memory {
         return in_window(address) ? backing + (address - window) : std::bit_cast<char*>(address);
     }
     std::pair<const Address, Block>* block_at(Address address) {
-        auto next = blocks.upper_bound(address);
-        if (next == blocks.begin() || address - (--next)->first >= next->second.size) return nullptr;
-        return &*next;
+        const auto next = blocks.upper_bound(address);
+        if (next == blocks.begin()) return nullptr;
+        auto& entry = *std::prev(next);
+        return address - entry.first < entry.second.size ? &entry : nullptr;
     }
 
     // The lowest place that fits is taken, so that freed addresses come back soon.

@@ -46,7 +46,7 @@ void with_backing(Address to, Address from, std::size_t size,
 extern "C" {
 #define BELAY_DECLARE(name, ...) belay::stand_in::Status name(__VA_ARGS__);
 namespace belay::stand_in {
-BELAY_CUDA_FUNCTIONS(BELAY_DECLARE)
+BELAY_CUDA_FUNCTIONS(BELAY_DECLARE)  // NOLINT(readability-identifier-naming): CUDA's names.
 }  // namespace belay::stand_in
 #undef BELAY_DECLARE
 }
