@@ -28,6 +28,12 @@ protected:
             return false;
         });
     }
+    // One from the pool might be lent instead, and then the receiver's device would read it all in one turn.
+    static Buffer message_in_frames(std::size_t size) {
+        Buffer message = adopted(size);
+        write_pattern(message, 1);
+        return message;
+    }
     void run_freely_until(Process& child, const std::function<bool()>& condition) {
         until([&] { return child.resume(), condition(); });
     }
@@ -103,7 +109,7 @@ TEST_P(QueuedWork, AReceiveDroppedHalfWayWritesNowhereAndKeepsItsMessage) {
     const std::size_t size = 2 * variant.large();
     const auto child = connect_to_process([size](Worker& worker, Connection& connection) {
         stop_self();
-        connection.send(patterned(worker, size, 1)).detach();
+        connection.send(message_in_frames(size)).detach();
         for (const auto end = Clock::now() + patience; Clock::now() < end;) take_turn(worker);
     });
     take_turns_until(*child, [&] { return client_worker->stats().bytes_allocated >= size; });
@@ -210,7 +216,7 @@ TEST_P(QueuedWork, ALargeSendCancelledHalfWayArrivesWhole) {
         EXPECT_EQ(worker.run(std::move(second)).size(), 3U);
     });
     until_stopped(*child);
-    const Buffer source = patterned(*client_worker, size, 1);
+    const Buffer source = message_in_frames(size);
     Operation<void> half_way = client.send(source);
     Operation<void> not_begun = client.send(source);
     take_turns_until(*child, [&] { return client.try_receive().has_value(); });
