@@ -1,5 +1,3 @@
-find_package(fmt REQUIRED)
-
 add_executable(belay_limits probes/limits.cpp)
 belay_configure_target(belay_limits)
 target_link_libraries(belay_limits PRIVATE fmt::fmt)

@@ -1,6 +1,3 @@
-find_package(fmt REQUIRED)
-pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
-
 # Modules use the library's insides, so only one of the very same version may load.
 set(module_entry belay_module_${PROJECT_VERSION_MAJOR}_${PROJECT_VERSION_MINOR}_${PROJECT_VERSION_PATCH})
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from . import machine, plot, report
 from .machine import ProgramFailed
 from .model import Result, Row
-from .probes import Setup, Ucx
+from .probes import PythonProbe, Setup, Ucx
 from .rounds import play_round
 from .rows import Peers, against_baseline, all_rows
 
@@ -120,6 +120,10 @@ def _run(rows: Sequence[Row], options: argparse.Namespace, setup: Setup) -> bool
         if not transport["usable"] and any(row.transport == transport["name"] for row in rows):
             _note(f"leaving out {transport['name']}: {transport['problem']['cause']}")
             rows = [row for row in rows if row.transport != transport["name"]]
+    in_python = [row for row in rows if isinstance(row.belay.probe, PythonProbe)]
+    if in_python and not PythonProbe.can_run(setup):
+        _note("leaving out Python: the build has no package")
+        rows = [row for row in rows if row not in in_python]
 
     compared = _measure([row for row in rows if row.size is None], options.rounds or 9, setup)
     plotted = _measure([row for row in rows if row.size is not None], options.rounds or 3, setup)

@@ -12,6 +12,8 @@ from .machine import HOST, ProgramFailed
 
 Figures = dict[str, float]
 
+PYTHON = "../python/python"  # From the folder of the programs.
+
 
 @dataclass
 class Setup:
@@ -67,6 +69,22 @@ class OwnProbe(Probe):
         command = [str(setup.programs / self.program), *map(str, self.arguments), f"{setup.seconds:f}"]
         lines = machine.run(command, setup.cpus).splitlines()
         return {name: float(value) for name, value in map(str.split, lines)}
+
+
+@dataclass(frozen=True)
+class PythonProbe(Probe):
+    """One of the scripts in probes/, with the build's Python package."""
+
+    script: str
+    arguments: tuple[str | int, ...]
+
+    @staticmethod
+    def can_run(setup: Setup) -> bool:
+        return (setup.programs / PYTHON).exists()
+
+    def run(self, setup: Setup) -> Figures:
+        script = Path(__file__).parent.parent / "probes" / self.script
+        return OwnProbe(PYTHON, (str(script), *self.arguments)).run(setup)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .model import Entrant, Row, Unit
-from .probes import BelayPerf, FiPingpong, InOtherBuild, OwnProbe, Ucx, UcxPerftest
+from .probes import BelayPerf, FiPingpong, InOtherBuild, OwnProbe, PythonProbe, Ucx, UcxPerftest
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -139,6 +139,20 @@ def _against_itself(transport: str, scale: float) -> Iterator[Row]:
         yield replace(row, name=f"{transport}.scale.{name}", target=12)  # about ten, with room for noise
 
 
+def _python(transport: str) -> Iterator[Row]:
+    name = f"{transport}.python"
+    trips = PythonProbe("binding.py", ("round-trip", transport))
+    belay, streams = Entrant("Belay", trips, "belay"), Entrant("asyncio's streams", trips, "streams")
+    target = 0.5 if transport == "shm" else 1
+    yield Row(f"{name}.round-trip", "8 bytes and back", Unit.TIME, transport, belay, [streams], target=target)
+
+    array = Entrant("Belay", PythonProbe("binding.py", ("array", transport)), "bandwidth")
+    in_cpp = Entrant("C++", BelayPerf(transport, "write", 64 * MIB, in_flight=1), "bandwidth")
+    yield Row(
+        f"{name}.array", "64 MiB array, written", Unit.BANDWIDTH, transport, array, [in_cpp], target=0.95
+    )
+
+
 def _by_size(peers: Peers, transport: str) -> Iterator[Row]:
     for size in PLOTTED_SIZES:
         latency = _latency(peers, transport, size, MESSAGE_LATENCY_TESTS[:2])
@@ -150,6 +164,7 @@ def all_rows(peers: Peers, scale: float) -> list[Row]:
     """`scale` multiplies the counts of pages, connections and the like."""
     rows = list(_against_peers(peers))
     rows += [row for transport in ("shm", "tcp") for row in _against_itself(transport, scale)]
+    rows += [row for transport in ("shm", "tcp") for row in _python(transport)]
     return rows + [row for transport in ("shm", "tcp") for row in _by_size(peers, transport)]
 
 

@@ -24,6 +24,12 @@ test_every_scenario_gives_its_figures() {
   expect_output bench "^\| $transport.kv +\| 66 pages .* contiguous .*x \(.*0\.8x +\| (yes|NO)"
 }
 
+test_python_is_measured() {
+  [[ -e $build/python/python && $CXXFLAGS != *sanitize* ]] || skip "it needs the Python package, without sanitizers"
+  measure "$transport.python"
+  expect_rows '.ratio.median > 0'
+}
+
 test_ucx_and_the_limits_are_measured_and_plotted() {
   hash ucx_perftest gnuplot || skip "it needs ucx_perftest and gnuplot"
   measure "plot.$transport.*.8"

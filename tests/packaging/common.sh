@@ -30,7 +30,8 @@ copy_consumer() {
 # copy_sources DIRECTORY: as they are now, committed or not.
 copy_sources() {
   mkdir -p "$1"
-  cp -r "$checkout"/{CMakeLists.txt,LICENSE,README.md,bench,cmake,docs,examples,include,src,tests,tools} "$1"
+  cp -r "$checkout"/{CMakeLists.txt,LICENSE,README.md,pyproject.toml} "$1"
+  cp -r "$checkout"/{bench,cmake,docs,examples,include,python,src,tests,tools} "$1"
 }
 
 # build_consumer CMAKE_OPTION...: into ./out.
