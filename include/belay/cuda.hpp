@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,9 @@ BELAY_API Buffer adopt(void* address, std::size_t size, std::shared_ptr<void> ow
 BELAY_API Buffer after_stream(const Buffer& memory, CUstream_st* stream);
 /// As after_stream(), for the work that `event` has captured now. It may be reused or destroyed at once.
 BELAY_API Buffer after_event(const Buffer& memory, CUevent_st* event);
+
+/// As after_stream() for each that is on a GPU, at the cost of one. Those in host memory stay as they are.
+BELAY_API std::vector<Buffer> all_after_stream(std::span<const Buffer> memory, CUstream_st* stream);
 
 /// The index of the GPU that has the memory, or none for host memory or an empty handle.
 BELAY_API std::optional<int> device_of(const Buffer& memory) noexcept;

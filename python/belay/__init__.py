@@ -3,7 +3,7 @@
 Cancel anything at any moment: no memory is reused while a device or a peer can still touch it.
 """
 
-from . import _native, cuda, rpc, testing
+from . import _native, cuda, kv, rpc, testing
 from ._connection import Connection, ConnectionInfo
 from ._errors import ArgumentError, Code, Effect, Error, TimedOut
 from ._lease import Lease, LeaseEnd, RemoteRegion
@@ -48,6 +48,7 @@ __all__ = [
     "connect",
     "cuda",
     "current_worker",
+    "kv",
     "listen",
     "not_busy",
     "rpc",

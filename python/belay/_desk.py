@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -25,15 +26,21 @@ class Desk:
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._key = driver.subscribe(self._attend)
         self.native = _native.Desk(driver.home, self._key)
+        self.on_close: Callable[[], object] = lambda: None
         driver.on_close.append(self.close)
 
     def close(self) -> None:
+        self.on_close()
         self._driver.forget(self._key)
         if self.close in self._driver.on_close:
             self._driver.on_close.remove(self.close)
-        if not self._driver.loop.is_closed():
-            for task in self._tasks.values():
+        for task in self._tasks.values():
+            # A call can arrive after asyncio.run() has cancelled the tasks. That is no fault of the program's.
+            task._log_destroy_pending = False  # type: ignore[attr-defined]
+            if not self._driver.loop.is_closed():
                 task.cancel()
+            elif inspect.iscoroutine(handler := task.get_coro()) and not handler.cr_suspended:
+                handler.close()
 
     def _attend(self) -> None:
         for number in self.native.take_withdrawn():

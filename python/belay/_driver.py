@@ -28,6 +28,9 @@ class Driver:
 
     def __init__(self, options: Mapping[str, object]) -> None:
         self.loop = asyncio.get_running_loop()
+        for loop in list(_drivers):
+            if loop.is_closed():  # A traceback can keep an anchor for longer than its loop.
+                close_drivers_of(loop)
         world: _native.World | None = getattr(self.loop, "belay_world", None)
         self.home = _native.Home.open(dict(options), self.loop, world)
         self.on_close: list[Callable[[], object]] = []
@@ -52,6 +55,8 @@ class Driver:
         key = next(self._keys)
         if not pending.watch(key):
             return None
+        if self.loop.is_closed():
+            raise RuntimeError("the event loop that this belongs to is closed")
         waiter = self._waiters[key] = Waiter(self, key, interrupt)
         return waiter
 
@@ -80,6 +85,9 @@ class Driver:
     def close(self) -> None:
         if self.home.is_open():
             self.home.check_access()
+            _drivers[self.loop].remove(self)
+            if not _drivers[self.loop]:
+                del _drivers[self.loop]
             _close([self])
 
     def _scheduled_turn(self) -> None:
@@ -88,7 +96,6 @@ class Driver:
             self._turn()
 
     def _turn(self, anchor: _Anchor | None = None) -> None:
-        del anchor  # A traceback through this frame must not keep it alive.
         home, signals = self.home, self._signals
         try:
             signals.extend(home.poll())
@@ -104,9 +111,6 @@ class Driver:
                 self.schedule_turn()
 
     def _leave_loop(self) -> None:
-        _drivers[self.loop].remove(self)
-        if not _drivers[self.loop]:
-            del _drivers[self.loop]
         if self._fd is not None:
             self._end_with_loop.detach()
             if not self.loop.is_closed():
@@ -174,7 +178,7 @@ def drivers_of(loop: asyncio.AbstractEventLoop) -> list[Driver]:
 def close_drivers_of(loop: asyncio.AbstractEventLoop) -> None:
     # At exit, a daemon thread may still be running its loop, and goes on until the process ends.
     if not loop.is_running():
-        _close(drivers_of(loop))
+        _close(_drivers.pop(loop, []))
 
 
 def _close(drivers: list[Driver]) -> None:

@@ -28,6 +28,7 @@ class Listener:
         self._driver = driver
         self._native = native
         self._in_use = True
+        self._close_desks: list[weakref.finalize[..., Listener]] = []
         self.address = native.address()
         """What to give to connect(), with the real port."""
 
@@ -52,13 +53,16 @@ class Listener:
         native = self._usable()
         desk = Desk(self._driver, respond)
         # Clients that an earlier screen is judging still need its desk.
-        weakref.finalize(self, _close_soon, self._driver, desk)
+        self._close_desks.append(weakref.finalize(self, _close_soon, self._driver, desk))
+        desk.on_close = self._close_desks[-1].detach
         native.screen(desk.native)
 
     def close(self) -> None:
         """Frees the port, and closes the connections not yet accepted. Those that were accepted go on."""
         self._native.release()
         self._in_use = False
+        while self._close_desks:
+            self._close_desks.pop()()
 
     def __repr__(self) -> str:
         return f"<belay.Listener at {self.address}>"

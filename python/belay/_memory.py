@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from . import _native
-from ._errors import ArgumentError
+from ._errors import ArgumentError, Error
 from ._native import Buffer
 
 if TYPE_CHECKING:
@@ -44,6 +44,10 @@ def adopt(array: Memory) -> Buffer:
             f"the array is strided, and so not contiguous: its shape is {tuple(found.shape)} and its strides are "
             f"{tuple(found.strides)} bytes; pass a contiguous copy, or segments of the whole"
         )
+    if found.busy_unawares:
+        raise Error(
+            "buffer_busy", "abandoned work may still touch a part of the array; await belay.not_busy()"
+        )
     buffer = found.buffer
     return buffer if buffer.device is None else _native.after_stream(buffer, current_stream(array))
 
@@ -54,6 +58,11 @@ def adopt_target(array: Memory) -> Buffer:
     if buffer.readonly:
         raise ArgumentError("access_denied", "the memory is read-only, so nothing can be written to it")
     return buffer
+
+
+def extent_of(array: Memory) -> Buffer:
+    """The memory of an array from its first byte to its last, whatever is happening to it."""
+    return array if isinstance(array, Buffer) else describe(array).buffer
 
 
 def payload(contents: Payload) -> bytes | Buffer:

@@ -1,8 +1,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine, Generator
-from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, Self, TypeVar
 
 from . import _native
@@ -10,7 +10,10 @@ from ._driver import Driver
 from ._errors import Effect, Error
 
 T = TypeVar("T")
-Scoped = TypeVar("Scoped", bound=AbstractAsyncContextManager[Any])
+Scoped = TypeVar("Scoped", bound=contextlib.AbstractAsyncContextManager[Any])
+
+# The tasks whose cancellation has been put off once, and is now on its way again.
+_overdue: set[asyncio.Task[Any]] = set()
 
 
 class Owner(Protocol):
@@ -63,6 +66,7 @@ class Operation(Coroutine[Any, Any, T]):
     def __await__(self) -> Generator[Any, Any, T]:
         waiter = self._driver.watch(self._pending, self._interrupt)
         if waiter is not None or self._driver.must_yield():
+            earlier = _cancellations()
             try:
                 yield waiter
             except BaseException as reason:
@@ -70,6 +74,7 @@ class Operation(Coroutine[Any, Any, T]):
                     waiter.forget()
                 if not self._outlives(reason):
                     raise
+                _cancel_later(earlier, *reason.args[:1])
         return self.take()
 
     def send(self, value: Any) -> Any:
@@ -117,7 +122,9 @@ class Irreversible(Operation[T]):
     __slots__ = ()
 
     def _interrupt(self) -> None:
-        self._pending.cancel()
+        # Any thread may cancel the tasks of a loop that has stopped. Then the work goes on until the task runs.
+        with contextlib.suppress(RuntimeError):
+            self._pending.cancel()
 
     def _outlives(self, reason: BaseException) -> bool:
         if not isinstance(reason, asyncio.CancelledError):
@@ -126,8 +133,9 @@ class Irreversible(Operation[T]):
             return False
         self._pending.cancel()
         if self._pending.succeeded():
-            _cancel_later(*reason.args[:1])
-            return True
+            # A task that awaits only work that succeeds at once has no other place to be cancelled.
+            self.effect = "unknown" if asyncio.current_task() in _overdue else None
+            return self.effect is None
         try:
             self._pending.take()
         except Error as error:
@@ -150,16 +158,24 @@ class Opening(Operation[Scoped]):
         await self._entered.__aexit__(*exception)
 
 
-def _cancel_later(message: object = None) -> None:
-    """Cancels the current task again at its next suspension, unless it has left the scope that cancelled it."""
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return 0 if task is None else task.cancelling()
+
+
+def _cancel_later(earlier: int, message: object = None) -> None:
+    """Cancels the current task again at its next suspension, unless it has left the scopes that cancelled it."""
     task = asyncio.current_task()
     if task is None:
         return
-    requests = task.cancelling()
+    # A request that the task had yet to see when it suspended was counted among the earlier ones.
+    earlier = max(0, min(earlier, task.cancelling() - 1))
 
     def cancel_again() -> None:
-        if not task.done() and 0 < requests <= task.cancelling():
+        if not task.done() and task.cancelling() > earlier:
             task.uncancel()
             task.cancel(message)
+            _overdue.add(task)
+            task.get_loop().call_soon(_overdue.discard, task)
 
     task.get_loop().call_soon(cancel_again)

@@ -13,7 +13,7 @@ from ._connection import Connection
 from ._driver import Driver
 from ._errors import TimedOut
 from ._listener import Listener
-from ._memory import Memory, adopt
+from ._memory import Memory, adopt, extent_of
 from ._native import Buffer
 from ._operation import Opening, Operation
 from ._options import Options, flattened
@@ -66,11 +66,11 @@ class Worker:
 
     def settled(self, memory: Memory) -> Operation[None]:
         """Succeeds once no operation or lease of any worker, live or abandoned, covers the memory."""
-        return Operation(self, self._driver.home.settled(adopt(memory)))
+        return Operation(self, self._driver.home.settled(extent_of(memory)))
 
     def not_busy(self, memory: Memory) -> Operation[None]:
         """Succeeds once no abandoned work may touch the memory. Live leases and operations do not count."""
-        return Operation(self, self._driver.home.not_busy(adopt(memory)))
+        return Operation(self, self._driver.home.not_busy(extent_of(memory)))
 
     def stats(self) -> Stats:
         """Returns the current figures, in time proportional to the connections, operations and leases."""

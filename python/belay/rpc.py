@@ -233,6 +233,8 @@ class Server:
         if self._native is not None and self._driver.home.is_open():
             self._native.release()
             self._desk.close()
+            for listener in self._listeners:
+                listener.close()
         self._native = None
         self._listeners.clear()
 

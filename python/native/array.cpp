@@ -2,51 +2,16 @@
 #include "array.hpp"
 
 #include "arguments.hpp"
+#include "listing.hpp"
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <bit>
-#include <map>
 
 namespace belay::python {
 
 namespace {
-
-/// Writable memory that Belay has already. Adopting it again would hide its busy ranges, and register it
-/// anew.
-class Listing final : public NeedsGil {
-public:
-    static std::shared_ptr<Listing> add(Buffer buffer, std::uintptr_t start) {
-        auto listing = share_without_gil<Listing>(std::move(buffer), start);
-        // A part that was adopted earlier would hide the whole from find().
-        all().erase(all().lower_bound(start), all().lower_bound(start + listing->whole_.size()));
-        all()[start] = listing;
-        return listing;
-    }
-    /// Returns an empty handle unless one listing has all of the range.
-    static Buffer find(std::uintptr_t start, std::size_t size) {
-        const auto after = all().upper_bound(start);
-        const auto listing = after != all().begin() ? std::prev(after)->second.lock() : nullptr;
-        if (!listing || start + size > listing->start_ + listing->whole_.size()) return {};
-        return listing->whole_.slice(start - listing->start_, size).with_owner(listing);
-    }
-
-    Listing(Buffer whole, std::uintptr_t start) noexcept : whole_(std::move(whole)), start_(start) {}
-    ~Listing() override {
-        const auto entry = all().find(start_);
-        if (entry != all().end() && entry->second.expired()) all().erase(entry);
-    }
-
-private:
-    // The GIL guards it. It is never destroyed, as a daemon thread may outlive the statics.
-    static std::map<std::uintptr_t, std::weak_ptr<Listing>>& all() {
-        static auto* const listings = new std::map<std::uintptr_t, std::weak_ptr<Listing>>;
-        return *listings;
-    }
-
-    Buffer whole_;
-    std::uintptr_t start_;
-};
 
 /// Holding an export also stops a bytearray from being resized, and an mmap from being closed.
 struct HeldView final : NeedsGil {
@@ -95,13 +60,19 @@ enum class Kind { read_only, writable, on_gpu };
 
 Buffer adopt(const void* first, std::size_t size, Kind kind, std::shared_ptr<void> owner) {
     const std::span bytes(static_cast<std::byte*>(const_cast<void*>(first)), size);
-    if (kind == Kind::read_only) return Buffer::adopt_read_only(bytes, std::move(owner));
-    if (size == 0) return Buffer::adopt(bytes, std::move(owner));
     const auto start = reinterpret_cast<std::uintptr_t>(first);
-    if (Buffer known = Listing::find(start, size)) return known;
+    const bool writable = kind != Kind::read_only;
+    if (Buffer known = find_listed({start, start + size}, writable)) return known;
     const Buffer whole = kind == Kind::on_gpu ? cuda::adopt(bytes.data(), size, std::move(owner))
-                                              : Buffer::adopt(bytes, std::move(owner));
-    return whole.with_owner(Listing::add(whole, start));
+                         : writable           ? Buffer::adopt(bytes, std::move(owner))
+                                              : Buffer::adopt_read_only(bytes, std::move(owner));
+    return size != 0 ? whole.with_owner(add_listing(whole, writable)) : whole;
+}
+
+// The library refuses only what it knows to be busy.
+bool is_busy_unawares(const Array& array) {
+    const Buffer& buffer = array.memory.buffer;
+    return !buffer.busy() && std::ranges::any_of(aliases_of(AddressRange::of(buffer)), &Buffer::busy);
 }
 
 // In a format of the struct module, what stands between colons is the name of a field.
@@ -186,9 +157,7 @@ Memory allocate_on_gpu(nb::handle size, nb::handle device) {
 }  // namespace
 
 Memory listed(Buffer buffer) {
-    if (buffer.size() == 0) return Memory(std::move(buffer));
-    const void* const first = cuda::device_of(buffer) ? cuda::data(buffer) : buffer.bytes().data();
-    auto listing = Listing::add(buffer, reinterpret_cast<std::uintptr_t>(first));
+    std::shared_ptr<Listing> listing = ensure_listed(buffer);
     return Memory(std::move(buffer), std::move(listing));
 }
 
@@ -203,6 +172,7 @@ void bind_arrays(nb::module_& module) {
         .def_ro("element_size", &Array::element_size)
         .def_ro("shape", &Array::shape)
         .def_ro("strides", &Array::strides)
+        .def_prop_ro("busy_unawares", is_busy_unawares)
         .def_prop_ro("contiguous", &Array::contiguous)
         .def_prop_ro("buffer", [](const Array& array) { return array.memory; });
 

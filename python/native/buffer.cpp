@@ -3,6 +3,7 @@
 
 #include "arguments.hpp"
 #include "errors.hpp"
+#include "listing.hpp"
 
 #include <belay/cuda.hpp>
 
@@ -15,11 +16,16 @@ namespace {
 // Memory that abandoned work only reads can still be read.
 bool is_writable_now(const Buffer& buffer) { return !buffer.busy() && !is_read_only(buffer); }
 
+const Buffer& exported(Memory& memory) {
+    if (!memory.listing) memory.listing = ensure_listed(memory.buffer);
+    return memory.buffer;
+}
+
 int export_view(PyObject* self, Py_buffer* view, int flags) noexcept {
     view->obj = nullptr;
     try {
         if (!nb::inst_ready(self)) throw nb::type_error("the Buffer was never initialised");
-        const Buffer& buffer = nb::inst_ptr<Memory>(self)->buffer;
+        const Buffer& buffer = exported(*nb::inst_ptr<Memory>(self));
         const bool writes = is_writable_now(buffer);
         if (!writes && (flags & PyBUF_WRITABLE) != 0 && !is_read_only(buffer)) buffer.mutable_bytes();
         const std::span<const std::byte> bytes = buffer.bytes();
@@ -54,7 +60,7 @@ nb::object exporter(nb::handle self, Byte* first) {
 // The consumer's stream need not wait: finished work is visible to every kernel that is launched afterwards.
 nb::object export_capsule(nb::pointer_and_handle<Memory> self, Maybe /*stream*/, Maybe max_version,
                           Maybe device, std::optional<bool> copy) {
-    const Buffer buffer = self.p->buffer;
+    const Buffer buffer = exported(*self.p);
     if (copy.value_or(false) || (device && !nb::tuple(*device).equal(dlpack_device(*self.p))))
         throw nb::buffer_error("a Buffer is exported only where it is, without a copy");
     const bool on_gpu = cuda::device_of(buffer).has_value();

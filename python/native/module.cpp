@@ -16,4 +16,5 @@ NB_MODULE(_native, module) {  // NOLINT(readability-identifier-naming)
     bind_desks(module);
     bind_connections(module);
     bind_rpc(module);
+    bind_kv(module);
 }

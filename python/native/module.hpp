@@ -18,6 +18,7 @@ void bind_buffers(nb::module_& module);
 void bind_connections(nb::module_& module);
 void bind_desks(nb::module_& module);
 void bind_errors();
+void bind_kv(nb::module_& module);
 void bind_log(nb::module_& module);
 void bind_rpc(nb::module_& module);
 void bind_simulations(nb::module_& module);

@@ -1,4 +1,5 @@
 #include "array.hpp"
+#include "listing.hpp"
 #include "options.hpp"
 #include "pending.hpp"
 #include "simulation.hpp"
@@ -39,9 +40,22 @@ Memory allocate(Home& home, nb::handle size, nb::handle alignment, bool zeroed) 
     }));
 }
 
-template <auto wait>
+Started prepare(Home& home, const Memory& memory) {
+    return started(home.shared_from_this(), home.worker().prepare(memory.buffer));
+}
+
+using Wait = Operation<void> (Worker::*)(Buffer);
+
+Task<> wait_for_each(Worker& worker, Wait wait, std::vector<Buffer> buffers) {
+    for (Buffer& buffer : buffers) co_await (worker.*wait)(std::move(buffer));
+}
+
+template <Wait wait>
 Started about_memory(Home& home, const Memory& memory) {
-    return started(home.shared_from_this(), (home.worker().*wait)(memory.buffer));
+    Worker& worker = home.worker();
+    std::vector<Buffer> buffers = aliases_of(AddressRange::of(memory.buffer));
+    buffers.push_back(memory.buffer);
+    return started(home.shared_from_this(), worker.spawn(wait_for_each(worker, wait, std::move(buffers))));
 }
 
 }  // namespace
@@ -78,7 +92,7 @@ void bind_workers(nb::module_& module) {
         .def("listen", listen)
         .def("connect", connect)
         .def("allocate", allocate)
-        .def("prepare", about_memory<&Worker::prepare>)
+        .def("prepare", prepare)
         .def("settled", about_memory<&Worker::settled>)
         .def("not_busy", about_memory<&Worker::not_busy>)
         .def("shutdown",

@@ -11,7 +11,7 @@ namespace {
 using enum ConnectionState;
 
 // After a connection has moved this much at a stretch, other connections and timers get their turn.
-constexpr std::size_t bytes_per_pump = 2 * mebibyte;
+constexpr std::size_t bytes_per_pump = 512 * kibibyte;
 constexpr unsigned sender_count = 5;
 
 Fence usual_fence(const Rail* rail, const Options& options) noexcept {

@@ -16,7 +16,7 @@ if(BELAY_CUDA_INCLUDE_DIR)
     belay_configure_target(belay_cuda_api_check)
 endif()
 
-add_executable(belay_gpu_tests buffer_test.cpp ipc_test.cpp order_test.cpp queued_copy_test.cpp rig.cpp)
+add_executable(belay_gpu_tests buffer_test.cpp ipc_test.cpp kv_test.cpp order_test.cpp queued_copy_test.cpp rig.cpp)
 target_link_libraries(belay_gpu_tests PRIVATE belay_test_support belay::belay GTest::gtest_main)
 belay_configure_target(belay_gpu_tests)
 

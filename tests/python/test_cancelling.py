@@ -398,3 +398,21 @@ async def test_work_that_never_waits_lets_other_tasks_run(address):
     for _ in range(1000):
         await near.flush()
     assert other.done()
+
+
+async def test_a_loop_of_work_that_never_waits_can_be_cancelled(address):
+    near, _far = await connected(address)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            for _ in range(1000):
+                await near.send(b"")
+
+
+async def test_an_outer_cancellation_outlasts_an_inner_one_that_a_result_has_beaten(address):
+    near, _far = await connected(address)
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0):
+            async with asyncio.timeout(0):
+                while not asyncio.current_task().cancelling():
+                    await near.send(b"")
+            await asyncio.sleep(10)

@@ -165,6 +165,27 @@ def test_an_array_is_busy_and_kept_while_a_late_device_writes_it(make):
         Simulation(seed).run(main())
 
 
+def test_a_whole_array_is_not_settled_while_a_part_of_it_is_written():
+    async def main():
+        owner, borrower = await connected("host:1")
+        _lease, region = await lent(owner, borrower, b"\1" * 65536, access="read")
+        whole = np.zeros(1 << 17, np.uint8)
+        borrower.read(whole[:65536], region).detach()
+        with fails("buffer_busy"):
+            await borrower.send(whole)
+        await belay.settled(whole)
+        assert whole.sum() == 65536
+
+        await owner.send(whole)
+        message = await borrower.receive()
+        async with borrower.lend(message):
+            with fails("timed_out"):
+                await belay.settled(np.frombuffer(message)).timeout(1)
+
+    for seed in range(10):
+        Simulation(seed).run(main())
+
+
 def test_allocation_needs_no_loop_and_outlives_one():
     async def allocate():
         return belay.allocate(100, alignment=4096)

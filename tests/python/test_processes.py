@@ -41,9 +41,7 @@ IN_FLIGHT = """
     [
         "asyncio.run(start_work())",
         "import uvloop; uvloop.run(start_work())",
-        # asyncio itself complains of the handler's task, as it does of any that such a loop leaves pending.
-        "import logging; logging.getLogger('asyncio').disabled = True\n"
-        "    kept.append(asyncio.new_event_loop()); kept[0].run_until_complete(start_work())",
+        "kept.append(asyncio.new_event_loop()); kept[0].run_until_complete(start_work())",
         "thread = threading.Thread(target=asyncio.run, args=[start_work()]); thread.start()",
         "running = threading.Event()\n"
         "    threading.Thread(target=asyncio.run, args=[work_for_ever(running.set)], daemon=True).start()\n"

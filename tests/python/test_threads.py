@@ -76,6 +76,28 @@ def test_a_worker_follows_its_loop_to_another_thread(address, loop_factory):
     assert far.state == "ended"
 
 
+def test_a_port_is_free_again_although_a_traceback_outlives_the_loop(address, loop_factory):
+    listeners = []
+
+    async def main(where):
+        listeners.append(listener := belay.listen(where))
+        listener.screen(lambda applicant: asyncio.sleep(0, listener))
+        near, far = await belay.connect(listener.address), await listener.accept()
+        asyncio.get_running_loop().call_later(0.01, near.send, b"")
+        await far.receive()
+        sys.exit()
+
+    tracebacks = []
+    for _ in range(2):
+        with pytest.raises(SystemExit) as caught, asyncio.Runner(loop_factory=loop_factory) as runner:
+            runner.run(main(listeners[0].address if listeners else address))
+        tracebacks.append(caught)
+    first = weakref.ref(listeners.pop(0))
+    del tracebacks[0]
+    gc.collect()
+    assert first() is None
+
+
 async def test_handles_that_die_on_another_thread_are_released_on_ours(address):
     near, far = await connected(address)
     memory = np.zeros(8)

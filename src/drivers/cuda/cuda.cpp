@@ -4,6 +4,8 @@
 #include "drivers/cuda/device.hpp"
 #include "memory/storage.hpp"
 
+#include <map>
+
 namespace belay::cuda {
 
 using detail::cuda::CudaGpu;
@@ -63,6 +65,18 @@ Buffer after_stream(const Buffer& memory, CUstream_st* stream) {
 Buffer after_event(const Buffer& memory, CUevent_st* event) {
     if (event == nullptr) detail::raise(Errc::invalid_argument, "the event is null");
     return detail::with_event(memory, live_gpu_of(memory).event_after(event));
+}
+
+std::vector<Buffer> all_after_stream(std::span<const Buffer> memory, CUstream_st* stream) {
+    std::vector<Buffer> all(memory.begin(), memory.end());
+    std::map<const CudaGpu*, std::shared_ptr<const detail::GpuEvent>> events;
+    for (Buffer& each : all) {
+        if (cuda_gpu_of(each) == nullptr) continue;
+        CudaGpu& gpu = live_gpu_of(each);
+        if (!events.contains(&gpu)) events[&gpu] = gpu.event_after(stream);
+        each = detail::with_event(each, events[&gpu]);
+    }
+    return all;
 }
 
 std::optional<int> device_of(const Buffer& memory) noexcept {

@@ -26,6 +26,7 @@ std::span<const Untried> untried_rules() {
         Untried{"G1", "The trials use host memory, which the processor may touch"},
         Untried{"G2", "The trials use host memory, and so launch no kernel"},
         Untried{"G3", "The trials use host memory, and so queue no copy on a GPU"},
+        Untried{"K1", "The KV engine adds only bookkeeping to the cancels and fences that are tried"},
     };
     return rules;
 }
