@@ -14,6 +14,16 @@ target_link_libraries(belay_gpu_bench PRIVATE belay::belay fmt::fmt ${CMAKE_DL_L
 add_custom_target(belay_bench)
 add_dependencies(belay_bench belay_command belay_limits belay_scenarios)
 
+pkg_check_modules(bench_ucx IMPORTED_TARGET ucx>=1.13)
+if(bench_ucx_FOUND)
+    file(GLOB duel CONFIGURE_DEPENDS probes/duel/*.cpp)
+    add_executable(belay_duel ${duel})
+    belay_configure_target(belay_duel)
+    belay_compile_in_batches(belay_duel)
+    target_link_libraries(belay_duel PRIVATE belay::belay fmt::fmt PkgConfig::bench_ucx)
+    add_dependencies(belay_bench belay_duel)
+endif()
+
 # For bench/count-verbs.
 pkg_check_modules(bench_verbs IMPORTED_TARGET libibverbs)
 find_path(BELAY_VALGRIND_INCLUDE_DIR valgrind/callgrind.h)

@@ -64,10 +64,12 @@ class OwnProbe(Probe):
 
     program: str
     arguments: tuple[str | int, ...]
+    libraries: Path | None = None
 
     def run(self, setup: Setup) -> Figures:
         command = [str(setup.programs / self.program), *map(str, self.arguments), f"{setup.seconds:f}"]
-        lines = machine.run(command, setup.cpus).splitlines()
+        settings = {"LD_LIBRARY_PATH": str(self.libraries)} if self.libraries else {}
+        lines = machine.run(command, setup.cpus, settings).splitlines()
         return {name: float(value) for name, value in map(str.split, lines)}
 
 
@@ -133,6 +135,10 @@ class Ucx:
 
     program: Path
     version: str
+
+    @property
+    def libraries(self) -> Path:
+        return self.program.parent.parent / "lib"
 
     @staticmethod
     def at(program: Path, cpus: Sequence[int]) -> "Ucx":

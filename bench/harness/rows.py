@@ -1,5 +1,6 @@
 """Everything that is measured, with its target."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,9 @@ BULK_TESTS = {"write": ("ucp_put_bw", *MESSAGE_RATE_TESTS), "read": ("ucp_get",)
 class Peers:
     ucx: Sequence[Ucx]
     fi_pingpong: Path | None
+
+    def newest_ucx(self) -> Ucx | None:
+        return max(self.ucx, key=lambda ucx: [*map(int, re.findall(r"\d+", ucx.version))], default=None)
 
     def ucx_tests(self, transport: str, tests: Sequence[str], size: int, figure: str) -> list[Entrant]:
         lanes = "posix,cma" if transport == "shm" else "tcp"
@@ -153,6 +157,36 @@ def _python(transport: str) -> Iterator[Row]:
     )
 
 
+def _engine(peers: Peers, transport: str, scale: float) -> Iterator[Row]:
+    name, tokens = f"{transport}.engine", max(1, round(4096 * scale))
+    if ucx := peers.newest_ucx():
+        duel = OwnProbe("belay_duel", ("engine", transport, tokens), ucx.libraries)
+        for ours, rival, label, target in (
+            ("scattered", "contiguous", "contiguous", 0.9),
+            ("belay", "ucx", f"UCX {ucx.version}", 1),
+        ):
+            belay, rivals = Entrant("Belay", duel, ours), [Entrant(label, duel, rival)]
+            yield Row(
+                f"{name}.{rival}",
+                f"{tokens:,} tokens",
+                Unit.BANDWIDTH,
+                transport,
+                belay,
+                rivals,
+                target=target,
+            )
+
+    blocks = max(1, round(1875 * scale))
+    waits = PythonProbe("kv_latency.py", (transport, blocks))
+    for figure, title, ceiling in (
+        ("call", f"a call for {64 * blocks:,} pieces", 200e-6),
+        ("revoke", "a revoke under load", 5e-3),
+    ):
+        yield Row(
+            f"{name}.{figure}", title, Unit.TIME, transport, Entrant("Belay", waits, figure), ceiling=ceiling
+        )
+
+
 def _by_size(peers: Peers, transport: str) -> Iterator[Row]:
     for size in PLOTTED_SIZES:
         latency = _latency(peers, transport, size, MESSAGE_LATENCY_TESTS[:2])
@@ -165,6 +199,7 @@ def all_rows(peers: Peers, scale: float) -> list[Row]:
     rows = list(_against_peers(peers))
     rows += [row for transport in ("shm", "tcp") for row in _against_itself(transport, scale)]
     rows += [row for transport in ("shm", "tcp") for row in _python(transport)]
+    rows += [row for transport in ("shm", "tcp") for row in _engine(peers, transport, scale)]
     return rows + [row for transport in ("shm", "tcp") for row in _by_size(peers, transport)]
 
 
