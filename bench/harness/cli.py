@@ -46,7 +46,7 @@ def _program(text: str) -> Path:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
-        description="Measures Belay against UCX, libfabric and the machine's limits. `taskset` chooses the CPUs.",
+        description="Measures Belay against UCX, libfabric and the machine's limits. `taskset` picks CPUs.",
         epilog=EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

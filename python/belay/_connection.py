@@ -34,9 +34,9 @@ class ConnectionInfo:
 class Connection:
     """A reliable, ordered connection to one peer.
 
-    Leaving `async with` closes it, and dropping it closes it in the background. `async for` gives its messages
-    until the peer closes it. Any operation can fail with "closed", "peer_lost", "queue_full" or "buffer_busy".
-    Memory is used where it is, so leave it alone until its operation has succeeded.
+    Leaving `async with` closes it, and dropping it closes it in the background. `async for` gives its
+    messages until the peer closes it. Any operation can fail with "closed", "peer_lost", "queue_full" or
+    "buffer_busy". Memory is used where it is, so leave it alone until its operation has succeeded.
     """
 
     __slots__ = ("__weakref__", "_driver", "_identity", "_native")
@@ -69,7 +69,7 @@ class Connection:
     def receive_into(
         self, destination: Memory, tag: int | None = None, mask: int | None = None
     ) -> Operation[Message]:
-        """As receive(), but the message is the start of `destination`. One that is "too_large" stays unread."""
+        """As receive(), but into the start of `destination`. A message that is "too_large" stays unread."""
         return Operation(self, self._native.receive_into(adopt_target(destination), tag, mask))
 
     def receive_batch(
@@ -121,7 +121,7 @@ class Connection:
         return Irreversible(self, self._native.fetch_add(native_region(word), addend))
 
     def compare_exchange(self, word: RemoteRegion, expected: int, desired: int) -> Operation[int]:
-        """As fetch_add(), but stores `desired` if the word holds `expected`. A result of `expected` says so."""
+        """As fetch_add(), but stores `desired` if the word holds `expected`. It returns the old value."""
         return Irreversible(self, self._native.compare_exchange(native_region(word), expected, desired))
 
     def flush(self) -> Operation[None]:
@@ -214,7 +214,7 @@ class Connection:
         return Operation(self, self._native.close())
 
     def abort(self) -> None:
-        """Ends the connection now. Pending operations fail with "cancelled", and the peer sees "peer_lost"."""
+        """Ends it now. Pending operations fail with "cancelled", and the peer sees "peer_lost"."""
         self._native.abort()
 
     def ended(self) -> Operation[Error]:

@@ -35,7 +35,7 @@ class Desk:
         if self.close in self._driver.on_close:
             self._driver.on_close.remove(self.close)
         for task in self._tasks.values():
-            # A call can arrive after asyncio.run() has cancelled the tasks. That is no fault of the program's.
+            # A call can arrive after asyncio.run() has cancelled the tasks. That is not the program's fault.
             task._log_destroy_pending = False  # type: ignore[attr-defined]
             if not self._driver.loop.is_closed():
                 task.cancel()

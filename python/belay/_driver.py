@@ -20,7 +20,7 @@ _drivers: dict[asyncio.AbstractEventLoop, list[Driver]] = {}
 
 
 class _Anchor:
-    """Only the loop's reader refers to this, so it dies when the loop is closed. asyncio has no hook for that."""
+    """Only the loop's reader refers to this, so it tells when the loop is closed, as no hook does."""
 
 
 class Driver:

@@ -32,8 +32,9 @@ _CODES = get_args(Code)
 class Error(Exception):
     """A failure, which `code` tells from others.
 
-    `effect` is "none" if the operation did nothing, and so is safe to repeat. It is "unknown" if any part of it
-    may have happened, or may yet. `application_code` is a number of your own, which RPC carries to the caller.
+    `effect` is "none" if the operation did nothing, and so is safe to repeat. It is "unknown" if any part of
+    it may have happened, or may yet. `application_code` is a number of your own, which RPC carries to the
+    caller.
     """
 
     def __init__(

@@ -13,8 +13,8 @@ LeaseEnd = Literal["released", "revoked", "expired", "disconnected"]
 class Lease:
     """One peer's permission to reach some of our memory.
 
-    Leaving `async with` revokes it and waits for the fence. Dropping it revokes it too, and the memory is then
-    busy, and kept alive, until it is fenced.
+    Leaving `async with` revokes it and waits for the fence. Dropping it revokes it too, and the memory is
+    then busy, and kept alive, until it is fenced.
     """
 
     __slots__ = ("__weakref__", "_driver", "_native", "token")
@@ -44,7 +44,7 @@ class Lease:
         return self._native.renew(lifetime)
 
     def revoke(self) -> Operation[None]:
-        """Ends the lease, and succeeds once the peer cannot touch the memory. Cancelling stops only the wait."""
+        """Ends it, and succeeds once the peer cannot touch the memory. A cancel stops only the wait."""
         return Operation(self, self._native.revoke())
 
     def ended(self) -> Operation[LeaseEnd]:
@@ -60,7 +60,7 @@ class Lease:
 
 
 class RemoteRegion:
-    """The peer's memory. Its lease ends once it and its slices are released, by `with` or by being dropped."""
+    """The peer's memory. Its lease ends once it and its slices are dropped, or released by `with`."""
 
     __slots__ = ("__weakref__", "_native", "access", "size")
 

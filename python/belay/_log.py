@@ -16,7 +16,7 @@ def flush() -> None:
         logger.log(_LEVELS[level], "%s", line)
 
 
-# An operator who sets the variable expects the lines on standard error, whatever the program does with its log.
+# An operator who sets the variable expects the lines on standard error, whatever the program's own log is.
 if not os.environ.get("BELAY_LOG"):
     _native.capture_log()
     os.register_at_fork(after_in_child=_native.take_log)

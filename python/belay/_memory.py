@@ -30,9 +30,9 @@ _LEGACY_DEFAULT_STREAM = 1
 def adopt(array: Memory) -> Buffer:
     """Wraps contiguous memory that has the buffer protocol or DLPack, without a copy.
 
-    The array's storage is kept for as long as a handle, a device or a peer can touch it. Work on a GPU's array
-    starts after what is on its current stream now. Every call that takes a Buffer adopts an array by itself,
-    but adopting a large one once saves registering it with a device each time.
+    The array's storage is kept for as long as a handle, a device or a peer can touch it. Work on a GPU's
+    array starts after what is on its current stream now. Every call that takes a Buffer adopts an array by
+    itself, but adopting a large one once saves registering it with a device each time.
 
     Raises ValueError for an array that is strided, or that holds Python objects.
     """
@@ -41,7 +41,8 @@ def adopt(array: Memory) -> Buffer:
     found = describe(array)
     if not found.contiguous:
         raise ValueError(
-            f"the array is strided, and so not contiguous: its shape is {tuple(found.shape)} and its strides are "
+            f"the array is strided, and so not contiguous: its shape is {tuple(found.shape)} "
+            "and its strides are "
             f"{tuple(found.strides)} bytes; pass a contiguous copy, or segments of the whole"
         )
     if found.busy_unawares:

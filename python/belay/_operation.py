@@ -122,7 +122,7 @@ class Irreversible(Operation[T]):
     __slots__ = ()
 
     def _interrupt(self) -> None:
-        # Any thread may cancel the tasks of a loop that has stopped. Then the work goes on until the task runs.
+        # Any thread may cancel the tasks of a loop that has stopped. The work goes on until they run.
         with contextlib.suppress(RuntimeError):
             self._pending.cancel()
 
@@ -164,7 +164,7 @@ def _cancellations() -> int:
 
 
 def _cancel_later(earlier: int, message: object = None) -> None:
-    """Cancels the current task again at its next suspension, unless it has left the scopes that cancelled it."""
+    """Cancels the current task again when it next suspends, unless it has left the cancelled scopes."""
     task = asyncio.current_task()
     if task is None:
         return

@@ -29,8 +29,8 @@ os.register_at_fork(after_in_child=_defaults.clear)
 class Worker:
     """Owns connections and a pool of memory, on the running event loop. Make one to choose its options.
 
-    It and all that it gives belong to that loop, apart from a Buffer or a Message. It lasts until it is closed,
-    or the loop is. Leaving `async with` gives its connections `linger` to finish, and closes it.
+    It and all that it gives belong to that loop, apart from a Buffer or a Message. It lasts until it is
+    closed, or the loop is. Leaving `async with` gives its connections `linger` to finish, and closes it.
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
@@ -41,7 +41,8 @@ class Worker:
     def listen(self, address: str, *, share_port: bool = False, first_on_port: bool = False) -> Listener:
         """Takes in connections at "HOST:PORT", from now on. Port 0 takes a free port.
 
-        A scheme in front, such as "tcp://", insists on that transport. Looking up a host's name blocks the loop.
+        A scheme in front, such as "tcp://", insists on that transport. Looking up a host's name blocks the
+        loop.
         """
         try:
             return Listener(self._driver, self._driver.home.listen(address, share_port, first_on_port))
@@ -81,7 +82,7 @@ class Worker:
         return Operation(self, self._driver.home.shutdown())
 
     def close(self) -> None:
-        """Blocks for up to `linger` while closes finish, and cancels what is left. `async with` does not block."""
+        """Blocks for up to `linger` while closes finish, and cancels the rest. `async with` never blocks."""
         self._driver.close()
 
     async def __aenter__(self) -> Self:

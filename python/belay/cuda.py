@@ -29,12 +29,12 @@ def devices() -> list[Device]:
 
 
 def allocate(size: int, device: int = 0) -> Buffer:
-    """Returns zeroed memory of a GPU. There is no pool behind this, so allocate much at once, and slice it."""
+    """Returns zeroed memory of a GPU. No pool is behind this, so allocate much at once, and slice it."""
     return _native.allocate_on_gpu(size, device)
 
 
 def after_stream(memory: Memory, stream: object = None) -> Buffer:
-    """Returns the same memory. Whatever is done with the result starts after the work that is on `stream` now.
+    """Returns the same memory. Any use of it starts after the work that is on `stream` now.
 
     `stream` is PyTorch's, CuPy's or any with `__cuda_stream__`. None is CUDA's default stream.
     """

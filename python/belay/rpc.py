@@ -45,7 +45,7 @@ class Attachment:
 
 @dataclass(frozen=True)
 class Request:
-    """One call, as its handler gets it. Reach `regions` through `connection`. Their leases end with the call."""
+    """One call, as its handler gets it. Reach `regions` through `connection`. They end with the call."""
 
     body: Message
     connection: Connection
@@ -121,8 +121,8 @@ class _Caller:
     ) -> Operation[Message]:
         """Runs the server's handler for `method`, and gives its reply or raises its error.
 
-        What the call lent is fenced before the server's answer is reported. Cancelling cancels the handler. So
-        does `timeout`, which the server measures too, in case this end has stalled.
+        What the call lent is fenced before the server's answer is reported. Cancelling cancels the handler.
+        So does `timeout`, which the server measures too, in case this end has stalled.
         """
         return Irreversible(self, self._native.call(method, payload(request), timeout, _lent(lend)))
 
@@ -155,7 +155,8 @@ class Client(_Caller):
 class Channel(_Caller):
     """Calls the server at an address, over a connection that it makes when a call needs one.
 
-    It repeats a call only if that had no effect, and found the server unreachable, shutting down or overloaded.
+    It repeats a call only if that had no effect, and found the server unreachable, shutting down or
+    overloaded.
     """
 
     def __init__(
@@ -181,8 +182,8 @@ class Channel(_Caller):
 class Server:
     """Answers calls, each in a task of its own, which is cancelled if the call is.
 
-    A handler returns the reply's body, None for an empty one, or a Reply. A belay.Error that it raises reaches
-    the caller as it is. Any other exception is logged, and reaches the caller as "task_failed".
+    A handler returns the reply's body, None for an empty one, or a Reply. A belay.Error that it raises
+    reaches the caller as it is. Any other exception is logged, and reaches the caller as "task_failed".
 
     The server belongs to the worker of what it first serves, and goes on until it or that worker is closed.
     Leaving `async with` waits for the calls under way, unless an exception is leaving too.

@@ -33,8 +33,9 @@ class SimulationOptions(TypedDict, total=False):
 class Simulation:
     """A network, devices and a clock for the workers of an event loop. The same seed gives the same run.
 
-    Code under test needs no change: asyncio's sleeps and timeouts take virtual time, every host's name exists,
-    and every connection is simulated. It must not wait for threads or real sockets, as the clock would not.
+    Code under test needs no change: asyncio's sleeps and timeouts take virtual time, every host's name
+    exists, and every connection is simulated. It must not wait for threads or real sockets, as the clock
+    would not.
     """
 
     def __init__(
@@ -116,7 +117,8 @@ class _Selector(selectors.SelectSelector):
         left = self._deadline - self._simulation.now()
         if left <= 0:
             raise SimulationFailure(
-                f"the run does not finish within its time_limit of {self._simulation._time_limit:g} s: it may be "
+                f"the run does not finish within its time_limit of {self._simulation._time_limit:g} s: "
+                "it may be "
                 f"deadlocked, or wait for a stalled worker or another thread (seed {self._simulation.seed})"
             )
         self._simulation._world.advance(

@@ -1,4 +1,4 @@
-"""Each kind of operation is cancelled after each number of turns of the loop, in each way that asyncio has."""
+"""Each kind of operation is cancelled after each number of turns of the loop, in each of asyncio's ways."""
 
 import asyncio
 import contextlib

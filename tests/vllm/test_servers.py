@@ -1,4 +1,4 @@
-"""Prefill and decode on different vLLM servers give the tokens of one server alone. `./dev test-vllm` runs this."""
+"""A prefiller and a decoder give the tokens of one vLLM server alone. `./dev test-vllm` runs this."""
 
 import contextlib
 import itertools

@@ -32,12 +32,12 @@ def ticket(address: str, id: str) -> str:
 class Engine:
     """Serves grants and makes transfers, on a thread of its own that never takes the GIL.
 
-    Any thread may call it, and only poll(), wait() and close() wait. It connects on demand, keeps its connections,
-    and makes new ones after a peer restarts. Leaving `with` closes it.
+    Any thread may call it, and only poll(), wait() and close() wait. It connects on demand, keeps its
+    connections, and makes new ones after a peer restarts. Leaving `with` closes it.
 
-    `advertise` is the "HOST" or "HOST:PORT" that tickets name, if peers cannot use the listener's own. `options`
-    are a Worker's, and `max_jobs`, `max_waiting` and `max_remembered`. In a Simulation it has a `worker` instead
-    of a thread, and its jobs must be awaited.
+    `advertise` is the "HOST" or "HOST:PORT" that tickets name, if peers cannot use the listener's own.
+    `options` are a Worker's, and `max_jobs`, `max_waiting` and `max_remembered`. In a Simulation it has a
+    `worker` instead of a thread, and its jobs must be awaited.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Engine:
         _log.flush()
 
     def register(self, tensors: Iterable[Memory] | Mapping[Any, Memory], block_axis: int = 0) -> Pool:
-        """Makes a pool of tensors: one or more for each layer, of NumPy or PyTorch, on the processor or a GPU.
+        """Makes a pool of the layers' tensors, of NumPy or PyTorch, on the processor or a GPU.
 
         Each counts the same blocks on its axis `block_axis`, and may have any strides that do not overlap.
         """
@@ -77,7 +77,7 @@ class Engine:
         return Pool(self, list(tensors.values() if isinstance(tensors, Mapping) else tensors), block_axis)
 
     def decline(self, ticket: str) -> None:
-        """Gives up one claim on the ticket's grant without moving anything, even if that has yet to be made."""
+        """Gives up one claim on the ticket's grant and moves nothing. The grant may have yet to be made."""
         self._native.decline(ticket)
 
     def poll(self, timeout: float | None = 0) -> list[Grant | Transfer]:
@@ -99,7 +99,8 @@ class Engine:
     def close(self) -> None:
         """Revokes every grant, cancels every transfer, and returns once they have their outcomes.
 
-        A stalled peer delays that by a few times `linger`. A job that cannot be fenced by then never gets one.
+        A stalled peer delays that by a few times `linger`. A job that cannot be fenced by then never gets
+        one.
         """
         self._native.close()
         self._close.detach()
@@ -132,8 +133,9 @@ class Engine:
 class Pool:
     """Tensors whose blocks go together: block 5 is the fifth of each. Engine.register() makes it.
 
-    For tensors on a GPU, nothing moves before the work that is on the current stream at the call, or on `stream`.
-    A mistake that shows at this end raises ValueError. One that only the peer can see is the outcome "failed".
+    For tensors on a GPU, nothing moves before the work that is on the current stream at the call, or on
+    `stream`. A mistake that shows at this end raises ValueError. One that only the peer can see is the
+    outcome "failed".
     """
 
     def __init__(self, engine: Engine, tensors: list[Memory], block_axis: int) -> None:
@@ -164,8 +166,8 @@ class Pool:
     ) -> Grant:
         """Opens `blocks` to whoever has the ticket. Leave them alone until the grant has an outcome.
 
-        It is "completed" once `claims` transfers with `last=True` have finished, or been declined. `id` is one
-        from new_id(), if the ticket was given out beforehand.
+        It is "completed" once `claims` transfers with `last=True` have finished, or been declined. `id` is
+        one from new_id(), if the ticket was given out beforehand.
         """
         self._check_target(access in ("write", "read_write"))
         return self._engine._start(
@@ -187,9 +189,9 @@ class Pool:
     ) -> Transfer:
         """Fills `blocks[i]` from the grant's i-th, or its `positions[i]`-th.
 
-        The blocks may hold anything unless the outcome is "completed". `timeout` covers connecting, and waiting
-        for the grant to be made. `tensors` is a range of them, the same at both ends. A part is `(axis, start,
-        stop)` on another axis than that of the blocks. With `last=False` it uses up no claim.
+        The blocks may hold anything unless the outcome is "completed". `timeout` covers connecting, and
+        waiting for the grant to be made. `tensors` is a range of them, the same at both ends. A part is
+        `(axis, start, stop)` on another axis than that of the blocks. With `last=False` it uses up no claim.
         """
         self._check_target(True)
         options = positions, _bounds(tensors), remote_part, local_part, bool(last), self._stream(stream)

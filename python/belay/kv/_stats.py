@@ -19,7 +19,7 @@ class Histogram:
         return sum(self.buckets)
 
     def quantile(self, share: float) -> float | None:
-        """A time within which that share of them were, too high by less than a factor of two. None if empty."""
+        """A time within which that share of them were, less than twice too high. None if empty."""
         if not 0 <= share <= 1:
             raise ValueError(f"a quantile is from 0 to 1, not {share}")
         if self.count == 0:

@@ -33,7 +33,7 @@ class Metadata(KVConnectorMetadata):  # type: ignore[misc]
 
 
 class BelayConnector(KVConnectorBase_V1):  # type: ignore[misc]
-    """Loads a prompt's cache from the server that computed it, and frees blocks as soon as they are fenced."""
+    """Loads a prompt's cache from the server that computed it, and frees blocks once they are fenced."""
 
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any = None) -> None:
         super().__init__(vllm_config, role, *([] if kv_cache_config is None else [kv_cache_config]))

@@ -22,7 +22,7 @@ class Load:
     tickets: list[str]
     blocks: list[int]
     skipped: int
-    # vLLM 0.10 passes on only names, and only those that every rank gives. A rank gives this one if it succeeds.
+    # vLLM 0.10 passes on only the names that every rank gives. A rank gives this one if it succeeds.
     receipt: str | None
 
 

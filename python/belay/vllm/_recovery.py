@@ -10,7 +10,7 @@ from vllm.v1.request import RequestStatus
 
 
 class SchedulerRecovery:
-    """Does to vLLM's scheduler what later versions do themselves. It must be made by that scheduler's constructor."""
+    """Works on vLLM's scheduler, whose constructor must be the one that makes it."""
 
     def __init__(self) -> None:
         callers = (caller.frame.f_locals.get("self") for caller in inspect.stack(0))
@@ -29,7 +29,7 @@ class SchedulerRecovery:
             self._scheduler.finished_recving_kv_req_ids.discard(request.request_id)
 
     def free_for_namesake(self, name: str) -> bool:
-        """Frees a finished request's blocks if a new one has taken its name, as vLLM would fail an assertion."""
+        """Frees a finished request's blocks if a new one has its name, which vLLM cannot do."""
         if (
             self._scheduler is None
             or (request := self._scheduler.requests.get(name)) is None

@@ -103,7 +103,7 @@ class Scheduler:
     ) -> tuple[bool, dict[str, Any] | None]:
         """Returns whether the blocks are still in use, and what a decoder needs to load them."""
         name = request.request_id
-        # While we hold its blocks, a request can still be aborted. Asynchronous scheduling even ends it twice.
+        # A request that we hold can still be aborted. Asynchronous scheduling even ends it twice.
         if name in self._offered:
             if aborted:
                 self._plan.aborts.append(name)
@@ -177,7 +177,7 @@ class Scheduler:
         return None
 
     def _grant_ids(self, request: Request, nonce: object, ranks: int) -> list[str]:
-        """A grant's id says what it holds, as other blocks would give wrong tokens, and stay in the prefix cache."""
+        """A grant's id says what it holds, as other blocks would give wrong tokens, and be cached."""
         adapter = getattr(getattr(request, "lora_request", None), "lora_name", None)
         media = [item.identifier for item in getattr(request, "mm_features", None) or ()]
         salt = getattr(request, "cache_salt", None)

@@ -44,7 +44,7 @@ class Shape:
 
 
 class Places:
-    """Where each rank's engine is. The scheduler writes tickets without asking them, so they follow a rule."""
+    """Where each rank's engine is. The scheduler writes tickets unasked, so they follow a rule."""
 
     def __init__(self, settings: Settings, ranks: int, replica: int, default_host: Callable[[], str]) -> None:
         scheme, separator, rest = str(settings.address).rpartition("://")

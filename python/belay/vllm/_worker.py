@@ -1,4 +1,4 @@
-"""The half of the connector that moves one rank's blocks. It reports a request only when they are safe to reuse."""
+"""The half of the connector that moves one rank's blocks. It reports them only when safe to reuse."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Worker:
             raise ValueError(
                 "BelayConnector moves only the caches of attention layers, and this model has others"
             )
-        # Layers may share a tensor. Or they may interleave in one storage, which a device should register once.
+        # Layers may share a tensor. Or they may share a storage, which a device should register once.
         tensors = {(cache.data_ptr(), cache.shape): cache for _, cache in sorted(caches.items())}.values()
         self._storages = [adopt(tensor.new_empty(0).set_(tensor.untyped_storage())) for tensor in tensors]
         views = [by_block_and_head(tensor, self._shape, blocks, latent) for tensor in tensors]
@@ -112,7 +112,7 @@ class Worker:
                     "its layers differ in their heads, so the servers need the same number of ranks"
                 )
             for share in shares_for(self._rank, self._shape, len(load.tickets)):
-                # The prefiller does not know how many ranks will come, so none claims. Its ticket is released later.
+                # The prefiller cannot know how many ranks will come, so none claims. We decline later.
                 transfer = self._pool.read(
                     load.tickets[share.rank],
                     load.blocks,

@@ -1,4 +1,4 @@
-"""Lets conda-forge's vLLM, which is built for CUDA, serve on the processor. It has no part in the connector."""
+"""Lets conda-forge's vLLM, which is built for CUDA, serve on the processor. The connector needs none."""
 
 
 def register():
