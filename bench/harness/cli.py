@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -19,9 +18,9 @@ from .rows import Peers, against_baseline, all_rows
 
 EXAMPLES = """examples:
   ./dev bench                             everything
-  ./dev bench shm.latency --rounds 31     one row
+  ./dev bench shm.latency.8 --rounds 31   one row
   ./dev bench tcp '*.kv'                  the rows of tcp, and the KV cache on both
-  ./dev bench --ucx-perftest /opt/ucx/bin/ucx_perftest"""
+  ./dev bench --ucx /opt/ucx              against a UCX of your own"""
 
 
 def _note(text: str) -> None:
@@ -43,6 +42,12 @@ def _program(text: str) -> Path:
     raise argparse.ArgumentTypeError(f"{text} is not a program")
 
 
+def _ucx_prefix(text: str) -> Path:
+    if not Path(text, "lib/libucp.so.0").exists():
+        raise argparse.ArgumentTypeError(f"{text} has no lib/libucp.so.0")
+    return Path(text).resolve()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
@@ -62,12 +67,17 @@ def _parser() -> argparse.ArgumentParser:
         help="multiplies the counts of pages, leases and so on [1]",
     )
     add(
+        "--ucx",
+        type=_ucx_prefix,
+        metavar="PREFIX",
+        help="of the UCX to beat [the one that Belay was built with]",
+    )
+    add(
         "--ucx-perftest",
-        type=_program,
-        action="append",
-        default=[],
+        dest="ucx",
+        type=lambda text: _program(text).parents[1],
         metavar="PATH",
-        help="one more, besides those on $PATH",
+        help="the same, by one of its programs",
     )
     add(
         "--fi-pingpong",
@@ -89,13 +99,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _find_peers(options: argparse.Namespace, cpus: Sequence[int]) -> Peers:
-    on_path = [shutil.which("ucx_perftest", path=folder) for folder in os.get_exec_path()]
-    programs = sorted({Path(each).resolve() for each in on_path if each} | set(options.ucx_perftest))
-    for name, found in (("ucx_perftest", programs), ("fi_pingpong", options.fi_pingpong)):
+def _find_peers(options: argparse.Namespace, setup: Setup) -> Peers:
+    peers = Peers(Ucx.find(options.ucx, setup), options.fi_pingpong)
+    for name, found in (("build of belay_duel", peers.ucx), ("fi_pingpong", peers.fi_pingpong)):
         if not found:
             _note(f"there is no {name} to compare with")
-    return Peers([Ucx.at(program, cpus) for program in programs], options.fi_pingpong)
+    return peers
 
 
 def _matches(row: Row, pattern: str) -> bool:
@@ -152,7 +161,8 @@ def main() -> int:
     parser = _parser()
     options = parser.parse_intermixed_args()
     cpus = machine.choose_cpus()
-    rows = all_rows(_find_peers(options, cpus), options.scale)
+    setup = Setup(options.build / "bin", cpus, options.seconds)
+    rows = all_rows(_find_peers(options, setup), options.scale)
     for pattern in options.rows:
         if not any(_matches(row, pattern) for row in rows):
             parser.error(f"no row matches '{pattern}'; --list names them")
@@ -167,7 +177,7 @@ def main() -> int:
     if cpus[0] == cpus[1]:
         parser.error("it needs two CPUs, and may use only one")
     try:
-        return 0 if _run(rows, options, Setup(options.build / "bin", cpus, options.seconds)) else 1
+        return 0 if _run(rows, options, setup) else 1
     except (ProgramFailed, OSError) as failure:
         _note(str(failure))
         return 1

@@ -19,11 +19,11 @@ set key bottom right
 """
 PANELS = (
     (Unit.TIME, "a message, one way", "µs", 1e6),
-    (Unit.BANDWIDTH, "writes, 64 in flight", "GB/s", 1e-9),
+    (Unit.BANDWIDTH, "writes, one at a time", "GB/s", 1e-9),
 )
 CURVES: Sequence[tuple[Callable[[Result], Entrant | None], str, str]] = (
     (lambda result: result.row.belay, "Belay", 'linecolor "#0b6bcb" linewidth 2.5 pointtype 7'),
-    (Result.best_rival, "best UCX", 'linecolor "#d9730d" linewidth 1.5 pointtype 5'),
+    (Result.best_rival, "UCX", 'linecolor "#d9730d" linewidth 1.5 pointtype 5'),
     (lambda result: result.row.limit, "", 'linecolor "#707070" dashtype 2 pointtype 6'),
 )
 

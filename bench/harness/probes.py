@@ -1,7 +1,6 @@
 """The programs that measure. One run of a probe gives named figures, in seconds, bytes and counts."""
 
 import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +23,10 @@ class Setup:
     seconds: float
     # For tools that take a count rather than a time: the seconds per iteration that each last showed.
     paces: dict["Probe", float] = field(default_factory=dict)
+
+
+def _loading_from(libraries: Path | None) -> dict[str, str]:
+    return {"LD_LIBRARY_PATH": str(libraries)} if libraries else {}
 
 
 class Probe(ABC):
@@ -68,9 +71,39 @@ class OwnProbe(Probe):
 
     def run(self, setup: Setup) -> Figures:
         command = [str(setup.programs / self.program), *map(str, self.arguments), f"{setup.seconds:f}"]
-        settings = {"LD_LIBRARY_PATH": str(self.libraries)} if self.libraries else {}
-        lines = machine.run(command, setup.cpus, settings).splitlines()
+        lines = machine.run(command, setup.cpus, _loading_from(self.libraries)).splitlines()
         return {name: float(value) for name, value in map(str.split, lines)}
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """The UCX that belay_duel runs with: the one in `libraries`, or else the one that it was built with."""
+
+    version: str
+    libraries: Path | None
+
+    @staticmethod
+    def find(prefix: Path | None, setup: Setup) -> "Ucx | None":
+        libraries = prefix / "lib" if prefix else None
+        try:
+            command = [str(setup.programs / "belay_duel"), "version"]
+            return Ucx(machine.run(command, setup.cpus, _loading_from(libraries)).strip(), libraries)
+        except ProgramFailed:
+            return None
+
+
+@dataclass(frozen=True)
+class Duel(Probe):
+    """Belay and UCX, by turns in the same two processes."""
+
+    ucx: Ucx
+    work: str
+    transport: str
+    size: int
+
+    def run(self, setup: Setup) -> Figures:
+        times = OwnProbe("belay_duel", (self.work, self.transport, self.size), self.ucx.libraries).run(setup)
+        return times | {f"{who}-bandwidth": self.size / time for who, time in times.items()}
 
 
 @dataclass(frozen=True)
@@ -127,61 +160,6 @@ def _columns(output: str, first_heading: str, separator: str | None) -> dict[str
     if not headings:
         raise ProgramFailed(f"there is no table of results in {output!r}")
     return dict(zip(headings[0].split(separator), lines[-1].split(separator), strict=False))
-
-
-@dataclass(frozen=True)
-class Ucx:
-    """An installation of ucx_perftest."""
-
-    program: Path
-    version: str
-
-    @property
-    def libraries(self) -> Path:
-        return self.program.parent.parent / "lib"
-
-    @staticmethod
-    def at(program: Path, cpus: Sequence[int]) -> "Ucx":
-        try:
-            version = re.search(
-                r"\d+\.\d+\.\d+", machine.run([str(program.with_name("ucx_info")), "-v"], cpus)
-            )
-        except ProgramFailed:
-            version = None
-        return Ucx(program, version[0] if version else str(program))
-
-
-@dataclass(frozen=True)
-class UcxPerftest(CountingProbe):
-    ucx: Ucx
-    lanes: str
-    test: str
-    size: int
-
-    def iterate(self, count: int, cpus: Sequence[int]) -> tuple[Figures, float]:
-        port = machine.free_port()
-        server = [str(self.ucx.program), "-p", str(port)]
-        client = [
-            *server,
-            HOST,
-            "-t",
-            self.test,
-            "-s",
-            str(self.size),
-            "-n",
-            str(count),
-            "-w",
-            str(count // 4),
-        ]
-        client += ["-f", "-v", *([] if self.test.endswith("_lat") else ["-O", "64"])]
-        output = machine.run_pair(
-            server, client, port, cpus, {"UCX_NET_DEVICES": "lo", "UCX_TLS": self.lanes}
-        )
-        result = _columns(output, "iterations", ",")
-        rate = max(float(result["overall_mr"]), 1)
-        trips = 2 if self.test.endswith("_lat") else 1
-        latency = float(result["50.0_percentile_lat"]) / 1e6
-        return {"latency": latency, "rate": rate, "bandwidth": rate * self.size}, trips / rate
 
 
 @dataclass(frozen=True)

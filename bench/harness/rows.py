@@ -1,38 +1,45 @@
 """Everything that is measured, with its target."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from .model import Entrant, Row, Unit
-from .probes import BelayPerf, FiPingpong, InOtherBuild, OwnProbe, PythonProbe, Ucx, UcxPerftest
+from .probes import BelayPerf, Duel, FiPingpong, InOtherBuild, OwnProbe, PythonProbe, Ucx
 
 KIB = 1 << 10
 MIB = 1 << 20
 PLOTTED_SIZES = (8, 128, 2 * KIB, 16 * KIB, 128 * KIB, MIB)
 
-MESSAGE_LATENCY_TESTS = ("tag_lat", "ucp_am_lat", "stream_lat")
-MESSAGE_RATE_TESTS = ("tag_bw", "ucp_am_bw", "stream_bw")
-# Over TCP, UCX moves bulk data faster as a message than as a put, so both are a write's rivals.
-BULK_TESTS = {"write": ("ucp_put_bw", *MESSAGE_RATE_TESTS), "read": ("ucp_get",)}
+# The most that Belay's time may be of UCX's, by size.
+DUELS = {
+    ("shm", "latency"): {8: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
+    ("shm", "stream"): {8: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
+    ("shm", "write"): {8: 1, 64 * MIB: 0.6},
+    ("shm", "pages"): {4 * KIB: 0.5, 32 * KIB: 0.4},
+    ("tcp", "latency"): {8: 0.95, 4 * KIB: 0.95},
+    ("tcp", "stream"): {8: 0.02, MIB: 0.3},
+    ("tcp", "write"): {MIB: 0.85},
+    ("tcp", "read"): {MIB: 0.3},
+    ("tcp", "pages"): {32 * KIB: 0.6},
+    ("ucx", "latency"): {8: 1.15},
+    ("ucx", "write"): {MIB: 1.1},
+    ("ucx", "read"): {MIB: 1.1},
+}
+TITLES = {
+    "latency": "{} message, one way",
+    "stream": "{} message, 32 in flight",
+    "write": "{} write",
+    "read": "{} read",
+    "pages": "64 MiB in {} pages",
+}
 
 
 @dataclass(frozen=True)
 class Peers:
-    ucx: Sequence[Ucx]
+    ucx: Ucx | None
     fi_pingpong: Path | None
-
-    def newest_ucx(self) -> Ucx | None:
-        return max(self.ucx, key=lambda ucx: [*map(int, re.findall(r"\d+", ucx.version))], default=None)
-
-    def ucx_tests(self, transport: str, tests: Sequence[str], size: int, figure: str) -> list[Entrant]:
-        lanes = "posix,cma" if transport == "shm" else "tcp"
-        return [
-            Entrant(f"UCX {ucx.version} {test}", UcxPerftest(ucx, lanes, test, size), figure)
-            for ucx in self.ucx
-            for test in tests
-        ]
 
     def libfabric(self, size: int, figure: str) -> list[Entrant]:
         if self.fi_pingpong is None:
@@ -52,51 +59,38 @@ def _limit(label: str, probe: str, size: int, figure: str) -> Entrant:
     return Entrant(label, OwnProbe("belay_limits", (probe, size)), figure)
 
 
-def _latency(peers: Peers, transport: str, size: int, tests: Sequence[str] = MESSAGE_LATENCY_TESTS) -> Row:
-    limit: Entrant | None = _limit("socket", "socket-latency", size, "latency")
-    if transport == "shm":
-        limit = _limit("cache line", "cache-line", size, "latency") if size <= 8 else None
-    belay = Entrant("Belay", BelayPerf(transport, "send", size), "latency")
-    rivals = peers.ucx_tests(transport, tests, size, "latency")
-    return Row(
-        f"{transport}.latency", f"{_bytes(size)} message, one way", Unit.TIME, transport, belay, rivals, limit
+def _duel(ucx: Ucx, transport: str, work: str, size: int, unit: Unit = Unit.TIME) -> Row:
+    duel, suffix = Duel(ucx, work, transport, size), "" if unit is Unit.TIME else "-bandwidth"
+    belay, rival = (
+        Entrant("Belay", duel, f"belay{suffix}"),
+        Entrant(f"UCX {ucx.version}", duel, f"ucx{suffix}"),
     )
-
-
-def _rate(peers: Peers, transport: str) -> Row:
-    belay = Entrant("Belay", BelayPerf(transport, "send", 8), "rate")
-    rivals = peers.ucx_tests(transport, MESSAGE_RATE_TESTS, 8, "rate")
-    return Row(f"{transport}.rate", "8-byte messages, 64 in flight", Unit.RATE, transport, belay, rivals)
-
-
-def _bulk(peers: Peers, transport: str, operation: str, size: int, tests: Sequence[str] = ()) -> Row:
-    label, probe = ("memcpy", "memcpy") if transport == "shm" else ("socket", "socket-stream")
-    belay = Entrant("Belay", BelayPerf(transport, operation, size), "bandwidth")
-    rivals = peers.ucx_tests(transport, tests or BULK_TESTS[operation], size, "bandwidth")
-    limit = _limit(label, probe, size, "bandwidth")
+    limit = None
+    if unit is Unit.BANDWIDTH:
+        label, probe = ("memcpy", "memcpy") if transport == "shm" else ("socket", "socket-stream")
+        limit = _limit(label, probe, size, "bandwidth")
+    elif work == "latency" and transport != "shm":
+        limit = _limit("socket", "socket-latency", size, "latency")
+    elif work == "latency" and size <= 8:
+        limit = _limit("cache line", "cache-line", size, "latency")
     return Row(
-        f"{transport}.{operation}",
-        f"{_bytes(size)} {operation}",
-        Unit.BANDWIDTH,
+        f"{transport}.{work}.{size}",
+        TITLES[work].format(_bytes(size)),
+        unit,
         transport,
         belay,
-        rivals,
+        [rival],
         limit,
     )
 
 
 def _against_peers(peers: Peers) -> Iterator[Row]:
-    yield replace(_latency(peers, "shm", 8), target=0.95)
-    yield replace(_rate(peers, "shm"), target=1.25)
-    yield replace(_bulk(peers, "shm", "write", MIB), target=1)
-    yield replace(_bulk(peers, "shm", "read", MIB), target=1)
-    yield replace(_latency(peers, "tcp", 8), target=1.05)
-    yield replace(_rate(peers, "tcp"), target=10)
-    yield replace(_bulk(peers, "tcp", "write", MIB), target=1)
-    yield replace(_bulk(peers, "tcp", "read", MIB), target=3)
-    yield replace(_latency(peers, "ucx", 8), target=1.15)
-    yield replace(_bulk(peers, "ucx", "write", MIB), target=0.9)
-    yield replace(_bulk(peers, "ucx", "read", MIB), target=0.9)
+    if peers.ucx:
+        for (transport, work), targets in DUELS.items():
+            yield from (
+                replace(_duel(peers.ucx, transport, work, size), target=most)
+                for size, most in targets.items()
+            )
 
     # fi_pingpong gives only a mean, and has one transfer in flight.
     ping = Entrant("Belay", BelayPerf("ofi", "send", 8), "mean-latency")
@@ -159,7 +153,7 @@ def _python(transport: str) -> Iterator[Row]:
 
 def _engine(peers: Peers, transport: str, scale: float) -> Iterator[Row]:
     name, tokens = f"{transport}.engine", max(1, round(4096 * scale))
-    if ucx := peers.newest_ucx():
+    if ucx := peers.ucx:
         duel = OwnProbe("belay_duel", ("engine", transport, tokens), ucx.libraries)
         for ours, rival, label, target in (
             ("scattered", "contiguous", "contiguous", 0.9),
@@ -188,10 +182,10 @@ def _engine(peers: Peers, transport: str, scale: float) -> Iterator[Row]:
 
 
 def _by_size(peers: Peers, transport: str) -> Iterator[Row]:
-    for size in PLOTTED_SIZES:
-        latency = _latency(peers, transport, size, MESSAGE_LATENCY_TESTS[:2])
-        for row in (latency, _bulk(peers, transport, "write", size, BULK_TESTS["write"][:2])):
-            yield replace(row, name=f"plot.{row.name}.{size}", size=size)
+    if peers.ucx:
+        for size, (work, unit) in product(PLOTTED_SIZES, (("latency", Unit.TIME), ("write", Unit.BANDWIDTH))):
+            row = _duel(peers.ucx, transport, work, size, unit)
+            yield replace(row, name=f"plot.{row.name}", size=size)
 
 
 def all_rows(peers: Peers, scale: float) -> list[Row]:
@@ -205,5 +199,13 @@ def all_rows(peers: Peers, scale: float) -> list[Row]:
 
 def against_baseline(row: Row, build: Path) -> Row:
     """The same work, with another build of Belay as the only rival."""
-    baseline = Entrant("baseline", InOtherBuild(row.belay.probe, build / "bin"), row.belay.figure)
-    return Row(row.name, row.title, row.unit, row.transport, row.belay, [baseline])
+    belay, unit = row.belay, row.unit
+    # Every release has `belay perf`, but not the duel.
+    if isinstance(duel := belay.probe, Duel) and duel.work != "pages":
+        operation = "send" if duel.work in ("latency", "stream") else duel.work
+        if unit is Unit.TIME and duel.work == "stream":
+            unit = Unit.RATE
+        figure = {Unit.TIME: "latency", Unit.RATE: "rate", Unit.BANDWIDTH: "bandwidth"}[unit]
+        belay = Entrant("Belay", BelayPerf(duel.transport, operation, duel.size, in_flight=32), figure)
+    baseline = Entrant("baseline", InOtherBuild(belay.probe, build / "bin"), belay.figure)
+    return Row(row.name, row.title, unit, row.transport, belay, [baseline])

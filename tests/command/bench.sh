@@ -31,10 +31,16 @@ test_python_is_measured() {
 }
 
 test_ucx_and_the_limits_are_measured_and_plotted() {
-  hash ucx_perftest gnuplot || skip "it needs ucx_perftest and gnuplot"
+  [[ -e $build/bin/belay_duel ]] && hash gnuplot || skip "it needs UCX and gnuplot"
   measure "plot.$transport.*.8"
   expect_rows '[.belay, .limit, .rivals[]] | length > 2 and all(.median > 0)'
-  grep -q 'best UCX' by-size.svg || fail "the plot lacks UCX"
+  grep -q 'UCX' by-size.svg || fail "the plot lacks UCX"
+}
+
+test_the_engine_and_streams_are_measured_against_ucx() {
+  [[ -e $build/bin/belay_duel ]] || skip "it needs UCX"
+  measure "$transport".{stream.8,engine.contiguous,engine.ucx}
+  expect_rows '.ratio.median > 0'
 }
 
 test_libfabric_is_measured() {
@@ -49,6 +55,8 @@ test_mistakes_are_named() {
   expect_exit bench 2 "no row matches '$transport.pigeon'"
   start bench "$bench/run" --rounds 0
   expect_exit bench 2 '0 is not a positive number'
+  start bench "$bench/run" --ucx /nowhere
+  expect_exit bench 2 '/nowhere has no lib/libucp'
   start bench "$bench/run" --ucx-perftest /nowhere
   expect_exit bench 2 '/nowhere is not a program'
 }
