@@ -4,6 +4,7 @@
 #include <belay/detail/list.hpp>
 
 #include "base/bytes.hpp"
+#include "base/spin_lock.hpp"
 #include "runtime/loop.hpp"
 
 #include <array>
@@ -57,7 +58,7 @@ private:
     Timer trim_timer_{[this] { trim(); }};
     ForkGuard fork_guard_;
 
-    std::mutex mutex_;
+    SpinLock mutex_;
     std::array<List<Block>, class_count> free_;
     Arenas arenas_;
     Arena* carving_ = nullptr;

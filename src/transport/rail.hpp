@@ -108,6 +108,7 @@ struct RailRequest {
     std::uint64_t desired = 0;
     std::optional<std::uint32_t> immediate{};  ///< Set only while Link::has_room().
     bool continues = false;  ///< It is of the same operation as the last request, and need not follow that.
+    std::size_t whole_size = 0;  ///< Of the whole operation. It is zero for a direct one.
 };
 
 /// The usual request: a write or a read of one extent, between host memory at both ends.

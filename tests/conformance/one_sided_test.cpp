@@ -94,6 +94,31 @@ TEST_P(D1OneSided, SizesAndOffsetsGoBeyond32Bits) {
     EXPECT_TRUE(has_pattern(local, 64, 1));
 }
 
+TEST_P(D1OneSided, SegmentsThatExceedTheCacheMoveOnlyTheirOwnBytes) {
+    connect();
+    if (client.info().transport != "shm") GTEST_SKIP() << "only shm copies differently beyond the cache";
+    constexpr std::size_t size = std::size_t{20} << 20;
+    // They start and end at every place in a cache line, and some lie within one.
+    std::vector<Segment> segments;
+    for (std::size_t at = 0, i = 0; at + 20'000 < size; at += segments.back().size + 3, ++i)
+        segments.push_back({at, at + (i % 3), i % 2 == 0 ? 1 + (i % 131) : 1 + (i * 97 % 19'000)});
+    const Buffer source = patterned(*client_worker, size, 1), remote = zeroed(*server_worker, size);
+    std::vector<std::byte> expected_remote(size), expected_local(size);
+    const Contents contents(source);
+    for (const Segment& segment : segments) {
+        const Bytes part = contents.bytes().subspan(segment.local_offset, segment.size);
+        std::ranges::copy(part, expected_remote.data() + segment.remote_offset);
+        std::ranges::copy(part, expected_local.data() + segment.local_offset);
+    }
+    const Loan loan = share(remote);
+    get(client.write_segments(source, loan.region, segments));
+    EXPECT_TRUE(same(remote, expected_remote));
+
+    const Buffer local = zeroed(*client_worker, size);
+    get(client.read_segments(local, loan.region, segments));
+    EXPECT_TRUE(same(local, expected_local));
+}
+
 TEST_P(D1OneSided, SegmentsMoveOnlyTheirOwnBytes) {
     connect();
     // More than one work request, system call or frame has room for.

@@ -163,7 +163,8 @@ bool Transfer::post_piece(const RemoteKey& key) {
                               operand_,
                               desired_,
                               remote.done() ? immediate() : std::nullopt,
-                              posted_};
+                              posted_,
+                              size_};
     Posted posted{};
     try {
         posted = rails.post(request);

@@ -54,6 +54,8 @@ protected:
     }
 
     static constexpr std::uint8_t first_stamp = 0x80;  // No stamp is zero.
+    // Of a lone record, fetching more than this ahead delays it by more than it saves.
+    static constexpr std::size_t prefetched_alone = kibibyte;
 
     std::byte* data_;
     std::size_t size_;
@@ -91,10 +93,15 @@ public:
         if (stamp_of(word_at(next).load(std::memory_order_relaxed)) == stamp_of(word)) [[unlikely]] {
             word_at(next).store(0, std::memory_order_relaxed);
         }
-        if (in_burst) prefetch(data_ + ((offset_ + prefetched_ahead) & (size_ - 1)));
-
         fill(record + sizeof word);
         word_at(record).store(word, std::memory_order_release);
+        if (in_burst)
+            prefetch_from(prefetched_ahead, std::min(head_size + payload_size, prefetched_in_burst));
+    }
+
+    /// Takes back the lines of another such record, but for the first, which the reader is polling.
+    void prefetch_like(std::size_t size) const noexcept {
+        if (size > cache_line) prefetch_from(cache_line, std::min(size, prefetched_alone));
     }
 
     /// Starts to take the next record's cache line from the reader, ahead of a write.
@@ -102,7 +109,13 @@ public:
 
 private:
     static constexpr std::size_t prefetched_ahead = 4 * cache_line;
+    static constexpr std::size_t prefetched_in_burst = 8 * kibibyte;
 
+    void prefetch_from(std::size_t ahead, std::size_t size) const noexcept {
+        const std::size_t end = ahead + size;
+        do prefetch(data_ + ((offset_ + ahead) & (size_ - 1)));
+        while ((ahead += cache_line) < end);
+    }
     static void prefetch(const std::byte* line) noexcept {
 #ifdef __x86_64__
         asm("prefetchw %0" : : "m"(*line));  // The builtin would need -mprfchw.
@@ -136,6 +149,10 @@ public:
         if (head_size > max_head_size || !fits_in_lap(head_size + payload_size)) return Next::malformed;
         head = {data_ + offset_ + sizeof word, head_size};
         payload = {head.data() + head_size, payload_size};
+        // The payload crosses over while its destination is being found.
+        const std::size_t fetched = std::min(sizeof word + head_size + payload_size, prefetched_alone);
+        for (std::size_t at = cache_line; at < fetched; at += cache_line)
+            __builtin_prefetch(data_ + offset_ + at);
         offset_ = offset_after(head_size + payload_size, word);
         return Next::frame;
     }

@@ -63,6 +63,7 @@ private:
             loop_.before_sleep(flush_job_);
         } else {
             wake_peer(End::until_frames);
+            writer_.prefetch_like(head_size + payload_size);
         }
         loop_.wake(*this);
     }

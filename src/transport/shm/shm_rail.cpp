@@ -2,6 +2,8 @@
 
 #include <belay/buffer.hpp>
 
+#include "transport/shm/streaming_copy.hpp"
+
 #include <sys/uio.h>
 
 #include <cstring>
@@ -52,11 +54,29 @@ iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
     }
 }
 
+[[gnu::noinline]] void stream_mapped(const RailRequest& request, std::byte* base) {
+    const auto source_and_target = [&](const Extent& extent) {
+        std::byte* const local = request.region->host_bytes({extent.local, extent.size}).data();
+        return request.verb == Verb::write ? std::pair(local, base + extent.remote)
+                                           : std::pair(base + extent.remote, local);
+    };
+    const StreamingCopy streaming;
+    for (const Extent& extent : request.extents) {
+        const auto [source, target] = source_and_target(extent);
+        const Extent& next = &extent != &request.extents.back() ? (&extent)[1] : extent;
+        streaming.copy(target, {source, extent.size}, source_and_target(next).first);
+    }
+}
+
 Posted copy_mapped(const RailRequest& request, std::byte* base, Cookie cookie) {
     if (is_atomic(request.verb)) {
         std::byte* word = base + request.extents.front().remote;
         if (reinterpret_cast<std::uintptr_t>(word) % sizeof(std::uint64_t) != 0) return Posted::declined;
         cookie->previous = apply_atomic(request.verb, word, request.operand, request.desired);
+        return Posted::done;
+    }
+    if (request.whole_size != 0 && StreamingCopy::pays_for(request.whole_size)) {
+        stream_mapped(request, base);
         return Posted::done;
     }
     for (const Extent& extent : request.extents) {
