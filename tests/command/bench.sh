@@ -31,7 +31,8 @@ test_python_is_measured() {
 }
 
 test_ucx_and_the_limits_are_measured_and_plotted() {
-  [[ -e $build/bin/belay_duel ]] && hash gnuplot || skip "it needs UCX and gnuplot"
+  [[ -e $build/bin/belay_duel ]] || skip "it needs UCX"
+  hash gnuplot || skip "it needs gnuplot"
   measure "plot.$transport.*.8"
   expect_rows '[.belay, .limit, .rivals[]] | length > 2 and all(.median > 0)'
   grep -q 'UCX' by-size.svg || fail "the plot lacks UCX"
