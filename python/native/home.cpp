@@ -83,7 +83,7 @@ bool Home::may_touch_handles() const noexcept {
 
 void Home::bury(std::shared_ptr<void> handle) noexcept {
     if (inherited()) {
-        std::ignore = new std::shared_ptr<void>(std::move(handle));
+        std::ignore = new (std::nothrow) std::shared_ptr<void>(std::move(handle));
         return;
     }
     graveyard_.push_back(std::move(handle));

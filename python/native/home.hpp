@@ -111,6 +111,7 @@ class Owned {
 public:
     Owned(std::shared_ptr<Home> home, T handle) noexcept
         : home_(std::move(home)), handle_(std::move(handle)) {}
+    // NOLINTNEXTLINE(performance-move-constructor-init): home() is never null, even after a move.
     Owned(Owned&& other) noexcept : home_(other.home_), handle_(std::exchange(other.handle_, std::nullopt)) {}
     ~Owned() { drop(); }
 
