@@ -29,6 +29,7 @@ test_missing_libraries_are_all_named() {
 }
 
 test_package_needs_nothing_else_and_passes_its_tests() {
+  [[ -n ${BELAY_TEST_WHEEL-} ]] || skip "it takes minutes, and so is left to ./dev test-wheel"
   prepare
   pip_install
   expect_exit pip 0
@@ -50,6 +51,7 @@ test_package_needs_nothing_else_and_passes_its_tests() {
   done
   BELAY_TEST_BUILD=$build BELAY_TEST_SCALE=0.1 BELAY_TEST_LOOPS=asyncio \
     step pytest venv/bin/python -m pytest --quiet "$checkout/tests/python"
+  "$checkout/scripts/rdma-vm" --timeout 900 "$checkout/tests/python/on-soft-roce" "$PWD/venv/bin/python" "$build"
 }
 
 run_cases

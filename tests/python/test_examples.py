@@ -22,7 +22,14 @@ BLOCKS = {
 @pytest.mark.parametrize(("serves", "calls"), [("Python", "Python"), ("Python", "C++"), ("C++", "Python")])
 def test_echo_works_with_a_peer_in_either_language(address, serves, calls):
     def program(language):
-        return [built("bin/example_echo")] if language == "C++" else [sys.executable, EXAMPLES / "echo.py"]
+        if language == "Python":
+            return [sys.executable, EXAMPLES / "echo.py"]
+        return [
+            "env",
+            "-u",
+            "LD_PRELOAD",
+            built("bin/example_echo"),
+        ]  # It has a sanitizer of its own, if any.
 
     with started(*program(serves), "server", address) as server:
         listening = server.stdout.readline().removeprefix("listening on ").strip()

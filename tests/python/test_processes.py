@@ -1,6 +1,7 @@
 """Exit, Ctrl-C, fork, and peers in other processes."""
 
 import asyncio
+import os
 import signal
 import sys
 
@@ -195,6 +196,9 @@ async def test_a_frozen_peer_is_shut_out_and_a_dead_one_is_noticed(address):
     assert page == bytes(4)
 
 
+@pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""), reason="the command's ASan clashes with Python's"
+)
 def test_the_command_comes_with_the_package():
     with started(sys.executable, "-m", "belay", "--version") as process:
         assert belay.__version__ in output_of(process)
