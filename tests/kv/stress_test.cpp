@@ -138,7 +138,7 @@ std::uint64_t simulate_servers(std::uint64_t seed, std::size_t requests, Board& 
 
 TEST(K1InTheSimulator, NoReusedBlockIsTouchedByLateDevices) {
     constexpr std::size_t requests = 200;
-    const std::uint64_t first = setting("BELAY_TEST_SEED", 1), seeds = setting("BELAY_TEST_PROGRAMS", 20);
+    const std::uint64_t first = setting("BELAY_TEST_SEED", 1), seeds = setting("BELAY_TEST_KV_SEEDS", 20);
     std::array<std::uint64_t, 7> outcomes{};
     for (std::uint64_t seed = first; seed < first + seeds && !HasFailure(); ++seed) {
         SCOPED_TRACE("BELAY_TEST_SEED=" + std::to_string(seed));
