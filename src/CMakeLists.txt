@@ -7,6 +7,10 @@ function(belay_configure_library target)
     target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(${target} PRIVATE fmt::fmt)
     target_compile_options(${target} PRIVATE -fno-semantic-interposition)
+    # Packing neighbouring fields into vectors costs more instructions than it saves, and stalls on their stores.
+    # And g++ guesses that a virtual function is the default one, as that is the only one that it sees.
+    target_compile_options(${target} PRIVATE
+        -fno-tree-slp-vectorize $<$<CXX_COMPILER_ID:GNU>:-fno-devirtualize-speculatively>)
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
     set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()

@@ -92,7 +92,7 @@ public:
     /// Copies `local` to the start of `remote`; on success the bytes are in place.
     /// Cancelling: `local` stays busy until the transport lets go, and any part may have landed.
     /// Errors: out_of_bounds, access_denied, revoked.
-    Operation<void> write(Buffer local, RemoteRegion remote, WriteOptions options = {});
+    Operation<void> write(Buffer local, RemoteRegion remote, WriteOptions options = plain_write);
     /// Fills `local` from the start of `remote`.
     /// Cancelling: `local` stays busy until the transport lets go, and any part may have been filled.
     /// Errors: out_of_bounds, access_denied, revoked.
@@ -190,6 +190,9 @@ public:
     ConnectionStats stats() const noexcept;
 
 private:
+    // It equals `{}`, of which a caller would store one byte and then load eight. That stalls the processor.
+    static const WriteOptions plain_write;
+
     friend struct detail::Internals;
     explicit Connection(detail::Ref<detail::RefCounted> state) noexcept : state_(std::move(state)) {}
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/access.hpp>
+#include <belay/buffer.hpp>
 #include <belay/duration.hpp>
 #include <belay/operation.hpp>
 
@@ -100,9 +101,7 @@ private:
         : state_(std::move(state)), bytes_{offset, size} {}
 
     detail::Ref<detail::RefCounted> state_;
-    struct {
-        std::size_t offset, size;
-    } bytes_{};
+    Range bytes_{};
 };
 
 }  // namespace belay

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -27,25 +28,20 @@ class BELAY_API Message {
 public:
     /// An empty handle, as is one that was moved from. Connection::receive gives the others.
     Message() noexcept : small_{} {}
-    Message(Message&& other) noexcept
-        : buffer_(std::move(other.buffer_)),
-          tag_(other.tag_),
-          small_size_(std::exchange(other.small_size_, not_small)),
-          small_(other.small_) {}
+    [[gnu::always_inline]] Message(Message&& other) noexcept { take_from(other); }
     Message& operator=(Message&& other) noexcept {
-        buffer_ = std::move(other.buffer_);
-        tag_ = other.tag_;
-        small_ = other.small_;
-        small_size_ = std::exchange(other.small_size_, not_small);
+        Message moved(std::move(other));
+        clear();
+        take_from(moved);
         return *this;
     }
-    ~Message() = default;
+    [[gnu::always_inline]] ~Message() { clear(); }
     /// False for an empty handle, and true for a message of zero bytes.
-    explicit operator bool() const noexcept { return small() || static_cast<bool>(buffer_); }
+    explicit operator bool() const noexcept { return form_ != empty; }
 
     /// The contents, valid until the message is moved or destroyed.
     std::span<const std::byte> bytes() const& {
-        return small() ? std::span(small_.data(), small_size_) : large_bytes();
+        return small() ? std::span(small_.data(), form_) : large_bytes();
     }
     /// As bytes(), but gives characters.
     std::string_view text() const& {
@@ -66,7 +62,7 @@ public:
     }
 
     /// The size in bytes, or zero for an empty handle.
-    std::size_t size() const noexcept { return small() ? small_size_ : buffer_.size(); }
+    std::size_t size() const noexcept { return small() ? form_ : form_ == large ? buffer_.size() : 0; }
     /// The Tag that it was sent with.
     std::uint64_t tag() const noexcept { return tag_; }
     /// The contents as a Buffer; only a small message is copied. The Message is empty afterwards.
@@ -77,22 +73,39 @@ public:
 
 private:
     friend struct detail::Internals;
-    static constexpr std::size_t not_small = ~std::size_t{0};
+    // Any other form is the size of a small message.
+    static constexpr std::size_t large = small_capacity + 1, empty = small_capacity + 2;
 
-    Message(std::span<const std::byte> contents, Tag tag) noexcept
-        : tag_(tag.value), small_size_(contents.size()) {
-        detail::copy_bytes(small_.data(), contents.data(), contents.size());
+    Message(std::span<const std::byte> contents, Tag tag) noexcept : tag_(tag.value), form_(contents.size()) {
+        static_assert(small_capacity <= detail::few_bytes);
+        detail::copy_few_bytes(small_.data(), contents.data(), contents.size());
     }
-    Message(Buffer contents, Tag tag) noexcept : buffer_(std::move(contents)), tag_(tag.value) {}
+    Message(Buffer&& contents, Tag tag) noexcept
+        : tag_(tag.value), form_(contents ? large : empty), buffer_(std::move(contents)) {}
 
-    bool small() const noexcept { return small_size_ != not_small; }
+    bool small() const noexcept { return form_ <= small_capacity; }
+    [[gnu::always_inline]] void take_from(Message& other) noexcept {
+        tag_ = other.tag_;
+        form_ = std::exchange(other.form_, empty);
+        if (form_ == large) {
+            new (&buffer_) Buffer(std::move(other.buffer_));
+        } else {
+            new (&small_) Small(other.small_);
+        }
+    }
+    [[gnu::always_inline]] void clear() noexcept {
+        if (form_ == large) buffer_.~Buffer();
+    }
     std::span<const std::byte> large_bytes() const;
     [[noreturn]] void too_short(std::size_t offset, std::size_t size) const;
 
-    Buffer buffer_;
+    using Small = std::array<std::byte, small_capacity>;
     std::uint64_t tag_ = 0;
-    std::size_t small_size_ = not_small;
-    std::array<std::byte, small_capacity> small_;  // Zeroing it would take a fifth of a receive's time.
+    std::size_t form_ = empty;
+    union {
+        Small small_;  // Zeroing it would take a fifth of a receive's time.
+        Buffer buffer_;
+    };
 };
 
 }  // namespace belay

@@ -29,7 +29,7 @@ public:
         return *this;
     }
     /// Calls cancel().
-    ~Operation() { cancel(); }
+    [[gnu::always_inline]] ~Operation() { cancel(); }
 
     /// False when empty, and once the result has been taken.
     explicit operator bool() const noexcept { return state_ && !state_->taken(); }

@@ -31,9 +31,10 @@ public:
     Iterator begin() noexcept { return first_; }
     Iterator end() noexcept { return last_; }
 
+    bool has_room() const noexcept { return last_ != limit_; }
     /// After this, the next push cannot fail for want of memory.
     void make_room() {
-        if (last_ == limit_) [[unlikely]]
+        if (!has_room()) [[unlikely]]
             move_to(std::max(usual_capacity, 2 * size() <= capacity() ? capacity() : 2 * capacity()));
     }
     void push_back(T&& item) {
@@ -49,6 +50,10 @@ public:
     void pop_front() noexcept {
         // The item's destructor runs last, as it may use the queue.
         [[maybe_unused]] const T popped = std::move(*first_);
+        drop_front();
+    }
+    /// A shorter way for an item that has been moved from.
+    void drop_front() noexcept {
         std::destroy_at(first_++);
         if (empty()) rewind();
     }

@@ -59,6 +59,30 @@ Operation<T> submit(const Connection& connection, const RemoteRegion& region, Ca
     return transfer(connection, verb, local, remote, {&whole, 1}, notification);
 }
 
+[[gnu::noinline, gnu::flatten]] Operation<void> send_bytes(const Connection& connection,
+                                                           std::span<const std::byte> message, Tag tag) {
+    return submit<void>(connection,
+                        [&](Session& session) { return session.messages.sender.send(message, tag); });
+}
+
+[[gnu::noinline, gnu::flatten]] Operation<void> send_buffer(const Connection& connection, Buffer& message,
+                                                            Tag tag) {
+    return submit<void>(connection,
+                        [&](Session& session) { return session.messages.sender.send(message, tag); });
+}
+
+// Returns null unless a message could go to the link at once.
+Session* ready_to_send(const Connection& connection) {
+    if (!connection) return nullptr;
+    Session& session = *Session::of(connection);
+    session.host().check_thread();
+    return session.accepts_work() && session.outbox.ready() ? &session : nullptr;
+}
+
+BELAY_RARE Operation<Message> receive_on_empty_handle() {
+    return detail::failed<Message>(nullptr, detail::empty_handle("Connection"));
+}
+
 // Returns an empty handle if the operation has to be a transfer.
 Operation<void> try_direct(const Connection& connection, Verb verb, Buffer& local, const RemoteRegion& remote,
                            Segment segment) {
@@ -81,7 +105,10 @@ Operation<void> copy_segments(const Connection& connection, Verb verb, Buffer& l
 }  // namespace
 
 [[gnu::flatten]] Operation<void> Connection::send(Buffer message, Tag tag) {
-    return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(message, tag); });
+    Session* const session = ready_to_send(*this);
+    return session != nullptr && session->messages.sender.try_land(message, tag)
+               ? detail::succeeded<void>(session->host())
+               : send_buffer(*this, message, tag);
 }
 
 Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
@@ -91,12 +118,18 @@ Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
 }
 
 [[gnu::flatten]] Operation<void> Connection::send(std::span<const std::byte> message, Tag tag) {
-    return submit<void>(*this, [&](Session& session) { return session.messages.sender.send(message, tag); });
+    Session* const session = ready_to_send(*this);
+    if (session == nullptr || !session->messages.sender.can_send_small(message.size()))
+        return send_bytes(*this, message, tag);
+    session->messages.sender.send_small(message, tag);
+    return detail::succeeded<void>(session->host());
 }
 
 [[gnu::flatten]] Operation<Message> Connection::receive() {
-    return with_session<Message>(*this,
-                                 [](Session& session) { return session.messages.receiver.inbox.take(); });
+    if (!*this) return receive_on_empty_handle();
+    Session& session = *Session::of(*this);
+    session.host().check_thread();
+    return session.receive();
 }
 
 [[gnu::flatten]] Operation<Message> Connection::receive(TagFilter filter) {
@@ -131,6 +164,8 @@ std::optional<Message> Connection::try_receive() {
     session->host().check_thread();
     return session->messages.receiver.inbox.try_take();
 }
+
+constinit const WriteOptions Connection::plain_write{};
 
 [[gnu::flatten]] Operation<void> Connection::write(Buffer local, RemoteRegion remote, WriteOptions options) {
     if (options.notify) return transfer_whole(*this, Verb::write, local, remote, options.notify);

@@ -21,10 +21,14 @@ public:
 
     wire::Lane lane() const noexcept { return lane_; }
     bool covers(std::size_t cost) const noexcept { return cost <= limit_ - used_; }
-    bool try_take(std::size_t cost) noexcept {
-        if (!covers(cost)) return false;
+    /// Call it only if covers().
+    void take(std::size_t cost) noexcept {
         used_ += cost;
         if (cost >= asked_cost_) asked_cost_ = 0;
+    }
+    bool try_take(std::size_t cost) noexcept {
+        if (!covers(cost)) return false;
+        take(cost);
         return true;
     }
     /// If the credit is lacking, this asks the peer for it. A `closing` sender is also told if there is none.
@@ -65,14 +69,26 @@ public:
     ReceiveWindow(wire::Lane lane, std::size_t window, std::size_t largest, Loop& loop, Outbox& outbox,
                   PeerAccount& account);
 
+    bool has_credit(std::size_t cost) const noexcept { return cost <= granted_ - received_; }
+    /// Whether taking this much gives nothing to decide.
+    bool has_leeway(std::size_t cost) const noexcept { return cost < leeway_; }
+
     void on_arrival(std::size_t cost) {
-        wire::require(cost <= granted_ - received_, "the peer sent more than it had credit for");
+        wire::require(has_credit(cost), "the peer sent more than it had credit for");
+        on_arrival_within_credit(cost);
+    }
+    void on_arrival_within_credit(std::size_t cost) noexcept {
         received_ += cost;
         unread_ += cost;
     }
+    /// It needs both credit and leeway.
+    void on_taken_on_arrival(std::size_t cost) noexcept {
+        received_ += cost;
+        leeway_ -= cost;
+    }
     void on_taken(std::size_t cost) noexcept override {
         unread_ -= cost;
-        if (cost >= leeway_) return review();
+        if (!has_leeway(cost)) return review();
         leeway_ -= cost;
     }
     void on_put_back(std::size_t cost) noexcept override;

@@ -17,13 +17,32 @@ void Dispatcher::guarded(Handler handler) noexcept {
     }
 }
 
+// It makes only tail calls, so it needs to save no registers.
 [[gnu::flatten]] void Dispatcher::on_frame(ConstBytes head, ConstBytes payload) {
+    if (head.size() != usual_head_size ||
+        load_unaligned<std::uint64_t>(head.data()) != wire::WholeMessage::usual_first_word ||
+        !session_.hears(Kind::whole_message) ||
+        !session_.messages.receiver.try_usual_message(payload, {wire::parse<wire::WholeMessage>(head).tag}))
+        on_unusual_frame(head, payload);
+}
+
+[[gnu::flatten]] void Dispatcher::on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept {
     if (head.size() == sizeof(wire::WholeMessage) && payload.size() <= Message::small_capacity) {
         const auto message = wire::parse<wire::WholeMessage>(head);
         if (message.kind == Kind::whole_message && session_.hears(Kind::whole_message))
             return guarded([&] { session_.messages.receiver.on_small_message(message, payload); });
     }
     on_other_frame(head, payload);
+}
+
+[[gnu::flatten]] void Dispatcher::on_landed_frame(ConstBytes head, Buffer&& payload) {
+    guarded([&] {
+        const auto message = wire::parse<wire::WholeMessage>(head);
+        wire::require(message.kind == Kind::whole_message, "a payload landed that is no message");
+        ++events_;
+        if (session_.hears(Kind::whole_message))
+            session_.messages.receiver.on_landed_message(message, std::move(payload));
+    });
 }
 
 void Dispatcher::on_other_frame(ConstBytes head, ConstBytes payload) noexcept {
@@ -40,6 +59,13 @@ void Dispatcher::on_other_frame(ConstBytes head, ConstBytes payload) noexcept {
         }
         end_frame();
     });
+}
+
+void Dispatcher::on_frame_ahead(ConstBytes head) noexcept {
+    if (head.size() < sizeof(wire::Write) + sizeof(Range)) return;
+    const auto write = load_unaligned<wire::Write>(head.data());
+    if (write.kind == Kind::write)
+        session_.leases.lender.prefetch(write.lease, load_unaligned<Range>(&head[sizeof write]).offset);
 }
 
 void Dispatcher::on_frame_head(ConstBytes head, std::size_t payload_size) {

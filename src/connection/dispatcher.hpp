@@ -17,6 +17,8 @@ public:
     explicit Dispatcher(Session& session) noexcept : session_(session) {}
 
     void on_frame(ConstBytes head, ConstBytes payload) override;
+    void on_frame_ahead(ConstBytes head) noexcept override;
+    void on_landed_frame(ConstBytes head, Buffer&& payload) override;
     void on_frame_head(ConstBytes head, std::size_t payload_size) override;
     std::size_t payload_destination(std::span<Piece> pieces) override;
     void on_payload(std::size_t size) override;
@@ -31,6 +33,7 @@ private:
     template <class Handler>
     void guarded(Handler handler) noexcept;
 
+    [[gnu::noinline]] void on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept;
     [[gnu::noinline]] void on_other_frame(ConstBytes head, ConstBytes payload) noexcept;
     void begin_frame(ConstBytes head, std::size_t payload_size);
     void on_control(ConstBytes head);

@@ -38,6 +38,7 @@ public:
     /// Operations keep `owner`, of which this is a part, alive. `meter` is for push(), and may be null.
     Inbox(Scheduler& scheduler, RefCounted& owner, MeterType* meter)
         : scheduler_(scheduler), owner_(owner), meter_(meter) {}
+    ~Inbox() { delete spare_; }
 
     void push(T&& item, std::size_t cost = 0, std::uint64_t tag = 0) {
         push_result([&item] { return std::move(item); }, meter_, cost, tag);
@@ -52,20 +53,44 @@ public:
         if (!watchers_.empty()) wake_watchers();
     }
 
+    // Shorter ways to push, which call nothing. Each returns false, having done nothing, if it would have to.
+
+    /// They need this: no operation has a filter, and items are wanted.
+    bool is_plain() const noexcept { return !indexed_ && filtered_.empty() && !discarding_; }
+    bool has_plain_request() const noexcept { return !plain_.empty(); }
+    /// The caller has to tell `meter` that the item was taken.
+    template <class Make>
+    bool try_hand_over(Make make, MeterType* meter, std::size_t cost, std::uint64_t tag) noexcept {
+        if (!plain_.front().finishes_quietly()) return false;
+        Request& request = plain_.pop_front();
+        request.label = {next_sequence_++, meter, cost, tag};
+        request.succeed_quietly(make);
+        return true;
+    }
+    template <class Make>
+    bool try_queue(Make make, MeterType* meter, std::size_t cost, std::uint64_t tag) noexcept {
+        if (!watchers_.empty() || !entries_.has_room()) return false;
+        entries_.push_result([&] { return Entry{make(), {next_sequence_++, meter, cost, tag}}; });
+        return true;
+    }
+
+    /// Whether the next item to arrive would go to a take() that was made now.
+    bool is_drained() const noexcept {
+        return entries_.empty() && spare_ != nullptr && !sorted_ && plain_.empty() && is_plain() && !end_;
+    }
+    /// Does both, while is_drained(). The caller has to tell `meter` that the item was taken.
+    template <class Make>
+    Operation<T> push_and_take(Make make, MeterType* meter, std::size_t cost, std::uint64_t tag) noexcept {
+        return ready_spare(make, {next_sequence_++, meter, cost, tag});
+    }
+
     Operation<T> take() {
-        auto request = make_ref<Request>(*this);
-        if (sorted_) {
-            hand_sorted(*request, sorted_->oldest());
-        } else if (entries_.empty()) {
-            wait_in(plain_, *request);
-        } else {
-            hand(*request, entries_.front());
-            entries_.pop_front();
-        }
-        return Operation<T>(std::move(request));
+        if (spare_ == nullptr || sorted_) return take_slowly();
+        if (!entries_.empty()) return take_now();
+        return end_ ? take_slowly() : take_later();
     }
     Operation<T> take(TagFilter filter) {
-        auto request = make_ref<Request>(*this);
+        Ref<Request> request = make_request();
         request->filter = filter;
         if (Entry* sorted = sorted_ ? find_sorted(filter) : nullptr) {
             hand_sorted(*request, *sorted);
@@ -165,9 +190,9 @@ private:
 
     class Request final : public Outcome<T>, public ListNode<Request> {
     public:
-        explicit Request(Inbox& inbox) noexcept : Outcome<T>(&inbox.scheduler_), inbox_(inbox) {
-            inbox.owner_.retain();
-        }
+        explicit Request(Inbox& inbox) noexcept : Outcome<T>(&inbox.scheduler_), inbox_(inbox) {}
+
+        using Outcome<T>::begin_ready, Outcome<T>::finishes_quietly, Outcome<T>::succeed_quietly;
 
         TagFilter filter;
         Label label;
@@ -176,6 +201,14 @@ private:
 
     private:
         void destroy() noexcept override {
+            if (!this->taken() || !this->has_value() || inbox_.spare_ != nullptr)
+                return put_back_and_delete();
+            this->reuse();
+            destination = nullptr;
+            inbox_.spare_ = this;
+            inbox_.owner_.release();
+        }
+        [[gnu::noinline]] void put_back_and_delete() noexcept {
             if (T* item = this->untaken()) inbox_.put_back(std::move(*item), label);
             RefCounted& owner = inbox_.owner_;
             delete this;
@@ -195,6 +228,48 @@ private:
         TagIndex<Request> index;
         std::uint64_t last_age = 0;
     };
+
+    template <class Make>
+    Operation<T> ready_spare(Make make, const Label& label) noexcept {
+        Request& request = *std::exchange(spare_, nullptr);
+        owner_.retain();
+        request.label = label;
+        request.begin_ready(make);
+        return Operation<T>(Ref<Outcome<T>>(&request));
+    }
+    [[gnu::noinline, gnu::flatten]] Operation<T> take_now() {
+        Entry& entry = entries_.front();
+        const Label label = entry.label;
+        Operation<T> taking = ready_spare([&entry] { return std::move(entry.item); }, label);
+        entries_.drop_front();
+        credit(label);
+        return taking;
+    }
+    Operation<T> take_later() {
+        Ref<Request> request(std::exchange(spare_, nullptr));
+        owner_.retain();
+        plain_.push_back_unlinked(*request);
+        request->mark_pending();
+        return Operation<T>(std::move(request));
+    }
+    [[gnu::noinline]] Operation<T> take_slowly() {
+        Ref<Request> request = make_request();
+        if (sorted_) {
+            hand_sorted(*request, sorted_->oldest());
+        } else if (entries_.empty()) {
+            wait_in(plain_, *request);
+        } else {
+            hand(*request, entries_.front());
+            entries_.drop_front();
+        }
+        return Operation<T>(std::move(request));
+    }
+
+    Ref<Request> make_request() {
+        Ref<Request> request(spare_ != nullptr ? std::exchange(spare_, nullptr) : new Request(*this));
+        owner_.retain();
+        return request;
+    }
 
     void wait_in(List<Request>& requests, Request& request) noexcept {
         if (end_) return request.fail(*end_);
@@ -223,6 +298,9 @@ private:
     // Takes the request that should get an item with this tag off its list.
     Request* request_for(std::uint64_t tag) {
         if (!indexed_ && filtered_.empty()) return plain_.empty() ? nullptr : &plain_.pop_front();
+        return request_among_filtered(tag);
+    }
+    [[gnu::noinline]] Request* request_among_filtered(std::uint64_t tag) {
         Request* const request = first_request_for(tag);
         return request != nullptr ? &unlist(*request) : nullptr;
     }
@@ -295,6 +373,7 @@ private:
     Scheduler& scheduler_;
     RefCounted& owner_;
     MeterType* meter_;
+    Request* spare_ = nullptr;  // Most users have one at a time, which is then never built again.
     std::unique_ptr<SortedEntries<Entry>> sorted_;  // These two are null while they would be empty.
     std::unique_ptr<IndexedRequests> indexed_;
     Queue<Entry> entries_;

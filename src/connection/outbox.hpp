@@ -32,6 +32,12 @@ public:
         link_->send_copied(head, payload);
     }
 
+    bool try_land(ConstBytes head, ConstBytes payload) {
+        if (payload.size() > limits_.max_landed_payload || !link_->try_land(head, payload)) return false;
+        bytes_sent_ += payload.size();
+        return true;
+    }
+
     void send_control(ConstBytes head) {
         if (link_ == nullptr) return;
         if (ready()) return send(head);

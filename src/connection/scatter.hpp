@@ -19,17 +19,23 @@ public:
         if (!runs_.empty() && runs_.back().offset + runs_.back().size == run.offset) {
             runs_.back().size += run.size;
             ends_.back() += run.size;
+        } else if (runs_.empty() && (only_.size == 0 || only_.offset + only_.size == run.offset)) {
+            only_ = {run.offset - only_.size, only_.size + run.size};
         } else {
-            ends_.push_back(size() + run.size);
-            runs_.push_back(run);
+            if (runs_.empty()) push(only_, only_.size);
+            push(run, size() + run.size);
         }
     }
 
-    std::size_t size() const noexcept { return ends_.empty() ? 0 : ends_.back(); }
-    std::span<const Range> runs() const noexcept { return runs_; }
+    std::size_t size() const noexcept { return ends_.empty() ? only_.size : ends_.back(); }
+    /// They last until the table is moved.
+    std::span<const Range> runs() const noexcept {
+        return runs_.empty() ? std::span(&only_, only_.size != 0 ? 1 : 0) : std::span(runs_);
+    }
 
     /// Returns the rest of the run at `offset`, which is below size(). `hint` speeds up a walk in order.
     Range locate(std::size_t offset, std::size_t& hint) const noexcept {
+        if (runs_.empty()) return {only_.offset + offset, only_.size - offset};
         if (hint + 1 < ends_.size() && offset >= ends_[hint]) ++hint;
         if (offset >= ends_[hint] || offset < ends_[hint] - runs_[hint].size)
             hint = static_cast<std::size_t>(std::ranges::upper_bound(ends_, offset) - ends_.begin());
@@ -38,6 +44,12 @@ public:
     }
 
 private:
+    void push(Range run, std::size_t end) {
+        ends_.push_back(end);
+        runs_.push_back(run);
+    }
+
+    Range only_{};  // The usual single run needs no vectors.
     RecycledVector<Range> runs_;
     RecycledVector<std::size_t> ends_;
 };

@@ -4,6 +4,8 @@
 #include "base/leak.hpp"
 #include "base/log.hpp"
 
+#include <bit>
+
 namespace belay::detail {
 
 namespace {
@@ -72,8 +74,11 @@ void Session::pump_parts() noexcept {
             outbox.send_backlog();
             progress = false;
             // The link may have room for just one frame, so a different sender is asked first each time.
-            for (unsigned asked = 0; asked < sender_count && !progress; ++asked) {
-                const unsigned sender = (first_sender_ + asked) % sender_count;
+            const unsigned busy = busy_senders();
+            for (unsigned left = ((busy | (busy << sender_count)) >> first_sender_) % (1U << sender_count);
+                 left != 0 && !progress; left &= left - 1) {
+                const unsigned sender =
+                    (first_sender_ + static_cast<unsigned>(std::countr_zero(left))) % sender_count;
                 progress = step(sender);
                 if (progress) first_sender_ = sender + 1;
             }
@@ -82,6 +87,13 @@ void Session::pump_parts() noexcept {
     } catch (...) {
         on_exception();
     }
+}
+
+// It has a bit for each.
+unsigned Session::busy_senders() const noexcept {
+    return (leases.responder.idle() ? 0U : 1U) | (messages.sender.idle() ? 0U : 2U) |
+           (transfers.idle() ? 0U : 4U) | (leases.borrower.idle() ? 0U : 8U) |
+           (leases.lender.idle() ? 0U : 16U);
 }
 
 bool Session::step(unsigned sender) {

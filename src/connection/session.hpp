@@ -32,6 +32,11 @@ public:
     void pump() noexcept override {
         if (!open() || !idle()) pump_parts();
     }
+    Operation<Message> receive() {
+        if (link_ && link_->has_backlog() && !host().inherited())
+            return messages.receiver.take_from_backlog(*link_);
+        return messages.receiver.inbox.take();
+    }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
     /// Whether any work is waiting for the peer's worker.
@@ -71,6 +76,7 @@ private:
         return transfers.idle() && leases.idle() && messages.sender.idle() && outbox.idle();
     }
     [[gnu::noinline]] void pump_parts() noexcept;
+    unsigned busy_senders() const noexcept;
     bool step(unsigned sender);
     void advance_close();
     void stop(const Error& error) noexcept;

@@ -8,7 +8,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <unordered_map>
 
 namespace belay::detail::wire {
 
@@ -57,10 +56,6 @@ constexpr std::uint64_t our_abilities =
 
 using LeaseId = std::uint64_t;
 
-template <class Value>
-using ByLease = std::unordered_map<LeaseId, Value, std::hash<LeaseId>, std::equal_to<>,
-                                   RecyclingAllocator<std::pair<const LeaseId, Value>>>;
-
 inline LeaseId id_of(const Token& token) noexcept { return load_unaligned<LeaseId>(token.bytes.data()); }
 
 /// The most ranges after a head, and the most bytes of text after a reply.
@@ -99,11 +94,16 @@ struct Message {
 
 /// A message in one frame.
 struct WholeMessage {
+    /// All but the tag, in the lane of the user's own messages.
+    static constexpr auto usual_first_word = static_cast<std::uint64_t>(Kind::whole_message);
+
     Kind kind = Kind::whole_message;
     Lane lane{};
     std::uint16_t unused = 0;
     std::uint64_t tag = 0;
 };
+
+static_assert(sizeof(WholeMessage) == usual_head_size);
 
 struct MessagePart {
     Kind kind = Kind::message_part;

@@ -75,12 +75,16 @@ class WorkQueue {
 public:
     bool empty() const noexcept { return list_.empty(); }
     Kind& front() const noexcept { return static_cast<Kind&>(list_.front()); }
-    /// Returns null if there is only one.
-    Kind* second() noexcept {
-        auto next = ++list_.begin();
-        return next != list_.end() ? &static_cast<Kind&>(*next) : nullptr;
+    /// Returns the work with so many ahead of it, or null if there is none.
+    Kind* behind(std::size_t count) noexcept {
+        for (Work& work : list_) {
+            if (count-- == 0) return &static_cast<Kind&>(work);
+        }
+        return nullptr;
     }
     void push_back(Kind& work) noexcept { list_.push_back(work); }
+    /// `work` must be in no queue.
+    void push_front(Kind& work) noexcept { list_.push_front(work); }
     /// `visit` may end the work that it is given.
     template <class Visit>
     void for_each(Visit visit) {

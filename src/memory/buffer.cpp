@@ -150,20 +150,22 @@ std::span<std::byte> Buffer::access(std::size_t offset, std::size_t size, std::s
 
 Buffer Message::buffer() && {
     if (!*this) detail::empty_handle("Message").raise();
-    if (!small()) return std::move(buffer_);
+    if (!small()) {
+        form_ = empty;
+        return std::move(buffer_);
+    }
     // No pool is at hand: a message may be on another thread, or have outlived its worker.
     using Padded = std::array<std::byte, small_capacity + detail::cache_line>;
     auto block = std::allocate_shared<Padded>(detail::RecyclingAllocator<Padded>());
     void* start = block->data();
     std::size_t room = block->size();
     std::align(detail::cache_line, small_capacity, start, room);
-    std::memcpy(start, small_.data(), small_size_);
-    return Buffer::adopt({static_cast<std::byte*>(start), std::exchange(small_size_, not_small)},
-                         std::move(block));
+    std::memcpy(start, small_.data(), form_);
+    return Buffer::adopt({static_cast<std::byte*>(start), std::exchange(form_, empty)}, std::move(block));
 }
 
 std::span<const std::byte> Message::large_bytes() const {
-    if (!buffer_) detail::empty_handle("Message").raise();
+    if (form_ != large) detail::empty_handle("Message").raise();
     return detail::host_bytes(buffer_);
 }
 

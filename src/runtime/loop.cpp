@@ -19,10 +19,13 @@ constexpr std::int64_t final_budget = 1 << 16;
 // A system call in every turn would show in the latency of rings and completion queues.
 constexpr Duration descriptor_interval = 50us;
 // Reading the clock costs as much as a short turn. So a stretch of up to 32 turns goes without, less 2 for
-// each thing done. There is no stretch if, at the last one's pace, it could pass a deadline or last too long.
+// each thing done. There is no stretch if, at the pace of the last one or of the last with work, it could
+// pass a deadline or last too long.
 constexpr std::int64_t turns_per_clock_read = 32;
 constexpr std::int64_t turns_per_work = 2;
 constexpr Duration longest_stretch = 500ms;
+// A coroutine that is alone polls this often before it suspends.
+constexpr int most_quick_turns = 32;
 // A poller that was idle for this long is armed and unlinked, so that it does not slow every turn.
 constexpr Duration parking_interval = 1ms;
 constexpr std::size_t pollers_never_parked_when_busy = 8;
@@ -41,8 +44,11 @@ public:
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
         loop.descriptors_due_ = true;
+        loop.spinning_since_ = loop.turns_ + 1;
     }
     ~Running() {
+        loop_->end_bulk();
+        loop_->stretch_ = 0;
         loop_->running_ = false;
         ++loop_->turns_;
         running_mailbox = outer_;
@@ -92,9 +98,14 @@ void Loop::keep_until_posted(PostedCall& release) {
 Operation<void> Loop::sleep(Duration duration) {
     struct Sleep final : Outcome<void> {
         using Outcome::Outcome;
+        void on_cancel(Errc why) noexcept override {
+            static_cast<Loop*>(scheduler())->cancelling_sleeps_.fetch_beyond(this);
+            fail(Error(why));
+        }
         Timer timer{[this] { succeed(); }};
     };
     auto state = make_ref<Sleep>(this);
+    making_sleeps_.fetch_beyond(state.get());
     start_after(state->timer, duration);
     return submitted(std::move(state));
 }
@@ -134,6 +145,7 @@ void Loop::run_until_ready(OperationState& operation) {
 
 [[gnu::flatten]] void Loop::turn_until_ready(const OperationState& operation) {
     TimePoint idle_since = never;
+    Duration working_pace{};
     for (stretch_ = 0; !operation.ready();) {
         std::int64_t work = 0;
         do {
@@ -144,7 +156,9 @@ void Loop::run_until_ready(OperationState& operation) {
         const TimePoint last_read = now_;
         const bool busy = run_timers() != 0 || work != 0;
         const Duration pace = (now_ - last_read) / std::max<std::int64_t>(work, 1);
-        stretch_end_ = now_ + (turns_per_clock_read * std::min(pace, longest_stretch));
+        if (work != 0) working_pace = pace;
+        stretch_end_ =
+            now_ + (turns_per_clock_read * std::min(std::max(pace, working_pace), longest_stretch));
         const bool may_stretch = stretch_end_ < std::min(timers_.earliest(), now_ + longest_stretch);
         stretch_ = may_stretch && options_.polling != Polling::blocking ? turns_per_clock_read : 0;
         idle_since = busy ? now_ : std::min(idle_since, now_);
@@ -164,6 +178,7 @@ std::size_t Loop::turn() {
     std::size_t work = 0;
     budget_ = turn_budget;
     ++turns_;
+    answer_pause_.cancel();
     if (descriptors_due_) [[unlikely]] {
         work += reactor_.dispatch(false);
         next_descriptor_check_ = now_ + descriptor_interval;
@@ -172,20 +187,53 @@ std::size_t Loop::turn() {
     if (mailbox_->needs_take()) [[unlikely]]
         work += run_posted();
     if (inherited()) return 0;  // The user's code may have forked.
-    for_each_poller([&work](Poller& poller) {
-        const std::size_t done = poller.poll();
-        if (done != 0) poller.recently_used_ = true;
-        work += done;
-    });
+    work += poll_all();
     // A waiter that wakes another, as RPC's reader of replies does, should not cost a second turn.
     if (!ready_.empty()) {
         work += run_ready();
         if (!ready_.empty() && has_budget()) [[unlikely]]
             work += run_all(ready_);
     }
+    end_bulk();
     if (!flushes_.empty()) run_all(flushes_);
     release_owners();
     return work;
+}
+
+std::size_t Loop::poll_all() {
+    std::size_t work = 0;
+    for_each_poller([&work](Poller& poller) {
+        if (const std::size_t done = poller.poll()) {
+            poller.recently_used_ = true;
+            work += done;
+        }
+    });
+    return work;
+}
+
+[[gnu::flatten]] bool Scheduler::poll_alone(const OperationState& operation) {
+    return static_cast<Loop&>(*this).take_quick_turns(operation);
+}
+
+// A quick turn only polls. It is taken under the user's coroutine, so it must run none of the user's code.
+bool Loop::take_quick_turns(const OperationState& operation) {
+    // The stretch says how much may be done before a timer could be due.
+    if (operation.awaited() || inherited() || turn_budget - --budget_ > stretch_) return false;
+    for (int left = most_quick_turns; left > 0 && ready_.empty() && !descriptors_due_; --left) {
+        if (!flushes_.empty()) [[unlikely]]
+            flush();
+        ++turns_;
+        answer_pause_.look([this] { return poll_all() != 0; });
+        // Other waiters, and the release of owners, come before the coroutine goes on.
+        if (operation.ready()) return ready_.empty() && discarded_.empty();
+    }
+    return false;
+}
+
+void Loop::flush() noexcept {
+    List<Runnable> batch;
+    batch.splice(flushes_);
+    while (!batch.empty()) run(batch.pop_front());
 }
 
 std::size_t Loop::run_posted() noexcept {
@@ -197,7 +245,9 @@ std::size_t Loop::run_posted() noexcept {
 // Most turns have a single waiter, which needs no batch.
 std::size_t Loop::run_ready() noexcept {
     if (&ready_.front() != &ready_.back() || !discarded_.empty()) return run_all(ready_);
+    runs_alone_ = stretch_ > 0;
     run(ready_.pop_front());
+    runs_alone_ = false;
     return 1;
 }
 
@@ -252,6 +302,7 @@ TimePoint Loop::next_work() const noexcept {
 }
 
 bool Loop::prepare_to_sleep() {
+    end_bulk();
     if (has_queued_work()) return false;
     bool idle = true;
     for_each_poller([&idle](Poller& poller) {
@@ -269,6 +320,7 @@ void Loop::idle(Duration idle_for) {
     if (options_.polling == Polling::adaptive && idle_for < options_.spin_time) {
         if (idle_for >= yield_after) sched_yield();
     } else if (prepare_to_sleep()) {
+        spinning_since_ = turns_ + 1;
         reactor_.dispatch(true);
     }
 }

@@ -7,6 +7,8 @@
 
 #include "base/fork.hpp"
 #include "base/rare.hpp"
+#include "base/read_ahead.hpp"
+#include "runtime/answer_pause.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
 #include "runtime/poller.hpp"
@@ -77,11 +79,35 @@ public:
     std::uint64_t turns() const noexcept { return turns_; }
     /// Has every turn check descriptors for a while. Call it when data moves over a socket.
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
+    /// Has the next turn check them.
+    void check_descriptors_soon() noexcept { descriptors_due_ = true; }
+    /// Call it after a lone send into shared memory.
+    void expect_answer() noexcept { answer_pause_.request(); }
+    /// Whether a coroutine is polling for an answer, and such answers have not been piling up.
+    bool awaits_lone_answer() const noexcept { return runs_alone_ && answer_pause_.is_worth_taking(); }
+    /// The turn since which the loop has neither slept nor returned to its caller.
+    std::uint64_t spinning_since() const noexcept { return spinning_since_; }
+    /// Whether a socket is being read in every turn. Each would cost a system call, so only one may be.
+    bool polls_a_socket = false;
+
+    /// Copying costs the caller a share of its turn, so that a coroutine which never waits lets others run.
+    void spend_on_copy(std::size_t size) noexcept {
+        constexpr std::size_t bytes_per_await = 16 * kibibyte;
+        spend(static_cast<std::int64_t>(size / bytes_per_await));
+    }
 
     /// Drops a Buffer where it is safe to run its owner's destructor: in the next release_owners().
     void discard(auto buffer) { discard(std::move(Internals::state(buffer))); }
     void discard(Ref<BufferState> memory) {
         if (memory && memory->has_owner()) discard_later(std::move(memory));
+    }
+    /// Takes a Buffer that its caller was about to drop, if that saves an atomic operation. A run of Buffers
+    /// of one allocation then costs just one, at the end of the turn.
+    void discard_in_bulk(auto& buffer) noexcept {
+        Ref<BufferState>& memory = Internals::state(buffer);
+        if (memory.get() != bulk_memory_ && !begin_bulk(*memory)) return;
+        static_cast<void>(memory.leak());
+        ++bulk_references_;
     }
     void release_owners() noexcept {
         if (!discarded_.empty()) release_discarded();
@@ -140,10 +166,14 @@ protected:
     ~Loop() override;
 
 private:
+    friend class Scheduler;
     class Running;
 
     void signal_fd() noexcept override;
     std::size_t turn();
+    std::size_t poll_all();
+    [[gnu::noinline]] void flush() noexcept;
+    bool take_quick_turns(const OperationState& operation);
     void turn_until_ready(const OperationState& operation);
     std::size_t run_ready() noexcept;
     void run(Runnable& runnable) noexcept;
@@ -156,6 +186,15 @@ private:
     [[gnu::noinline]] std::size_t run_posted() noexcept;
     void for_each_poller(auto visit);
     [[gnu::noinline]] void discard_later(Ref<BufferState> memory);
+    bool begin_bulk(BufferState& memory) noexcept {
+        if (!running_ || bulk_memory_ != nullptr || memory.has_owner()) return false;
+        bulk_memory_ = &memory;
+        return true;
+    }
+    void end_bulk() noexcept {
+        if (bulk_memory_ != nullptr)
+            std::exchange(bulk_memory_, nullptr)->release(std::exchange(bulk_references_, 0));
+    }
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
 
@@ -172,6 +211,8 @@ private:
     List<Runnable> flushes_;
     List<OperationState> pending_;
     std::vector<Ref<BufferState>> discarded_;
+    BufferState* bulk_memory_ = nullptr;
+    std::size_t bulk_references_ = 0;
 
     TimePoint now_;
     TimePoint next_descriptor_check_;
@@ -179,6 +220,9 @@ private:
     TimePoint stretch_end_;
     std::int64_t stretch_ = 0;  // At most this many more turns go without a reading of the clock.
     std::uint64_t turns_ = 0;
+    std::uint64_t spinning_since_ = 0;
+    AnswerPause answer_pause_;
+    ReadAhead<sizeof(Outcome<void>) + sizeof(Timer)> making_sleeps_, cancelling_sleeps_;
     bool descriptors_due_ = true;
     bool descriptors_recently_used_ = false;
     bool descriptors_in_use_ = false;

@@ -1,3 +1,4 @@
+#include <belay/detail/awaiter.hpp>
 #include <belay/detail/operation_state.hpp>
 
 #include "runtime/loop.hpp"
@@ -88,6 +89,17 @@ void OperationState::cancel(Errc why) noexcept {
     const Ref<OperationState> alive(this);
     on_cancel(why);
     loop.release_owners();
+}
+
+void Resumer::run() {
+    operation_.forget(*this);
+    std::exchange(coroutine_, nullptr).resume();
+}
+
+void Resumer::give_up() noexcept {
+    unlink();
+    operation_.forget(*this);
+    operation_.cancel(Errc::cancelled);
 }
 
 void OperationState::cancel_after(Duration delay) {

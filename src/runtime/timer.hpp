@@ -3,8 +3,10 @@
 #include <belay/detail/ref.hpp>
 #include <belay/duration.hpp>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -36,10 +38,14 @@ private:
 
     std::function<void()> on_expiry_;
     TimerQueue* queue_ = nullptr;
-    std::size_t position_ = 0;
+    std::uint32_t position_ = 0;
+    bool sorted_ = false;
 };
 
 /// A binary heap in which every timer knows its place, so that stopping one is as cheap as starting it.
+///
+/// Most timers are timeouts, and are stopped long before they are due. So once the heap is of some size, new
+/// ones wait unsorted beside it, until the first of those may be due.
 class TimerQueue : Immovable {
 public:
     TimerQueue() = default;
@@ -47,8 +53,13 @@ public:
 
     void start(Timer& timer, TimePoint deadline);
     void stop(Timer& timer) noexcept;
-    TimePoint earliest() const noexcept { return heap_.empty() ? never : heap_.front().deadline; }
-    TimePoint deadline_of(const Timer& timer) const noexcept { return heap_[timer.position_].deadline; }
+    /// No timer is due before this. With many timers, it may be the deadline of one that has been stopped.
+    TimePoint earliest() const noexcept {
+        return heap_.empty() ? unsorted_from_ : std::min(heap_.front().deadline, unsorted_from_);
+    }
+    TimePoint deadline_of(const Timer& timer) const noexcept {
+        return (timer.sorted_ ? heap_ : unsorted_)[timer.position_].deadline;
+    }
     /// Returns how many expired.
     std::size_t expire(TimePoint now);
 
@@ -64,9 +75,12 @@ private:
         }
     };
 
+    void add_to_heap(Entry entry);
     void sift(Entry entry, std::size_t position) noexcept;
 
     std::vector<Entry> heap_;
+    std::vector<Entry> unsorted_;
+    TimePoint unsorted_from_ = never;
     std::size_t started_ = 0;
 };
 

@@ -4,6 +4,7 @@
 // only from the loop, and never from inside one of its own functions.
 #pragma once
 
+#include "memory/storage.hpp"
 #include "transport/rail.hpp"
 
 #include <string>
@@ -14,16 +15,29 @@ namespace belay::detail {
 /// No head is longer, and no payload is in more pieces.
 constexpr std::size_t max_head_size = 2112;
 constexpr std::size_t max_pieces = 256;
+/// That of a message in one frame, for which a link may have a shorter way.
+constexpr std::size_t usual_head_size = 16;
 
 struct Piece {
     std::byte* data;
     std::size_t size;
 };
 
+/// A frame with a head of the usual size, which its payload follows.
+struct SmallFrame {
+    const std::byte* head = nullptr;
+    std::size_t payload_size = 0;
+};
+
 class BELAY_API LinkEvents {
 public:
     /// Delivers a whole frame, which is valid during the call. A peer that shares memory may be changing it.
     virtual void on_frame(ConstBytes head, ConstBytes payload) = 0;
+    /// Shows the head of the frame after the one that is about to be delivered, so that what it will touch
+    /// can be fetched. A link need not call it, and does not among messages.
+    virtual void on_frame_ahead(ConstBytes /*head*/) noexcept {}
+    /// Delivers a frame from Link::try_land(). Its payload may be kept.
+    virtual void on_landed_frame(ConstBytes head, Buffer&& payload) { on_frame(head, host_bytes(payload)); }
 
     /// Delivers a frame whose payload is still on its way, so that the payload can go straight to where it
     /// belongs. The link asks for the destination before every copy, and then reports the copy's size.
@@ -46,6 +60,7 @@ protected:
 struct LinkLimits {
     std::size_t max_payload = 0;
     std::size_t max_copied_payload = 0;  ///< send() borrows only payloads that are larger than this.
+    std::size_t max_landed_payload = 0;
 };
 
 class BELAY_API Link : Immovable {
@@ -63,6 +78,13 @@ public:
     /// The rail that was set up with the link, and lives as long. Null if the transport has only frames.
     virtual Rail* rail() noexcept { return nullptr; }
 
+    /// Whether frames are arriving faster than the loop delivers them.
+    bool has_backlog() const noexcept { return has_backlog_; }
+    /// Takes the next frame out of the backlog, instead of delivering it, if its head starts with
+    /// `first_word` and its payload has at most `few_bytes`. The frame is valid until the link's next call or
+    /// event.
+    virtual SmallFrame pull(std::uint64_t /*first_word*/) noexcept { return {}; }
+
     /// Whether send() can take a frame of any size.
     bool has_room() const noexcept { return has_room_; }
     /// Sends at once on an idle link, and otherwise by the end of the loop's turn.
@@ -72,6 +94,10 @@ public:
         const Piece piece{const_cast<std::byte*>(payload.data()), payload.size()};
         send(head, {&piece, payload.empty() ? 0U : 1U});
     }
+    /// Sends a frame by copying its payload straight into what becomes a Buffer at the peer. Returns false,
+    /// having sent nothing, if that cannot be done now. The payload has from 1 to
+    /// LinkLimits::max_landed_payload bytes.
+    virtual bool try_land(ConstBytes /*head*/, ConstBytes /*payload*/) { return false; }
     /// Whether the link has yet to read the last payload from where it was. Until it has, there is no room.
     virtual bool borrowing() const noexcept { return false; }
     /// Copies what is left of the borrowed payload.
@@ -80,6 +106,7 @@ public:
 protected:
     LinkLimits limits_;
     bool has_room_ = true;
+    bool has_backlog_ = false;
 };
 
 }  // namespace belay::detail

@@ -29,6 +29,9 @@ PackedKey pack_key(const Key& key) noexcept {
     return packed;
 }
 
+/// This much of a key is worth fetching ahead.
+constexpr std::size_t usual_key_size = 2 * cache_line;
+
 /// A key to this end's memory, which its owner can fence. It may outlive its rail.
 class BELAY_API ExportedKey : public Recycled, Immovable {
 public:
@@ -93,6 +96,14 @@ struct Extent {
     VirtualAddress local;
     std::size_t remote, size;
 };
+
+inline std::size_t size_of(std::span<const Extent> extents) noexcept {
+    std::size_t total = 0;
+    for (; extents.size() >= 4; extents = extents.subspan(4))
+        total += extents[0].size + extents[1].size + extents[2].size + extents[3].size;
+    for (const Extent& extent : extents) total += extent.size;
+    return total;
+}
 
 /// No rail takes more extents in one request.
 constexpr std::size_t max_extents = 256;
@@ -182,6 +193,7 @@ struct RailTraits {
     bool emulated = false;
     std::size_t bytes_in_flight = max_bytes_in_flight;
     Fence fence = Fence::registration;
+    bool copies_within_call = false;  ///< Rail::post_copy() never returns `pending`.
 };
 
 class BELAY_API RailEvents {
@@ -203,6 +215,8 @@ public:
     /// Returns null if the key cannot be used here. `size` is that of the key's memory.
     virtual std::unique_ptr<RemoteKey> import_key(const PackedKey& key, std::size_t size) = 0;
 
+    /// If so, post() is sure to return `later`, and RailEvents::on_rail_progress() will follow.
+    virtual bool is_full() const noexcept { return false; }
     /// Throws, with nothing moved, if the local memory cannot be registered: `unsupported` if it never can
     /// be.
     virtual Posted post(const RailRequest& request, Cookie cookie) = 0;

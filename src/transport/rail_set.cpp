@@ -34,11 +34,10 @@ RailSet::RailSet(Loop& loop, Rail* rail, RailEvents& events)
 
 // ---- Posting
 
-Posted RailSet::post(const RailRequest& request) {
+Posted RailSet::post(const RailRequest& request, std::size_t size) {
     if (!has_room(request.verb)) return Posted::later;
     next_->verb = request.verb;
-    next_->size = 0;
-    for (const Extent& extent : request.extents) next_->size += extent.size;
+    next_->size = size;
     const bool ordered = request.verb == Verb::read || traits_.order == Order::writes_and_atomics;
     return ordered ? rail_->post(request, next_) : post_unordered(request);
 }

@@ -39,14 +39,19 @@ public:
 
     /// If not, posting is sure to return `later`.
     bool has_room(Verb verb) noexcept { return in_window() && (verb == Verb::read || checked_writes_ == 0); }
+    /// Nor will it succeed if this is so, which is worth asking before a request is built.
+    bool rail_is_full() const noexcept { return rail_->is_full(); }
     Record& next() noexcept { return *next_; }
-    Posted post(const RailRequest& request);
+    /// `size` is that of all its extents.
+    Posted post(const RailRequest& request, std::size_t size);
+    Posted post(const RailRequest& request) { return post(request, size_of(request.extents)); }
     SlowStep slow_registration(Region& region) { return rail_->slow_registration(region); }
     /// Returns `later` for a copy that post() has to see to, such as one that the rail could reorder.
     Posted post_copy(const RailCopy& copy) noexcept {
         const std::size_t most = copy.verb == Verb::read ? traits_.max_request_bytes : max_ordered_write_;
         if (copy.extent.size - 1 >= most || !in_window()) return Posted::later;
         Record& record = *next_;
+        if (traits_.copies_within_call) return rail_->post_copy(copy, &record);
         record.verb = copy.verb;
         record.size = copy.extent.size;
         record.memory.cover({copy.extent.local, copy.extent.size}, copy.verb == Verb::read);

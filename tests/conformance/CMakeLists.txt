@@ -16,6 +16,7 @@ add_executable(belay_conformance
     lease_test.cpp
     lease_terms_test.cpp
     library_test.cpp
+    long_run_test.cpp
     loop_test.cpp
     mapped_file_test.cpp
     message_test.cpp

@@ -25,6 +25,20 @@ TEST_P(G2, AWriteWaitsForItsProducerWhileTheLoopGoesOn) {
     EXPECT_TRUE(filled_with(target, 7));
 }
 
+TEST_P(G2, AWriteThatWaitsForItsProducerHoldsUpNoMessageToItsWorker) {
+    connect();
+    const Buffer source = cuda::allocate(size);
+    const Loan loan = share(cuda::allocate(size));
+    warm_up(source, loan.region);
+    SlowProducer producer(source, 7);
+    Operation<void> write = client.write(cuda::after_stream(source, producer.stream()), loan.region);
+    Operation<void> send = server.send(server_worker->allocate(mib));
+    EXPECT_EQ(get(client.receive()).size(), mib);
+    get(std::move(send));
+    producer.let_it_run();
+    get(std::move(write));
+}
+
 TEST_P(G2, AReadLandsAfterTheKernelsThatUsedItsMemory) {
     connect();
     const Buffer target = cuda::allocate(size);

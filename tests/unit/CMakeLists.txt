@@ -6,6 +6,8 @@ add_executable(belay_unit
     handle_test.cpp
     inbox_test.cpp
     interfaces_test.cpp
+    landing_test.cpp
+    lease_index_test.cpp
     leases_test.cpp
     log_test.cpp
     mailbox_test.cpp
@@ -16,6 +18,7 @@ add_executable(belay_unit
     poller_test.cpp
     stream_close_test.cpp
     rail_set_test.cpp
+    segment_list_test.cpp
     structures_test.cpp
     task_test.cpp
     transfers_test.cpp

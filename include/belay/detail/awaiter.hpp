@@ -7,21 +7,39 @@
 
 namespace belay::detail {
 
+/// Resumes a coroutine once an operation is ready.
+class BELAY_API Resumer final : public Waiter {
+public:
+    Resumer(OperationState& operation, std::coroutine_handle<>& coroutine) noexcept
+        : operation_(operation), coroutine_(coroutine) {}
+
+    /// Call it instead of the destructor, if the coroutine is destroyed while it waits.
+    void give_up() noexcept;
+
+private:
+    void run() override;
+
+    OperationState& operation_;
+    std::coroutine_handle<>& coroutine_;
+};
+
 /// Suspends a coroutine until an operation is ready. It gives a Result<T> if `AsResult`, and otherwise a T.
 template <class T, bool AsResult>
-class [[nodiscard]] OperationAwaiter final : Waiter {
+class [[nodiscard]] OperationAwaiter {
 public:
     explicit OperationAwaiter(Ref<Outcome<T>> state) noexcept : state_(std::move(state)) {}
-    OperationAwaiter(OperationAwaiter&& other) noexcept : Waiter(), state_(std::move(other.state_)) {}
-    ~OperationAwaiter() {
-        if (!suspended_) return;
-        state_->forget(*this);
-        state_->cancel(Errc::cancelled);
+    OperationAwaiter(OperationAwaiter&& other) noexcept : state_(std::move(other.state_)) {}
+    [[gnu::always_inline]] ~OperationAwaiter() {
+        if (suspended_) resumer_.give_up();
     }
 
     bool await_ready() noexcept { return state_->may_skip_suspending(); }
+    /// A spawned task asks this instead, since it returns only to the loop.
+    bool ready_after_polling() {
+        return state_->ready() ? await_ready() : state_->scheduler()->poll_for(*state_);
+    }
     void await_suspend(std::coroutine_handle<> coroutine) {
-        state_->wake(*this);
+        state_->wake(*new (&resumer_) Resumer(*state_, suspended_));
         suspended_ = coroutine;
     }
     std::conditional_t<AsResult, Result<T>, T> await_resume() {
@@ -33,13 +51,11 @@ public:
     }
 
 private:
-    void run() override {
-        state_->forget(*this);
-        std::exchange(suspended_, nullptr).resume();
-    }
-
     Ref<Outcome<T>> state_;
     std::coroutine_handle<> suspended_;
+    union {
+        Resumer resumer_;  // It exists only while the coroutine is suspended, as most awaits never are.
+    };
 };
 
 /// Counts the nested callbacks that run inline because their worker is gone, so that a callback which always

@@ -13,11 +13,11 @@ class Storage;
 /// The shared state that a Buffer keeps alive. It is a Storage, or an extra owner on top of one.
 class BELAY_API BufferState : Immovable {
 public:
-    void retain() noexcept { references_.fetch_add(1, std::memory_order_relaxed); }
-    void release() noexcept {
-        const std::size_t before = references_.fetch_sub(1, std::memory_order_acq_rel);
-        assert(before > 0 && "a Buffer was destroyed twice: see 'g++ 12 and coroutines' in the manual");
-        if (before == 1) dispose();
+    void retain(std::size_t count = 1) noexcept { references_.fetch_add(count, std::memory_order_relaxed); }
+    void release(std::size_t count = 1) noexcept {
+        const std::size_t before = references_.fetch_sub(count, std::memory_order_acq_rel);
+        assert(before >= count && "a Buffer was destroyed twice: see 'g++ 12 and coroutines' in the manual");
+        if (before == count) dispose();
     }
     Storage& storage() const noexcept { return *storage_; }
     /// Whether the last release destroys an owner, and so runs the user's code.

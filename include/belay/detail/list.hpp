@@ -74,7 +74,8 @@ public:
         node.unlink();
         link(node, *head_.previous_, head_);
     }
-    /// `element` must be in no list.
+    /// For these two, `element` must be in no list.
+    void push_back_unlinked(T& element) noexcept { link(element, *head_.previous_, head_); }
     void push_front(T& element) noexcept { link(element, head_, *head_.next_); }
 
     T& pop_front() noexcept {

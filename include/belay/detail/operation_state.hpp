@@ -48,6 +48,17 @@ public:
     /// Spends some of this turn's budget. Returns false if the coroutine must suspend and let others run.
     bool spend(std::int64_t cost = 1) noexcept { return (budget_ -= cost) >= 0; }
     bool has_budget() const noexcept { return budget_ > 0; }
+    /// If the caller is all that the loop has to run, looks for completions a few times. Returns whether that
+    /// made `operation` ready, which spares its coroutine a suspension and the loop a turn.
+    bool poll_for(const OperationState& operation) { return runs_alone_ && poll_alone(operation); }
+    /// Calls `start`, in which a coroutine begins whose caller counts on getting back control at its first
+    /// wait.
+    template <class Start>
+    void without_polling(Start start) noexcept {
+        const bool ran_alone = std::exchange(runs_alone_, false);
+        start();
+        runs_alone_ = ran_alone;
+    }
 
     /// Returns the one state that is shared by all operations that succeed at once with no value.
     Outcome<void>* success() { return success_ != nullptr ? success_ : new_success(); }
@@ -58,6 +69,7 @@ public:
 protected:
     /// Makes the worker's descriptor readable, for work that arrives while a foreign loop waits on it.
     virtual void signal_fd() noexcept = 0;
+    bool poll_alone(const OperationState& operation);
 
     List<Runnable> ready_;
     // Both are retained until the worker is destroyed.
@@ -66,8 +78,11 @@ protected:
     std::int64_t budget_ = 0;
     bool alive_ = true;
     bool armed_ = false;
+    bool runs_alone_ = false;
 
 private:
+    friend class OperationState;
+
     [[gnu::noinline]] Outcome<void>* new_success();
     [[gnu::noinline]] Ref<Outcome<void>> own_success();
 };
@@ -124,7 +139,17 @@ protected:
         if (cancel_sources_ != nullptr) drop_cancel_sources();
         if (waiter_ != nullptr) schedule(*waiter_);
     }
+    /// Whether finish_quietly() will do, which calls nothing.
+    bool finishes_quietly() const noexcept { return cancel_sources_ == nullptr && !scheduler_->armed_; }
+    void finish_quietly() noexcept {
+        status_ = Status::ready;
+        unlink();
+        if (waiter_ == nullptr) return;
+        if (waiter_->woken_by == nullptr) waiter_->woken_by = this;
+        if (!waiter_->linked()) scheduler_->ready_.push_back_unlinked(*waiter_);
+    }
     void mark_taken();
+    void mark_ready() noexcept { status_ = Status::ready; }
     void mark_unfinished() noexcept { status_ = Status::pending; }
     Error error_;
 
@@ -189,10 +214,22 @@ protected:
         if (has_value_) std::destroy_at(std::addressof(value_));
     }
 
+    /// A shorter succeed_with(), for a state that nobody has seen yet.
+    template <class Make>
+    void begin_ready(Make make) {
+        new (static_cast<void*>(std::addressof(value_))) Stored<T>(make());
+        has_value_ = true;
+        mark_ready();
+    }
+    /// And one for a pending state that finishes_quietly().
+    template <class Make>
+    void succeed_quietly(Make make) {
+        begin_ready(make);
+        finish_quietly();
+    }
     /// Makes the state of an operation that succeeded, and has no handle left, serve for another.
-    void reuse() noexcept
-        requires std::is_void_v<T>
-    {
+    void reuse() noexcept {
+        std::destroy_at(std::addressof(value_));
         has_value_ = false;
         mark_unfinished();
     }

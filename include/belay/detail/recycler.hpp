@@ -19,7 +19,9 @@ struct FreeList {
 
     void* pop() noexcept {
         ++room;
-        return std::exchange(top, top->next);
+        Block* const block = std::exchange(top, top->next);
+        __builtin_prefetch(top);
+        return block;
     }
     void push(void* block) noexcept {
         --room;

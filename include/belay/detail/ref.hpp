@@ -29,7 +29,7 @@ public:
 
     std::size_t references() const noexcept { return references_; }
     void retain() noexcept { ++references_; }
-    void release() noexcept {
+    [[gnu::always_inline]] void release() noexcept {
         assert(references_ > 0 && "a handle was destroyed twice: see 'g++ 12 and coroutines' in the manual");
         if (--references_ == 0) destroy();
     }
@@ -59,7 +59,7 @@ public:
         std::swap(object_, other.object_);
         return *this;
     }
-    ~Ref() {
+    [[gnu::always_inline]] ~Ref() {
         if (object_ != nullptr) object_->release();
     }
 
@@ -68,6 +68,12 @@ public:
     T& operator*() const noexcept { return *object_; }
     T* operator->() const noexcept { return object_; }
 
+    /// Takes over a reference that was retained already.
+    static Ref adopt(T* object) noexcept {
+        Ref adopted;
+        adopted.object_ = object;
+        return adopted;
+    }
     /// Gives up the reference without releasing it.
     T* leak() noexcept { return std::exchange(object_, nullptr); }
 

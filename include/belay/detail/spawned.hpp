@@ -28,7 +28,7 @@ public:
         frame.promise().is_root = true;
         if (parent != nullptr) parent->children.push_back(*self);
         self->frames_running = 1;
-        frame.resume();
+        scheduler.without_polling([frame] { frame.resume(); });
         return operation;
     }
 

@@ -63,7 +63,12 @@ public:
     [[gnu::always_inline]] TrackedAwaiter(Awaitable&& awaitable, TaskRoot* root)
         : inner_(awaiter_of(std::forward<Awaitable>(awaitable))), root_(root) {}
 
-    bool await_ready() { return !cancelled() && inner_.await_ready(); }
+    [[gnu::always_inline]] bool await_ready() {
+        if constexpr (requires { inner_.ready_after_polling(); }) {
+            if (root_ != nullptr) return !root_->cancelled && inner_.ready_after_polling();
+        }
+        return !cancelled() && inner_.await_ready();
+    }
 
     template <class Promise>
     auto await_suspend(std::coroutine_handle<Promise> coroutine) {

@@ -115,9 +115,8 @@ Borrower::Borrower(Context& context, Rail* rail)
 Operation<RemoteRegion> Borrower::open(const Token& token) {
     // Every open of one token shares a RemoteLease, so that its release cannot cross another's grant.
     const wire::LeaseId id = wire::id_of(token);
-    const auto known = regions_.find(id);
-    Ref<RemoteLease> region(known != regions_.end() ? known->second : new RemoteLease(context_, *this, id));
-    regions_[id] = region.get();
+    RemoteLease* const known = regions_.find(id);
+    Ref<RemoteLease> region = known != nullptr ? Ref(known) : add(id);
 
     auto open = make_ref<OpenOperation>(context_.host(), context_, *this, token, std::move(region));
     requests_.push_back(*open);
@@ -169,11 +168,10 @@ void Borrower::on_offer(const wire::Grant& grant) {
 }
 
 bool Borrower::on_recall(const wire::AboutLease& recall) noexcept {
-    const auto known = regions_.find(recall.lease);
-    if (known == regions_.end() || !known->second->granted()) return false;
-    RemoteLease& region = *known->second;
-    region.on_recall(recall.flags);
-    return region.has_transfers();
+    RemoteLease* const region = regions_.find(recall.lease);
+    if (region == nullptr || !region->granted()) return false;
+    region->on_recall(recall.flags);
+    return region->has_transfers();
 }
 
 bool Borrower::step() {
@@ -194,11 +192,17 @@ void Borrower::finish(const Error& error) noexcept {
 }
 
 Ref<RemoteLease> Borrower::admit(const wire::Grant& grant) {
-    wire::require(!regions_.contains(grant.lease), "a lease was granted twice");
-    auto region = make_ref<RemoteLease>(context_, *this, grant.lease);
-    regions_[grant.lease] = region.get();
+    wire::require(regions_.find(grant.lease) == nullptr, "a lease was granted twice");
+    Ref<RemoteLease> region = add(grant.lease);
     region->openers = 1;
     accept(*region, grant);
+    return region;
+}
+
+Ref<RemoteLease> Borrower::add(wire::LeaseId id) {
+    auto region = make_ref<RemoteLease>(context_, *this, id);
+    making_.fetch_beyond(region.get());
+    regions_.add(id, *region);
     return region;
 }
 

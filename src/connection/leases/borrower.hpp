@@ -2,6 +2,7 @@
 
 #include "connection/credit.hpp"
 #include "connection/inbox.hpp"
+#include "connection/leases/lease_index.hpp"
 #include "connection/leases/remote_lease.hpp"
 #include "connection/reply_queue.hpp"
 #include "connection/work.hpp"
@@ -24,7 +25,7 @@ public:
     /// Returns whether the lease has transfers, which the recall may have made pointless.
     bool on_recall(const wire::AboutLease& recall) noexcept;
     void queue_hand_back(Work& hand_back) noexcept;
-    void forget(const RemoteLease& region) noexcept { regions_.erase(region.id()); }
+    void forget(const RemoteLease& region) noexcept { regions_.remove(region.id()); }
 
     /// Sends one request, if it can.
     bool step();
@@ -34,6 +35,7 @@ public:
 
     ReceiveWindow offer_window;
     Inbox<RemoteRegion> offers;
+    ReadAhead<sizeof(RemoteLease)> dropping;
 
 private:
     class LeaseRequest;
@@ -42,11 +44,13 @@ private:
     class RegionRequest;
     class HandBack;
 
+    Ref<RemoteLease> add(wire::LeaseId id);
     void accept(RemoteLease& region, const wire::Grant& grant);
 
     Context& context_;
     Rail* rail_;
-    wire::ByLease<RemoteLease*> regions_;
+    LeaseIndex<RemoteLease> regions_;
+    ReadAhead<sizeof(RemoteLease)> making_;
     WorkQueue<LeaseRequest> requests_;
 
     // The pages of the next grant.

@@ -96,7 +96,9 @@ Ref<OwnedLease> Lender::lend(std::span<const Buffer> buffers, LeaseOptions optio
 }
 
 Ref<OwnedLease> Lender::add(Ref<OwnedLease> lease) {
-    leases_.emplace(lease->id(), lease);
+    making_.fetch_beyond(lease.get());
+    leases_.add(lease->id(), *lease);
+    lease->retain();
     context_.host().add(*lease);
     return lease;
 }
@@ -152,14 +154,18 @@ Operation<Lease> Lender::hand_out(Ref<OwnedLease> lease) {
     return submitted(std::move(lending));
 }
 
-Ref<OwnedLease> Lender::find(wire::LeaseId id) const noexcept {
-    const auto entry = leases_.find(id);
-    return entry != leases_.end() ? entry->second : Ref<OwnedLease>();
-}
+Ref<OwnedLease> Lender::find(wire::LeaseId id) const noexcept { return Ref(leases_.find(id)); }
 
 Ref<OwnedLease> Lender::find_usable(wire::LeaseId id) const noexcept {
     Ref<OwnedLease> lease = find(id);
     return lease && lease->granted() && lease->usable() ? lease : Ref<OwnedLease>();
+}
+
+void Lender::prefetch(wire::LeaseId id, std::size_t offset) const noexcept {
+    const OwnedLease* const lease = leases_.find(id);
+    if (lease == nullptr || lease->staged() != nullptr || offset >= lease->pages().size()) return;
+    std::size_t hint = 0;
+    __builtin_prefetch(lease->base() + lease->pages().locate(offset, hint).offset);
 }
 
 void Lender::notify(wire::LeaseId id, std::uint32_t value, bool staged) {
@@ -188,7 +194,7 @@ void Lender::on_release(const wire::AboutLease& frame) noexcept {
 }
 
 void Lender::on_fenced(OwnedLease& lease) noexcept {
-    leases_.erase(lease.id());
+    if (leases_.remove(lease.id())) lease.release();  // The caller has another reference.
     context_.host().remove(lease);
     drop_stale_notifications();
 }
@@ -204,7 +210,7 @@ void Lender::finish_returns(const Error& error) noexcept {
 
 std::size_t Lender::bytes_held() const noexcept {
     std::size_t total = 0;
-    for (const auto& [id, lease] : leases_) total += lease->bytes_held();
+    leases_.for_each([&total](const OwnedLease& lease) { total += lease.bytes_held(); });
     return total;
 }
 
@@ -232,8 +238,7 @@ void Lender::fail_waiting(const Error& error) noexcept {
 }
 
 void Lender::end_all() noexcept {
-    // Fencing a lease erases it, so the iterator moves on first.
-    for (auto next = leases_.begin(); next != leases_.end();) (next++)->second->on_disconnect();
+    leases_.for_each([](OwnedLease& lease) { lease.on_disconnect(); });
 }
 
 Token Lender::new_token() {
@@ -241,9 +246,10 @@ Token Lender::new_token() {
         if (spare_count_ == 0) {
             context_.host().fill_random(std::as_writable_bytes(std::span(spare_tokens_)));
             spare_count_ = spare_tokens_.size();
+            for (const Token& spare : spare_tokens_) leases_.prefetch(wire::id_of(spare));
         }
         const Token token = spare_tokens_[--spare_count_];
-        if (!leases_.contains(wire::id_of(token))) return token;
+        if (leases_.find(wire::id_of(token)) == nullptr) return token;
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "connection/credit.hpp"
+#include "connection/leases/lease_index.hpp"
 #include "connection/leases/owned_lease.hpp"
 #include "connection/work.hpp"
 
@@ -30,6 +31,8 @@ public:
     Ref<OwnedLease> find(wire::LeaseId id) const noexcept;
     /// Returns null unless the peer holds the lease and may use it.
     Ref<OwnedLease> find_usable(wire::LeaseId id) const noexcept;
+    /// Starts to fetch the memory at `offset` in a lease, if there is any.
+    void prefetch(wire::LeaseId id, std::size_t offset) const noexcept;
     /// The notification of a `staged` write waits for the GPU, as does its reply.
     void notify(wire::LeaseId id, std::uint32_t value, bool staged = false);
     /// Makes room for a notification that waits, if the oldest unread ones are of calls that are over.
@@ -56,6 +59,8 @@ public:
     ReceiveWindow notification_window;
     Inbox<std::uint32_t> notifications;
     Inbox<Buffer> returned;
+    ReadAhead<sizeof(OwnedLease)> dropping;
+    ReadAhead<usual_key_size> making_keys;
 
 private:
     class Offer;
@@ -66,7 +71,8 @@ private:
 
     Context& context_;
     Rail* rail_;
-    wire::ByLease<Ref<OwnedLease>> leases_;
+    LeaseIndex<OwnedLease> leases_;  // Each is retained.
+    ReadAhead<sizeof(OwnedLease)> making_;
     WorkQueue<Offer> offers_;
     std::size_t notifications_staged_ = 0;  // Later ones for the connection wait behind these.
     std::size_t returning_ = 0;

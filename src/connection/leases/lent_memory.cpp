@@ -7,19 +7,20 @@ LentMemory::LentMemory(Pages pages, bool writes)
       start_(range_of(pages.buffer).start),
       strictest_region_(&region_of(pages.buffer)),
       may_shrink_(strictest_region_->may_shrink()) {
-    claims_.emplace_back().hold(std::move(pages.buffer), writes, pages_.runs());
+    one_claim_.hold(std::move(pages.buffer), writes, pages_.runs());
 }
 
 LentMemory::LentMemory(std::span<const Buffer> buffers, bool writes)
-    : strictest_region_(&region_of(buffers.front())) {
+    : many_claims_(buffers.size()), strictest_region_(&region_of(buffers.front())) {
     // A buffer of no bytes may have any address, even null.
     const auto place = [](const Buffer& buffer) {
         return std::pair(buffer.size() == 0, range_of(buffer).start);
     };
     start_ = range_of(*std::ranges::min_element(buffers, {}, place)).start;
+    Claim* claim = many_claims_.data();
     for (const Buffer& buffer : buffers) {
         pages_.append({number_of(range_of(buffer).start) - number_of(start_), buffer.size()});
-        claims_.emplace_back().hold(buffer, writes);
+        (claim++)->hold(buffer, writes);
         if (&storage_of(buffer) != &storage_of(buffers.front())) one_allocation_ = false;
         if (is_on_gpu(buffer)) strictest_region_ = &region_of(buffer);
     }
@@ -30,25 +31,25 @@ LentMemory::LentMemory(std::span<const Buffer> buffers, bool writes)
 std::unique_ptr<StagedMemory> LentMemory::stage(Context& context, Runnable& on_progress) const {
     if (strictest_region_->gpu() == nullptr) return nullptr;
     auto staged = std::make_unique<StagedMemory>(context, start_, on_progress);
-    for (const Claim& claim : claims_) staged->add(claim.buffer());
+    for (const Claim& claim : claims()) staged->add(claim.buffer());
     return staged;
 }
 
 bool LentMemory::probe(const Scatter& place, std::size_t size) noexcept {
     const MemoryRange touched{start_, place.reach(size)};
     may_shrink_ = std::ranges::any_of(
-        claims_, [](const Claim& claim) { return region_of(claim.buffer()).may_shrink(); });
+        claims(), [](const Claim& claim) { return region_of(claim.buffer()).may_shrink(); });
     if (Region* const only = region()) return only->backs(touched);
-    return std::ranges::all_of(claims_, [](const Claim& claim) { return is_backed(claim.buffer()); });
+    return std::ranges::all_of(claims(), [](const Claim& claim) { return is_backed(claim.buffer()); });
 }
 
 void LentMemory::abandon() noexcept {
-    for (Claim& claim : claims_) claim.abandon();
+    for (Claim& claim : claims()) claim.abandon();
 }
 
 std::size_t LentMemory::bytes_held() const noexcept {
     std::size_t total = 0;
-    for (const Claim& claim : claims_) total += claim.bytes_held();
+    for (const Claim& claim : claims()) total += claim.bytes_held();
     return total;
 }
 

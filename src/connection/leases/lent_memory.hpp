@@ -5,8 +5,6 @@
 #include "memory/claim.hpp"
 #include "memory/claim_observer.hpp"
 
-#include <list>
-
 namespace belay::detail {
 
 /// The memory of a lease: pages of one buffer, or several whole buffers. It claims them until release().
@@ -32,7 +30,7 @@ public:
     /// Returns null for several allocations, since one key for them all would expose what lies between.
     Region* region() const noexcept { return one_allocation_ ? strictest_region_ : nullptr; }
 
-    const Buffer& first_buffer() const noexcept { return claims_.front().buffer(); }
+    const Buffer& first_buffer() const noexcept { return claims().front().buffer(); }
 
     /// Whether the processor can touch the next `size` bytes of `place`, which it cannot if their file has
     /// shrunk.
@@ -44,14 +42,19 @@ public:
     template <class Take>
     void release(Take take) noexcept {
         announce_release(this);
-        for (Claim& claim : claims_) take(claim.release());
+        for (Claim& claim : claims()) take(claim.release());
     }
 
 private:
+    std::span<Claim> claims() noexcept {
+        return many_claims_.empty() ? std::span(&one_claim_, 1) : std::span(many_claims_);
+    }
+    std::span<const Claim> claims() const noexcept { return const_cast<LentMemory*>(this)->claims(); }
     bool probe(const Scatter& place, std::size_t size) noexcept;
 
     PageTable pages_;
-    std::list<Claim, RecyclingAllocator<Claim>> claims_;
+    Claim one_claim_;
+    RecycledVector<Claim> many_claims_;
     VirtualAddress start_{};
     Region* strictest_region_;
     bool one_allocation_ = true;

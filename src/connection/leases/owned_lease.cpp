@@ -93,6 +93,7 @@ void OwnedLease::export_key(Path path) {
     if (allows_atomics() && !key->has_atomics && !emulated)
         refuse_if_insisting("the transport has no atomics for this memory");
     key_ = std::move(key);
+    lender_.making_keys.fetch_beyond(key_.get());
     key_->on_progress = &progress_job_;
     fence_ = key_->kind.value_or(rail->traits().fence);
     needs_flush_ = staged_ && access_ != Access::read &&
@@ -372,6 +373,7 @@ void OwnedLease::leave_to_peer() noexcept {
 }
 
 void OwnedLease::on_handle_dropped() noexcept {
+    lender_.dropping.fetch_beyond(this);
     end(LeaseEnd::revoked);
     notifications_.discard(context_->error(Errc::revoked));
     if (std::exchange(handed_back_, false)) {

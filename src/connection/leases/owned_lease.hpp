@@ -2,6 +2,7 @@
 
 #include <belay/lease.hpp>
 
+#include "base/read_ahead.hpp"
 #include "connection/inbox.hpp"
 #include "connection/leases/atomic_claim.hpp"
 #include "connection/leases/lent_memory.hpp"
@@ -38,6 +39,9 @@ public:
     Fence fence() const noexcept { return fence_; }
     Context& context() const noexcept { return *context_; }
     std::size_t bytes_held() const noexcept { return memory_.bytes_held(); }
+    void prefetch_parts() const noexcept {
+        if (key_) prefetch_bytes<usual_key_size>(key_.get());
+    }
 
     // For the peer's requests.
 

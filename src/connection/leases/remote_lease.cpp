@@ -14,6 +14,7 @@ void RemoteLease::destroy() noexcept {
 }
 
 RemoteLease::~RemoteLease() {
+    borrower_.dropping.fetch_beyond(this);
     end();
     if (granted_) send_release();
     context_->account.refund(page_cost_);
@@ -107,6 +108,7 @@ void RemoteLease::end() noexcept {
 // This promises that the key will not be used again, which lets the owner fence without risk to the link.
 void RemoteLease::send_release() noexcept {
     if (std::exchange(released_, true)) return;
+    if (transfers_ == 0) key_.reset();  // It is in the cache now, and may not be when the last handle goes.
     const std::uint32_t flags = openers == 0 ? wire::AboutLease::unopened : 0U;
     context_->outbox.send_control(bytes_of(wire::AboutLease{wire::Kind::release, flags, id_}));
 }

@@ -23,6 +23,7 @@ public:
     /// `pages` came before the grant, and the peer's account was charged `page_cost` for them.
     void accept(const wire::Grant& grant, PageTable pages, std::size_t page_cost, Rail* rail);
     RemoteRegion handle() noexcept;
+    void prefetch_parts() const noexcept { __builtin_prefetch(key_.get()); }
 
     Context& context() const noexcept { return *context_; }
     wire::LeaseId id() const noexcept { return id_; }

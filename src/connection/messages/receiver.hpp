@@ -32,6 +32,42 @@ class MessageReceiver : Immovable {
 public:
     explicit MessageReceiver(Context& context);
 
+    /// The shortest way, for a small message of the user's own that takes no decision. Returns false, having
+    /// done nothing, for any other.
+    bool try_usual_message(ConstBytes contents, Tag tag) noexcept {
+        ReceiveWindow& window = windows_.front();
+        if (contents.size() > max_small_size_ || assembling_ != nullptr || interceptor != nullptr ||
+            !window.has_credit(wire::item_cost) || !inbox.is_plain())
+            return false;
+        const auto make = [=] { return Internals::make<Message>(contents, tag); };
+        if (inbox.has_plain_request()) {
+            if (!window.has_leeway(wire::item_cost) ||
+                !inbox.try_hand_over(make, &window, wire::item_cost, tag.value))
+                return false;
+            window.on_taken_on_arrival(wire::item_cost);
+        } else {
+            if (!inbox.try_queue(make, &window, wire::item_cost, tag.value)) return false;
+            window.on_arrival_within_credit(wire::item_cost);
+        }
+        count(contents.size());
+        return true;
+    }
+    /// As inbox.take(). But the next message of a backlog comes straight from `link`, and passes through no
+    /// queue.
+    [[gnu::noinline, gnu::flatten]] Operation<Message> take_from_backlog(Link& link) {
+        ReceiveWindow& window = windows_.front();
+        const bool usual = inbox.is_drained() && max_small_size_ == few_bytes && assembling_ == nullptr &&
+                           interceptor == nullptr && window.has_credit(wire::item_cost) &&
+                           window.has_leeway(wire::item_cost);
+        const SmallFrame frame = usual ? link.pull(wire::WholeMessage::usual_first_word) : SmallFrame();
+        if (frame.head == nullptr) return inbox.take();
+        const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
+        const ConstBytes contents(frame.head + usual_head_size, frame.payload_size);
+        window.on_taken_on_arrival(wire::item_cost);
+        count(contents.size());
+        return inbox.push_and_take([=] { return Internals::make<Message>(contents, tag); }, &window,
+                                   wire::item_cost, tag.value);
+    }
     /// A shorter way for a whole message that needs no Buffer.
     void on_small_message(const wire::WholeMessage& head, ConstBytes contents) {
         const Tag tag{head.tag};
@@ -41,6 +77,14 @@ public:
             return window.on_taken(wire::item_cost);
         inbox.push_result([=] { return Internals::make<Message>(contents, tag); }, &window, wire::item_cost,
                           tag.value);
+    }
+    /// And one for a whole message that is in its Buffer already.
+    void on_landed_message(const wire::WholeMessage& head, Buffer&& contents) {
+        const std::size_t size = contents.size();
+        ReceiveWindow& window = admit(head.lane, size);
+        count(size);
+        inbox.push_result([&] { return Internals::make<Message>(std::move(contents), Tag{head.tag}); },
+                          &window, wire::message_cost(size), head.tag);
     }
 
     Placement on_message(const wire::Message& head, std::size_t payload_size);
@@ -75,7 +119,7 @@ private:
         window.on_arrival(wire::message_cost(size));
         return window;
     }
-    ReceiveWindow& rpc_window(wire::Lane lane);
+    [[gnu::noinline]] ReceiveWindow& rpc_window(wire::Lane lane);
     void assemble_in(Buffer memory);
     void count(std::size_t size) noexcept {
         ++counters_.messages_received;
@@ -86,6 +130,7 @@ private:
     Counters& counters_;
     Context& context_;
     std::size_t max_size_;
+    std::size_t max_small_size_ = std::min(max_size_, Message::small_capacity);
     std::array<ReceiveWindow, wire::message_lanes.size()> windows_;
 
     ReceiveWindow* assembling_ = nullptr;  // That of the message which is arriving.

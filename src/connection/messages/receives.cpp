@@ -79,15 +79,14 @@ private:
     void deliver(MessageInbox::Entry&& entry) override {
         const Buffer& destination = claim_.buffer();
         const std::size_t size = entry.item.size();
-        Buffer& contents = Internals::buffer(entry.item);
-        const bool in_place = contents && &storage_of(contents) == &storage_of(destination);
+        const bool in_place = entry.item.bytes().data() == host_bytes(destination).data();
         if (size > destination.size() || !(in_place || is_backed(destination, size))) {
             fail(size > destination.size() ? too_small(*session_, size, destination) : truncated_file());
             return inbox().put_back(std::move(entry.item), entry.label);
         }
         if (!in_place) std::ranges::copy(entry.item.bytes(), host_bytes(destination).begin());
-        succeed(Internals::make<Message>(in_place ? std::move(contents) : destination.slice(0, size),
-                                         Tag{entry.item.tag()}));
+        succeed(Internals::make<Message>(
+            in_place ? std::move(entry.item).buffer() : destination.slice(0, size), Tag{entry.label.tag}));
         original_ = std::move(entry);
     }
 

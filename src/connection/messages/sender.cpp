@@ -64,6 +64,17 @@ public:
         return true;
     }
 
+    /// Returns false if the message has to go in frames.
+    bool try_land() {
+        if (parts_.size() != 1 || staged_ || size <= Message::small_capacity) return false;
+        const Buffer& whole = parts_.front().buffer();
+        const wire::WholeMessage head{.lane = head_.lane, .tag = head_.tag};
+        if (!is_backed(whole) || !context().outbox.try_land(bytes_of(head), host_bytes(whole))) return false;
+        unsent = 0;
+        start();
+        return true;
+    }
+
     /// Returns false if the message has to be copied. If not, the lease's fence ends the work.
     bool try_lend(Lender& lender) {
         if (parts_.size() != 1 || staged_) return false;
@@ -161,7 +172,8 @@ private:
 MessageSender::MessageSender(Context& context, std::size_t credit, std::size_t max_size) noexcept
     : context_(context),
       max_size_(std::min(max_size, context.host().options().max_message_size)),
-      max_size_at_once_(std::min(max_size_, context.outbox.limits().max_copied_payload)),
+      max_size_at_once_(std::min(max_size_, std::max(context.outbox.limits().max_copied_payload,
+                                                     context.outbox.limits().max_landed_payload))),
       lanes_{{{{wire::Lane::messages, credit, context.outbox, context.counters}},
               {{wire::Lane::calls, credit, context.outbox, context.counters}},
               {{wire::Lane::answers, credit, context.outbox, context.counters}}}} {}
@@ -171,15 +183,40 @@ MessageSender::Lane& MessageSender::lane_for(wire::Lane lane) noexcept {
     return lanes_[own ? wire::message_lane_index(lane) : 0];
 }
 
+void MessageSender::send_small(ConstBytes contents, Tag tag) {
+    Lane& lane = lanes_.front();
+    lane.window.take(wire::item_cost);
+    lane.head.tag = tag.value;
+    count_sent(context_.counters, contents.size());
+    context_.outbox.send_copied(bytes_of(lane.head), contents);
+}
+
 Operation<void> MessageSender::send(ConstBytes contents, Tag tag, wire::Lane lane) {
     return send_at_once(contents, tag, lane) ? succeeded<void>(context_.host())
                                              : send_copy(contents, tag, lane);
 }
 
+bool MessageSender::try_land(Buffer& message, Tag tag) {
+    Lane& lane = lanes_.front();
+    const std::size_t size = message.size(), cost = wire::message_cost(size);
+    if (size <= Message::small_capacity || size > max_size_at_once_ || !idle_ || !lane.window.covers(cost) ||
+        !region_of(message).ordinary() || storage_of(message).has_abandoned_work())
+        return false;
+    lane.head.tag = tag.value;
+    if (!context_.outbox.try_land(bytes_of(lane.head), host_bytes(message))) return false;
+    lane.window.take(cost);
+    count_sent(context_.counters, size);
+    context_.host().spend_on_copy(size);
+    context_.host().discard_in_bulk(message);
+    return true;
+}
+
 Operation<void> MessageSender::send(Buffer& message, Tag tag) {
     const bool sent = message.size() <= max_size_at_once_ && host_refusal(message, false) == nullptr &&
                       is_backed(message) && send_at_once(host_bytes(message), tag, wire::Lane::messages);
-    return sent ? succeeded<void>(context_.host()) : send({&message, 1}, tag);
+    if (!sent) return send({&message, 1}, tag);
+    context_.host().discard_in_bulk(message);
+    return succeeded<void>(context_.host());
 }
 
 Operation<void> MessageSender::send_regardless(ConstBytes contents, Tag tag, wire::Lane lane) {
@@ -224,10 +261,26 @@ Operation<void> MessageSender::send(std::span<Buffer> gather, Tag tag) {
     Lane& own = lane_for(lane);
     if (!idle_ && !(current_.empty() && queue_.empty() && own.parked.empty())) return false;
     if (!context_.outbox.ready() || contents.size() > max_size_at_once_) return false;
-    if (!own.window.try_take(wire::message_cost(contents.size()))) return false;
-    context_.outbox.send_copied(bytes_of(wire::WholeMessage{.lane = own.window.lane(), .tag = tag.value}),
-                                contents);
+    const std::size_t cost = wire::message_cost(contents.size());
+    if (!own.window.covers(cost)) return false;
+    own.head.tag = tag.value;
+    if (contents.size() <= Message::small_capacity) {
+        context_.outbox.send_copied(bytes_of(own.head), contents);
+    } else if (!try_send_larger(bytes_of(own.head), contents)) {
+        return false;
+    }
+    own.window.take(cost);
     count_sent(context_.counters, contents.size());
+    return true;
+}
+
+bool MessageSender::try_send_larger(ConstBytes head, ConstBytes contents) {
+    Outbox& outbox = context_.outbox;
+    if (!outbox.try_land(head, contents)) {
+        if (contents.size() > outbox.limits().max_copied_payload) return false;
+        outbox.send_copied(head, contents);
+    }
+    context_.host().spend_on_copy(contents.size());
     return true;
 }
 
@@ -250,7 +303,7 @@ bool MessageSender::step() {
     if (!send.started() || send.unsent > 0) {
         if (!context_.outbox.ready()) return false;
         if (!send.started() && lender != nullptr && send.try_lend(*lender)) return true;
-        if (!send.send_frame()) return false;
+        if ((send.started() || !send.try_land()) && !send.send_frame()) return false;
         if (send.unsent > 0) return true;
     }
     if (send.borrowed()) return false;

@@ -15,11 +15,21 @@ class MessageSender : Immovable {
 public:
     MessageSender(Context& context, std::size_t credit, std::size_t max_size) noexcept;
 
+    /// Whether send_small() can be used, which is a shorter way for the usual message.
+    bool can_send_small(std::size_t size) const noexcept {
+        return size <= max_small_size_ && idle_ && lanes_.front().window.covers(wire::item_cost);
+    }
+    /// The connection has to accept work, and its outbox to be ready.
+    void send_small(ConstBytes contents, Tag tag);
+
+    /// A shorter way for the usual Buffer, with the same needs. Returns false if it has sent nothing.
+    bool try_land(Buffer& message, Tag tag);
+
     /// Copies `contents`.
     Operation<void> send(ConstBytes contents, Tag tag, wire::Lane lane = wire::Lane::messages);
     /// As that, but whatever Options::max_queued_bytes says.
     Operation<void> send_regardless(ConstBytes contents, Tag tag, wire::Lane lane);
-    /// These two move from the buffers that they have to keep.
+    /// These two move from the buffers.
     Operation<void> send(Buffer& message, Tag tag);
     [[gnu::noinline]] Operation<void> send(std::span<Buffer> gather, Tag tag);
 
@@ -47,6 +57,8 @@ private:
     struct Lane {
         SendWindow window;
         WorkQueue<Send> parked{};
+        // Reading a head just after storing its small fields would stall the processor.
+        wire::WholeMessage head{.lane = window.lane()};
     };
 
     /// With an older peer, all messages share one lane.
@@ -55,6 +67,7 @@ private:
     Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
                             bool copied);
     Operation<void> enqueue_copy(ConstBytes contents, Tag tag, wire::Lane lane);
+    [[gnu::noinline]] bool try_send_larger(ConstBytes head, ConstBytes contents);
     bool begin_next();
     bool begin(Send& send);
     void rest();
@@ -63,6 +76,7 @@ private:
     Context& context_;
     std::size_t max_size_;
     std::size_t max_size_at_once_;
+    std::size_t max_small_size_ = std::min(max_size_at_once_, Message::small_capacity);
     bool idle_ = true;
     WorkQueue<Send> current_;  // This has the one message that has begun, if there is one.
     WorkQueue<Send> queue_;

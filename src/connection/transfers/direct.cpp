@@ -67,6 +67,7 @@ Operation<void> Transfers::try_direct(Verb verb, Buffer& local, const RemoteRegi
     if (posted == Posted::done) {
         on_copied(segment.size);
         count(verb, segment.size);
+        context_.host().discard_in_bulk(local);
         return succeeded<void>(context_.host());
     }
     if (posted == Posted::declined || posted == Posted::interrupted) lease->decline_key();

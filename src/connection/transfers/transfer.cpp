@@ -14,28 +14,17 @@ constexpr std::size_t read_requests_awaited = 4;
 }  // namespace
 
 Transfer::Transfer(Context& context, OperationState& operation, Transfers& transfers,
-                   const TransferPlan& plan, Buffer local)
+                   const TransferPlan& plan, SegmentList segments, Buffer local)
     : Work(context, operation),
       transfers_(transfers),
       lease_(plan.lease),
       verb_(plan.verb),
+      segments_(std::move(segments)),
+      filling_(segments_.local_ranges()),
       notification_(plan.notification),
       operand_(plan.operand),
       desired_(plan.desired),
       counted_(plan.counted) {
-    const std::size_t most = plan.segments.size();
-    if (most > 1) many_segments_.resize(2 * most);
-    const std::span<Range> ranges = most > 1 ? std::span<Range>(many_segments_) : one_segment_;
-    std::size_t count = 0;
-    for (const Segment& segment : plan.segments) {
-        if (segment.size == 0) continue;
-        ranges[count] = {segment.local_offset, segment.size};
-        ranges[most + count++] = {plan.lease_offset + segment.remote_offset, segment.size};
-        size_ += segment.size;
-        local_reach_ = std::max(local_reach_, segment.local_offset + segment.size);
-    }
-    local_ = filling_ = Scatter(ranges.first(count));
-    remote_ = Scatter(ranges.subspan(most, count));
     if (local) {
         rail_reaches_ = key() != nullptr && transfers.rails_.traits().joins(region_of(local), *key());
         if (is_on_gpu(local)) {
@@ -43,11 +32,14 @@ Transfer::Transfer(Context& context, OperationState& operation, Transfers& trans
                 std::make_unique<StagedMemory>(context, range_of(local).start, static_cast<Runnable&>(*this));
             staged_->add(local);
         }
-        claim_.hold(std::move(local), verb_ == Verb::read, ranges.first(count));
+        if (region_of(local).may_shrink()) local_reach_ = filling_.reach(SIZE_MAX);
+        claim_.hold(std::move(local), verb_ == Verb::read, segments_.local_ranges());
     }
     if (plan.partly_moved) on_moved();
     lease_->on_transfer();
 }
+
+Transfer::~Transfer() { transfers_.destroying_.fetch_beyond(this); }
 
 bool Transfer::step() {
     if (pointless() || error_ || !memory_is_sound()) {
@@ -57,7 +49,7 @@ bool Transfer::step() {
         return true;
     }
     if (staged_ && !staged_->produced()) return false;
-    if (const RemoteKey* const remote_key = key()) return post_piece(*remote_key);
+    if (const RemoteKey* const remote_key = key()) return post_pieces(*remote_key);
     if (!context().replies.ready()) return false;
     if (verb_ != Verb::read && !holds_rail_back_) {
         holds_rail_back_ = transfers_.rails_.begin_checked_write();
@@ -100,6 +92,12 @@ bool Transfer::memory_is_sound() noexcept {
     return !error_;
 }
 
+void Transfer::prefetch_data() const noexcept {
+    if (verb_ != Verb::write || staged_ || all_sent()) return;
+    SegmentList::Position position = sent_;
+    __builtin_prefetch(opaque_pointer(segments_.next(position, 1).local));
+}
+
 bool Transfer::halt_if_pointless() {
     if (!pointless()) return false;
     halt(lease_->end_error());
@@ -134,50 +132,54 @@ void Transfer::on_moved() noexcept {
 
 // ---- The native path
 
-bool Transfer::post_piece(const RemoteKey& key) {
+// Pieces that the rail merely queues take little time, so they need not take turns with other senders.
+// Returns false once it has to wait, whether or not it has posted any.
+bool Transfer::post_pieces(const RemoteKey& key) {
     RailSet& rails = transfers_.rails_;
     if (!rails.has_room(verb_)) return false;
-    if (remote_.done()) {
-        finish_sending();
-        return true;
+    while (!all_sent()) {
+        const Posted posted =
+            rails.has_room(verb_) && !rails.rail_is_full() ? post_piece(key) : Posted::later;
+        if (posted == Posted::later) return false;
+        if (posted != Posted::pending && (posted != Posted::done || !all_sent())) return true;
     }
+    finish_sending();
+    return true;
+}
 
-    Scatter local = local_;
-    Scatter remote = remote_;
-    remote.see_through(lease_->pages());
-    std::array<Extent, max_extents> extents;
-    std::size_t count = 0;
+// Unless it returns `pending`, `done` or `later`, the transfer may be gone.
+Posted Transfer::post_piece(const RemoteKey& key) {
+    RailSet& rails = transfers_.rails_;
+    SegmentList::Position sent = sent_;
+    std::array<Extent, max_extents> spare;
     Region* const region = is_atomic(verb_) ? nullptr : &region_of(claim_.buffer());
-    for (std::size_t room = region != nullptr ? rails.traits().max_bytes_from(*region) : size_;
-         !remote.done() && room > 0 && count < rails.traits().max_request_extents;) {
-        const Range run = remote.next(room);
-        extents[count++] = {range_of(claim_.buffer()).start + local.next(run.size).offset, run.offset,
-                            run.size};
-        room -= run.size;
-    }
+    const std::size_t most = region != nullptr ? rails.traits().max_bytes_from(*region) : segments_.size();
+    std::size_t room = most;
+    const std::span<const Extent> extents =
+        segments_.take(sent, room, lease_->pages(), {spare.data(), rails.traits().max_request_extents});
 
     const RailRequest request{verb_,
                               &key,
                               region,
-                              {extents.data(), count},
+                              extents,
                               operand_,
                               desired_,
-                              remote.done() ? immediate() : std::nullopt,
+                              segments_.is_end(sent) ? immediate() : std::nullopt,
                               posted_,
-                              size_};
+                              segments_.size()};
     Posted posted{};
     try {
-        posted = rails.post(request);
+        posted = rails.post(request, most - room);
     } catch (const Exception& exception) {
         on_registration_failed(exception.error());
-        return true;
+        return Posted::declined;
     }
     switch (posted) {
         case Posted::unregistered: transfers_.register_slowly(claim_.buffer()); [[fallthrough]];
-        case Posted::later: return false;
-        case Posted::revoked: halt(lease_->end_error()); return true;
+        case Posted::later: return Posted::later;
+        case Posted::revoked: halt(lease_->end_error()); return posted;
         case Posted::interrupted: on_moved(); [[fallthrough]];
-        case Posted::declined: lease_->decline_key(); return true;
+        case Posted::declined: lease_->decline_key(); return posted;
         case Posted::done:
             previous_ = rails.next().previous;
             transfers_.on_copied(rails.next().size);
@@ -194,11 +196,9 @@ bool Transfer::post_piece(const RemoteKey& key) {
 
     on_moved();
     if (request.immediate && transfers_.notification_window.try_take(wire::item_cost)) notification_.reset();
-    local_ = filling_ = local;
-    remote_ = remote;
-    remote_.see_through(nullptr);
-    if (remote_.done()) finish_sending();
-    return true;
+    sent_ = sent;
+    if (verb_ == Verb::read) filling_ = segments_.local_from(sent_);
+    return posted;
 }
 
 void Transfer::on_registration_failed(const Error& error) {
@@ -229,10 +229,10 @@ void Transfer::on_piece_done(const Error* error, std::uint64_t previous) {
 
 bool Transfer::send_write() {
     std::size_t most = context().outbox.limits().max_payload;
-    if (staged_ && !remote_.done()) {
+    if (staged_ && !all_sent()) {
         begin_download();
         // The link would otherwise stand idle between this transfer and the next.
-        if (Transfer* next = transfers_.queue_.second()) next->begin_download();
+        if (Transfer* next = transfers_.queue_.behind(1)) next->begin_download();
         most = download_->ready();
         if (most == 0) return staged_->error() != nullptr;
     }
@@ -240,16 +240,16 @@ bool Transfer::send_write() {
     wire::WithRanges<wire::Write> frame;
     std::array<Piece, wire::max_ranges> pieces;
     std::size_t count = 0, size = 0;
-    while (!remote_.done() && size < most && !frame.full()) {
-        const Range run = remote_.next(most - size);
-        frame.add(run);
-        const std::size_t offset = local_.next(run.size).offset;
-        if (!staged_) pieces[count++] = {local_base() + offset, run.size};
+    while (!all_sent() && size < most && !frame.full()) {
+        const Extent run = segments_.next(sent_, most - size);
+        frame.add({run.remote, run.size});
+        if (!staged_)
+            pieces[count++] = {region_of(local()).host_bytes({run.local, run.size}).data(), run.size};
         size += run.size;
     }
 
     wire::Write head{.lease = lease_->id()};
-    unanswered_frames_ = !remote_.done();
+    unanswered_frames_ = !all_sent();
     if (unanswered_frames_) {
         on_moved();
     } else {
@@ -266,16 +266,16 @@ bool Transfer::send_write() {
     } else {
         context().outbox.send(frame.finish(head), {pieces.data(), count}, this);
     }
-    if (remote_.done()) finish_sending();
+    if (all_sent()) finish_sending();
     return true;
 }
 
 void Transfer::begin_download() {
-    if (download_ || !staged_ || !staged_->produced() || verb_ != Verb::write || local_.done() ||
-        pointless() || key() != nullptr)
+    if (download_ || !staged_ || !staged_->produced() || verb_ != Verb::write || all_sent() || pointless() ||
+        key() != nullptr)
         return;
     start();
-    download_ = std::make_unique<Download>(*staged_, local_);
+    download_ = std::make_unique<Download>(*staged_, segments_.local_from(sent_));
 }
 
 bool Transfer::send_read() {
@@ -283,14 +283,14 @@ bool Transfer::send_read() {
     if (context().replies.bytes_awaited() >= read_requests_awaited * most) return false;
     wire::WithRanges<wire::AboutLease> frame;
     std::size_t size = 0;
-    while (!remote_.done() && size < most && !frame.full()) {
-        const Range run = remote_.next(most - size);
-        frame.add(run);
+    while (!all_sent() && size < most && !frame.full()) {
+        const Extent run = segments_.next(sent_, most - size);
+        frame.add({run.remote, run.size});
         size += run.size;
     }
     expect_reply(size);
     context().outbox.send(frame.finish({.kind = wire::Kind::read, .lease = lease_->id()}));
-    if (remote_.done()) finish_sending();
+    if (all_sent()) finish_sending();
     return true;
 }
 
@@ -298,7 +298,7 @@ bool Transfer::send_atomic() {
     expect_reply();
     context().outbox.send(bytes_of(wire::Atomic{.verb = verb_,
                                                 .lease = lease_->id(),
-                                                .offset = remote_.next(size_).offset,
+                                                .offset = segments_.next(sent_, segments_.size()).remote,
                                                 .operand = operand_,
                                                 .desired = desired_}));
     finish_sending();
@@ -318,6 +318,7 @@ Placement Transfer::read_destination(bool probe) noexcept {
 }
 
 void Transfer::on_reply(const Error* error, std::uint64_t value) {
+    transfers_.replying_.fetch_beyond(this);
     --replies_pending_;
     if (error != nullptr && !error_) error_ = error->code() == Errc::revoked ? lease_->end_error() : *error;
     if (error == nullptr || (verb_ == Verb::write && value != 0)) touched_memory_ = true;
@@ -368,7 +369,7 @@ void Transfer::settle() {
     if (!error_ && notification_ && pointless()) error_ = lease_->end_error();
     if (error_) return fail(*error_, touched_memory_ ? Effect::unknown : Effect::none);
     if (notification_) return transfers_.notifications_.push_back(*this);
-    if (!cancelled() && counted_) transfers_.count(verb_, size_);
+    if (!cancelled() && counted_) transfers_.count(verb_, segments_.size());
     is_atomic(verb_) ? succeed<std::uint64_t>(previous_) : succeed();
 }
 
@@ -379,7 +380,7 @@ void Transfer::let_go() noexcept {
     staged_.reset();
     Runnable::unlink();
     std::exchange(lease_, {})->on_transfer_done();
-    many_segments_ = RecycledVector<Range>();
+    segments_ = {};
 }
 
 }  // namespace belay::detail

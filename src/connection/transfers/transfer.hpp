@@ -5,6 +5,7 @@
 #include "connection/leases/remote_lease.hpp"
 #include "connection/reply_queue.hpp"
 #include "connection/staging/download.hpp"
+#include "connection/transfers/segment_list.hpp"
 #include "connection/work.hpp"
 #include "memory/claim.hpp"
 
@@ -31,9 +32,10 @@ struct TransferPlan {
 class Transfer : public Work, Request, Runnable {
 public:
     Transfer(Context& context, OperationState& operation, Transfers& transfers, const TransferPlan& plan,
-             Buffer local);
+             SegmentList segments, Buffer local);
 
-    /// Sends the next piece, if it can. After the last, the transfer leaves its queue and may be gone.
+    /// Sends the next pieces, if it can, and returns whether to call again. After the last, the transfer
+    /// leaves its queue and may be gone.
     bool step();
     /// `error` is null if the rail's request succeeded.
     void on_piece_done(const Error* error, std::uint64_t previous);
@@ -48,13 +50,16 @@ public:
     void on_registration_failed(const Error& error);
     const Buffer& local() const noexcept { return claim_.buffer(); }
 
+    /// Starts to fetch the first bytes that it will send.
+    void prefetch_data() const noexcept;
+
     /// Whether the lease has ended, or nobody wants the transfer any more.
     bool pointless() const noexcept { return lease_->ended() || cancelled(); }
     /// Halts the transfer if it is pointless, and returns whether it was.
     bool halt_if_pointless();
 
 protected:
-    ~Transfer() = default;
+    ~Transfer();
     void cancel(Errc why) noexcept;
 
 private:
@@ -69,7 +74,8 @@ private:
     void let_go() noexcept override;
 
     const RemoteKey* key() const noexcept { return rail_reaches_ ? lease_->key_for(verb_) : nullptr; }
-    bool post_piece(const RemoteKey& key);
+    bool post_pieces(const RemoteKey& key);
+    Posted post_piece(const RemoteKey& key);
     std::optional<std::uint32_t> immediate();
     bool send_write();
     void begin_download();
@@ -84,6 +90,7 @@ private:
     void release_memory() noexcept;
     void finish_sending();
     void settle();
+    bool all_sent() const noexcept { return segments_.is_end(sent_); }
     std::byte* local_base() const { return host_bytes(claim_.buffer()).data(); }
 
     Transfers& transfers_;
@@ -92,14 +99,11 @@ private:
     std::unique_ptr<StagedMemory> staged_;  // It is null for host memory.
     std::unique_ptr<Download> download_;
     Verb verb_;
-    std::size_t size_ = 0;
-    std::size_t local_reach_ = 0;  // The end of the highest local range.
 
-    // The local ranges come first, and then as many remote ones. The usual single segment needs no vector.
-    std::array<Range, 2> one_segment_{};
-    RecycledVector<Range> many_segments_;
-    Scatter local_, remote_;                     // What is still to be sent or posted.
-    Scatter filling_;                            // Where the replies to checked reads go.
+    SegmentList segments_;
+    SegmentList::Position sent_;
+    std::size_t local_reach_ = 0;  // The end of the highest local range, if the memory may shrink.
+    Scatter filling_;              // Where the replies to checked reads go.
     std::optional<std::uint32_t> notification_;  // Empty once it is sent.
     std::uint64_t operand_, desired_;
     std::uint64_t previous_ = 0;

@@ -6,6 +6,12 @@
 
 namespace belay::detail {
 
+namespace {
+
+constexpr std::size_t transfers_fetched_ahead = 4;
+
+}  // namespace
+
 Transfers::Transfers(Context& context, Rail* rail, std::size_t credit)
     : notification_window(wire::Lane::notifications, credit, context.outbox, context.counters),
       context_(context),
@@ -16,11 +22,14 @@ Transfers::Transfers(Context& context, Rail* rail, std::size_t credit)
 Operation<void> Transfers::copy(Verb verb, Buffer local, const RemoteRegion& remote,
                                 std::span<const Segment> segments,
                                 std::optional<std::uint32_t> notification) {
+    if (verb == Verb::write && queue_.empty() && !segments.empty())
+        __builtin_prefetch(opaque_pointer(range_of(local).start + segments.front().local_offset));
     const TransferPlan plan{verb, remote_lease_of(remote), Internals::bytes(remote).offset, segments,
                             notification};
-    if (const std::optional<Error> error = check(plan, &local, remote.size()))
+    SegmentList list(segments, range_of(local), Internals::bytes(remote));
+    if (const std::optional<Error> error = check(plan, list, &local, remote.size()))
         return context_.refuse<void>(*error);
-    return enqueue<void>(plan, std::move(local));
+    return enqueue<void>(plan, std::move(list), std::move(local));
 }
 
 Operation<std::uint64_t> Transfers::atomic(Verb verb, const RemoteRegion& word, std::uint64_t operand,
@@ -28,14 +37,15 @@ Operation<std::uint64_t> Transfers::atomic(Verb verb, const RemoteRegion& word, 
     const Segment segment{0, 0, sizeof(std::uint64_t)};
     const TransferPlan plan{
         verb, remote_lease_of(word), Internals::bytes(word).offset, {&segment, 1}, {}, operand, desired};
-    if (const std::optional<Error> error = check(plan, nullptr, word.size()))
+    SegmentList list(plan.segments, {VirtualAddress{}, segment.size}, Internals::bytes(word));
+    if (const std::optional<Error> error = check(plan, list, nullptr, word.size()))
         return context_.refuse<std::uint64_t>(*error);
     Operation<std::uint64_t> direct = try_direct_atomic(plan);
-    return Internals::state(direct) ? std::move(direct) : enqueue<std::uint64_t>(plan, {});
+    return Internals::state(direct) ? std::move(direct) : enqueue<std::uint64_t>(plan, std::move(list), {});
 }
 
-std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* local,
-                                      std::size_t remote_size) const {
+std::optional<Error> Transfers::check(const TransferPlan& plan, const SegmentList& segments,
+                                      const Buffer* local, std::size_t remote_size) const {
     const bool fills_local = plan.verb == Verb::read;
     if (local != nullptr) {
         if (const Error* error = refusal(*local, fills_local, {})) return *error;
@@ -47,7 +57,9 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
                                           is_atomic(plan.verb) ? "atomics, which need Access::all" : copies));
     }
     const bool may_be_busy = local != nullptr && storage_of(*local).has_abandoned_work();
-    for (const Segment& segment : plan.segments) {
+    // The segments are gone through again only to find what is wrong with them.
+    for (const Segment& segment :
+         segments.within_bounds() && !may_be_busy ? plan.segments.first(0) : plan.segments) {
         if (!fits(segment.remote_offset, segment.size, remote_size))
             return out_of_bounds("RemoteRegion", segment.remote_offset, segment.size, remote_size);
         if (local != nullptr && !fits(segment.local_offset, segment.size, local->size()))
@@ -66,21 +78,27 @@ std::optional<Error> Transfers::check(const TransferPlan& plan, const Buffer* lo
 }
 
 template <class T>
-Operation<T> Transfers::enqueue(const TransferPlan& plan, Buffer local) {
-    auto transfer =
-        make_ref<WorkOperation<T, Transfer>>(context_.host(), context_, *this, plan, std::move(local));
+Operation<T> Transfers::enqueue(const TransferPlan& plan, SegmentList segments, Buffer local) {
+    auto transfer = make_ref<WorkOperation<T, Transfer>>(context_.host(), context_, *this, plan,
+                                                         std::move(segments), std::move(local));
+    making_.fetch_beyond(transfer.get());
+    // Whatever the first in the queue is waiting for will have the connection pumped.
+    const bool is_first = queue_.empty();
     queue_.push_back(*transfer);
-    return context_.submit(std::move(transfer));
+    if (is_first) return context_.submit(std::move(transfer));
+    context_.workload.add(*transfer);
+    return submitted(std::move(transfer));
 }
 
 Operation<void> Transfers::resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
                                               Segment segment) {
-    return enqueue<void>({.verb = verb,
-                          .lease = remote_lease_of(remote),
-                          .lease_offset = Internals::bytes(remote).offset,
-                          .segments = {&segment, 1},
-                          .partly_moved = true},
-                         std::move(local));
+    const TransferPlan plan{.verb = verb,
+                            .lease = remote_lease_of(remote),
+                            .lease_offset = Internals::bytes(remote).offset,
+                            .segments = {&segment, 1},
+                            .partly_moved = true};
+    SegmentList list(plan.segments, range_of(local), Internals::bytes(remote));
+    return enqueue<void>(plan, std::move(list), std::move(local));
 }
 
 // The link is on the stack, so this neither pumps nor lets an owner's destructor run.
@@ -91,9 +109,10 @@ Operation<void> Transfers::read_message(Buffer contents, const RemoteRegion& rem
                             .lease_offset = 0,
                             .segments = {&whole, 1},
                             .counted = false};
-    auto read =
-        make_ref<WorkOperation<void, Transfer>>(context_.host(), context_, *this, plan, std::move(contents));
-    queue_.push_back(*read);
+    SegmentList list(plan.segments, range_of(contents), Internals::bytes(remote));
+    auto read = make_ref<WorkOperation<void, Transfer>>(context_.host(), context_, *this, plan,
+                                                        std::move(list), std::move(contents));
+    queue_.push_front(*read);  // It touches nothing of the user's, whose transfers must not hold messages up.
     context_.workload.add(*read);
     return submitted(std::move(read));
 }
@@ -117,6 +136,10 @@ void Transfers::register_slowly(const Buffer& local) {
 
 bool Transfers::step() {
     bool sent = !queue_.empty() && queue_.front().step();
+    if (const Transfer* later = sent ? queue_.behind(transfers_fetched_ahead) : nullptr) {
+        sending_.fetch_beyond(later);
+        later->prefetch_data();
+    }
     if (!flushes_.empty() && context_.replies.ready()) {
         flushes_.front().send_flush();
         sent = true;
@@ -172,11 +195,9 @@ Error Transfers::error_of(const Completion& completion) const {
         .with(Effect::unknown);
 }
 
-// Copying costs the caller a share of its turn, so that a coroutine which never waits lets others run.
 void Transfers::on_copied(std::size_t size) noexcept {
-    constexpr std::size_t bytes_per_await = 16 * kibibyte;
     bytes_copied_ += size;
-    context_.host().spend(static_cast<std::int64_t>(size / bytes_per_await));
+    context_.host().spend_on_copy(size);
 }
 
 void Transfers::count(Verb verb, std::size_t size) noexcept {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/read_ahead.hpp"
 #include "connection/credit.hpp"
 #include "connection/transfers/transfer.hpp"
 #include "transport/rail_set.hpp"
@@ -55,7 +56,8 @@ public:
 private:
     friend class Transfer;
 
-    std::optional<Error> check(const TransferPlan& plan, const Buffer* local, std::size_t remote_size) const;
+    std::optional<Error> check(const TransferPlan& plan, const SegmentList& segments, const Buffer* local,
+                               std::size_t remote_size) const;
     Operation<std::uint64_t> try_direct_atomic(const TransferPlan& plan);
     Operation<void> begin_copy(Buffer& local, RemoteLease& lease) noexcept;
     template <class T>
@@ -65,7 +67,7 @@ private:
     void end_direct(RailSet::Record& record) noexcept;
     [[gnu::noinline]] void end_unusual(RailSet::Record& record) noexcept;
     template <class T>
-    Operation<T> enqueue(const TransferPlan& plan, Buffer local);
+    Operation<T> enqueue(const TransferPlan& plan, SegmentList segments, Buffer local);
     BELAY_RARE Operation<void> resume_interrupted(Verb verb, Buffer& local, const RemoteRegion& remote,
                                                   Segment segment);
     void register_slowly(const Buffer& local);
@@ -83,6 +85,7 @@ private:
     WorkQueue<Transfer> queue_;
     WorkQueue<Transfer> notifications_;
     WorkQueue<Transfer> flushes_;  // Native writes that the owner has yet to make visible to its GPU.
+    ReadAhead<sizeof(WorkOperation<void, Transfer>)> making_, sending_, replying_, destroying_;
     Job sweep_{[this] { drop_pointless_notifications(); }};
     std::size_t deferred_notifications_ = 0;
     std::optional<wire::LeaseId> immediate_target_;

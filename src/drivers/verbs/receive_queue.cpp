@@ -36,7 +36,7 @@ void ReceiveQueue::attach(const QueuePair& queue_pair, Receiver& receiver) {
         only_queue_pair_ = &queue_pair;
         capacity_ = wanted + 1;
     }
-    posted_.resize(capacity_);
+    receives_.resize(capacity_);
     slots_.grow_to(wanted + 1);
     wanted_ = std::max(wanted_, static_cast<std::uint32_t>(wanted));
     refill();
@@ -54,18 +54,36 @@ void ReceiveQueue::detach(const QueuePair& queue_pair, const Receiver& receiver)
 }
 
 [[gnu::flatten]] void ReceiveQueue::on_completion(const ibv_wc& completion) {
-    const auto [slot, sequence] = posted_[CompletionQueue::sequence_of(completion)];
-    if (static_cast<std::int32_t>(sequence - used_) >= 0) used_ = sequence + 1;
+    Receive& receive = receives_[CompletionQueue::sequence_of(completion)];
+    if (completion.status != IBV_WC_SUCCESS || receive.sequence != used_ || next_ - used_ != wanted_ ||
+        spare_ == nullptr || failure_ != 0 || completion.qp_num != recent_.first)
+        return on_unusual_completion(completion, receive);
+    ++used_;
+    post(*std::exchange(spare_, nullptr));
+    deliver(completion, receive);
+}
+
+void ReceiveQueue::on_unusual_completion(const ibv_wc& completion, Receive& receive) {
+    if (static_cast<std::int32_t>(receive.sequence - used_) >= 0) used_ = receive.sequence + 1;
     // A queue pair that has failed would only flush another.
     if (completion.status != IBV_WC_SUCCESS && !shared_) wanted_ = 0;
     refill();
-    if (completion.qp_num == recent_.first || look_up(completion.qp_num))
-        recent_.second->on_received(completion,
-                                    {slot->data, std::min<std::size_t>(completion.byte_len, Slot::size)});
-    slots_.give_back(*slot);
-    if (next_ - used_ < wanted_) [[unlikely]]
-        refill();
+    if (completion.qp_num == recent_.first || look_up(completion.qp_num)) {
+        deliver(completion, receive);
+    } else {
+        give_back(receive);
+    }
+    refill();
 }
+
+void ReceiveQueue::deliver(const ibv_wc& completion, Receive& receive) {
+    recent_.second->on_received(completion,
+                                {receive.slot->data, std::min<std::size_t>(completion.byte_len, Slot::size)});
+    if (spare_ != nullptr) return give_back(receive);
+    spare_ = &receive;
+}
+
+void ReceiveQueue::give_back(Receive& receive) noexcept { slots_.give_back(*receive.slot); }
 
 bool ReceiveQueue::look_up(std::uint32_t queue_pair) noexcept {
     const auto known = receivers_.find(queue_pair);
@@ -75,10 +93,10 @@ bool ReceiveQueue::look_up(std::uint32_t queue_pair) noexcept {
 
 void ReceiveQueue::refill() noexcept {
     while (next_ - used_ < wanted_ && failure_ == 0) {
-        Slot* slot = slots_.take();
+        Slot* slot = spare_ != nullptr ? std::exchange(spare_, nullptr)->slot : slots_.take();
         if (slot == nullptr) slot = grow();
         if (slot == nullptr) return;
-        post(*slot);
+        post(prepare(*slot));
     }
 }
 
@@ -89,14 +107,17 @@ Slot* ReceiveQueue::grow() noexcept try {
     return nullptr;  // Fewer receives will do.
 }
 
-void ReceiveQueue::post(Slot& slot) noexcept {
-    posted_[slot.index] = {&slot, next_++};
+ReceiveQueue::Receive& ReceiveQueue::prepare(Slot& slot) noexcept {
+    Receive& receive = receives_[slot.index];
     const std::uint64_t id = CompletionQueue::work_request_id(id_ | CompletionQueue::receive_bit, slot.index);
-    ibv_sge part = slot.first(Slot::size);
-    ibv_recv_wr request{id, nullptr, &part, 1};
+    return receive = {{id, nullptr, &receive.part, 1}, slot.first(Slot::size), &slot};
+}
+
+void ReceiveQueue::post(Receive& receive) noexcept {
+    receive.sequence = next_++;
     ibv_recv_wr* refused = nullptr;
-    failure_ = shared_ ? ibv_post_srq_recv(shared_.get(), &request, &refused)
-                       : ibv_post_recv(only_queue_pair_->get(), &request, &refused);
+    failure_ = shared_ ? ibv_post_srq_recv(shared_.get(), &receive.request, &refused)
+                       : ibv_post_recv(only_queue_pair_->get(), &receive.request, &refused);
 }
 
 }  // namespace belay::detail::verbs

@@ -41,22 +41,30 @@ public:
     void detach(const QueuePair& queue_pair, const Receiver& receiver) noexcept;
 
 private:
-    struct Posted {
-        Slot* slot;
-        std::uint32_t sequence;
+    /// A slot's work request, which is built once.
+    struct Receive {
+        ibv_recv_wr request{};
+        ibv_sge part{};
+        Slot* slot = nullptr;
+        std::uint32_t sequence = 0;
     };
 
     void on_completion(const ibv_wc& completion) override;
+    [[gnu::noinline]] void on_unusual_completion(const ibv_wc& completion, Receive& receive);
+    void deliver(const ibv_wc& completion, Receive& receive);
+    [[gnu::noinline]] void give_back(Receive& receive) noexcept;
     [[gnu::noinline]] bool look_up(std::uint32_t queue_pair) noexcept;
-    void refill() noexcept;
+    [[gnu::noinline]] void refill() noexcept;
     BELAY_RARE Slot* grow() noexcept;
-    void post(Slot& slot) noexcept;
+    Receive& prepare(Slot& slot) noexcept;
+    void post(Receive& receive) noexcept;
 
     std::shared_ptr<CompletionQueue> completions_;
     std::size_t most_shared_ = 0;
     std::size_t capacity_ = 0;
     SlotPool slots_;
-    std::vector<Posted> posted_;  // By the index of the slot.
+    std::vector<Receive> receives_;  // By the index of the slot.
+    Receive* spare_ = nullptr;       // The last to be delivered, which takes the place of the next.
     Srq shared_;
     const QueuePair* only_queue_pair_ = nullptr;
     std::uint32_t id_ = 0;

@@ -30,7 +30,17 @@ struct End {
 
 /// A message on the Unix socket.
 struct Notice {
-    enum Kind : std::uint64_t { doorbell, segment, slab, slab_gone, slab_missed, gpu_ring, gpu_file };
+    enum Kind : std::uint64_t {
+        doorbell,
+        segment,
+        slab,
+        slab_gone,
+        slab_missed,
+        gpu_ring,
+        gpu_file,
+        wants_landing,
+        landing
+    };
 
     Kind kind;
     std::uint64_t id = 0;  ///< A slab's, or the position of a GpuRequest.

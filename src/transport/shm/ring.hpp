@@ -20,18 +20,22 @@ public:
     Ring(Bytes memory, std::atomic<std::uint64_t>& consumed) noexcept
         : data_(memory.data()), size_(memory.size()), consumed_(consumed) {}
 
+    /// A `landed` payload is in the landing area, and the record has only its place.
+    enum class Payload { here, landed };
+
     std::size_t size() const noexcept { return size_; }
     std::size_t max_payload() const noexcept { return size_ / 8; }
 
 protected:
-    /// From the lowest byte up: the lap's stamp, `whole_line` or zero, the head's size in two bytes, and the
+    /// From the lowest byte up: the lap's stamp, these flags, the head's size in two bytes, and the
     /// payload's in four. A record with no head ends the lap.
     using Word = std::uint64_t;
     static constexpr Word whole_line = (cache_line / 2) << 8;
+    static constexpr Word payload_landed = 1 << 8;
 
     static std::uint8_t stamp_of(Word word) noexcept { return static_cast<std::uint8_t>(word); }
-    Word make_word(std::size_t head_size, std::size_t payload_size, Word padding) const noexcept {
-        return stamp_ | padding | (head_size << 16) | (payload_size << 32);
+    Word make_word(std::size_t head_size, std::size_t payload_size, Word flags) const noexcept {
+        return stamp_ | flags | (head_size << 16) | (payload_size << 32);
     }
 
     /// Every record leaves room after it for the one that ends the lap.
@@ -63,6 +67,7 @@ protected:
     std::uint64_t consumed_seen_ = 0;
     std::uint64_t lap_start_ = 0;
     std::size_t offset_ = 0;
+    std::size_t likely_second_line_ = 0;  // Its distance from the first, if the last record had one.
     std::uint8_t stamp_ = first_stamp;
 };
 
@@ -79,12 +84,15 @@ public:
 
     /// `fill` is given where the head and the payload go.
     template <class Fill>
-    void write(std::size_t head_size, std::size_t payload_size, bool in_burst, Fill fill) noexcept {
+    void write(std::size_t head_size, std::size_t payload_size, bool in_burst, Fill fill,
+               Payload payload = Payload::here) noexcept {
         if (!fits_in_lap(head_size + payload_size)) [[unlikely]] {
             word_at(data_ + offset_).store(make_word(0, 0, 0), std::memory_order_release);
             start_lap();
         }
-        const Word word = make_word(head_size, payload_size, in_burst ? 0 : whole_line);
+        const Word word =
+            make_word(head_size, payload_size,
+                      (in_burst ? 0 : whole_line) | (payload == Payload::landed ? payload_landed : 0));
         std::byte* const record = data_ + offset_;
         offset_ = offset_after(head_size + payload_size, word);
 
@@ -100,23 +108,30 @@ public:
     }
 
     /// Takes back the lines of another such record, but for the first, which the reader is polling.
-    void prefetch_like(std::size_t size) const noexcept {
-        if (size > cache_line) prefetch_from(cache_line, std::min(size, prefetched_alone));
+    void prefetch_like(std::size_t size) noexcept {
+        size += sizeof(Word);
+        likely_second_line_ = size > cache_line ? cache_line : 0;
+        if (size > cache_line) prefetch_from(cache_line, std::min(size, prefetched_alone) - cache_line);
     }
 
-    /// Starts to take the next record's cache line from the reader, ahead of a write.
-    void prefetch_next() const noexcept { prefetch(data_ + offset_); }
+    /// Starts to take the next record's cache lines from the reader, ahead of a write, and to fetch the line
+    /// that the write will check.
+    void prefetch_next() const noexcept {
+        prefetch_for_writing(data_ + offset_);
+        prefetch_for_writing(data_ + offset_ + likely_second_line_);
+        __builtin_prefetch(data_ + offset_ + likely_second_line_ + cache_line);
+    }
 
 private:
-    static constexpr std::size_t prefetched_ahead = 4 * cache_line;
+    static constexpr std::size_t prefetched_ahead = 12 * cache_line;
     static constexpr std::size_t prefetched_in_burst = 8 * kibibyte;
 
     void prefetch_from(std::size_t ahead, std::size_t size) const noexcept {
         const std::size_t end = ahead + size;
-        do prefetch(data_ + ((offset_ + ahead) & (size_ - 1)));
+        do prefetch_for_writing(data_ + ((offset_ + ahead) & (size_ - 1)));
         while ((ahead += cache_line) < end);
     }
-    static void prefetch(const std::byte* line) noexcept {
+    static void prefetch_for_writing(const std::byte* line) noexcept {
 #ifdef __x86_64__
         asm("prefetchw %0" : : "m"(*line));  // The builtin would need -mprfchw.
 #else
@@ -132,9 +147,11 @@ class RingReader : public Ring {
 public:
     using Ring::Ring;
 
-    enum class Next { nothing, frame, malformed };
+    enum class Next { nothing, frame, landed_frame, malformed };
 
     bool has_record() const noexcept { return stamp_of(load()) == stamp_; }
+    /// Lets the second line of a record cross along with the first, instead of after it.
+    void prefetch_next() const noexcept { __builtin_prefetch(data_ + offset_ + likely_second_line_); }
 
     /// The frame stays in place until the next publish().
     Next read(ConstBytes& head, ConstBytes& payload) noexcept {
@@ -150,16 +167,47 @@ public:
         head = {data_ + offset_ + sizeof word, head_size};
         payload = {head.data() + head_size, payload_size};
         // The payload crosses over while its destination is being found.
-        const std::size_t fetched = std::min(sizeof word + head_size + payload_size, prefetched_alone);
-        for (std::size_t at = cache_line; at < fetched; at += cache_line)
-            __builtin_prefetch(data_ + offset_ + at);
+        likely_second_line_ = 0;
+        if (sizeof word + head_size + payload_size > cache_line) {
+            likely_second_line_ = cache_line;
+            const std::size_t fetched = std::min(sizeof word + head_size + payload_size, prefetched_alone);
+            for (std::size_t at = cache_line; at < fetched; at += cache_line)
+                __builtin_prefetch(data_ + offset_ + at);
+        }
         offset_ = offset_after(head_size + payload_size, word);
-        return Next::frame;
+        return (word & payload_landed) != 0 ? Next::landed_frame : Next::frame;
     }
 
-    /// Gives the writer back what has been read, if that is worth a cache-line transfer.
+    /// A shorter read(), which leaves any record but that of such a frame as Link::pull() takes.
+    SmallFrame read_small(std::uint64_t first_word) noexcept {
+        const Word word = load();
+        const std::byte* const head = data_ + offset_ + sizeof word;
+        const std::size_t payload_size = word >> 32;
+        if (static_cast<std::uint32_t>(word & ~whole_line) != make_word(usual_head_size, 0, 0) ||
+            payload_size > few_bytes || !fits_in_lap(usual_head_size + payload_size) ||
+            load_unaligned<std::uint64_t>(head) != first_word)
+            return {};
+        offset_ = offset_after(usual_head_size + payload_size, word);
+        return {head, payload_size};
+    }
+    /// Returns the head of the record that read() would give, or nothing.
+    ConstBytes next_head() const noexcept {
+        const Word word = load();
+        const std::size_t size = static_cast<std::uint16_t>(word >> 16);
+        return stamp_of(word) == stamp_ && fits_in_lap(size) ? ConstBytes(data_ + offset_ + sizeof word, size)
+                                                             : ConstBytes();
+    }
+    /// Call it only well behind the writer, from which it would otherwise take lines.
+    void prefetch_backlog() const noexcept {
+        __builtin_prefetch(data_ + offset_ + (12 * cache_line));
+        __builtin_prefetch(data_ + offset_ + (13 * cache_line));
+    }
+
+    /// Whether what has been read is worth a cache-line transfer.
+    bool owes_room() const noexcept { return position() - consumed_seen_ >= size_ / 8; }
+    /// Gives it back to the writer if so.
     bool publish() noexcept {
-        if (position() - consumed_seen_ < size_ / 8) return false;
+        if (!owes_room()) return false;
         consumed_seen_ = position();
         consumed_.store(consumed_seen_, std::memory_order_release);
         return true;

@@ -2,6 +2,7 @@
 
 #include "base/rare.hpp"
 #include "transport/control_socket.hpp"
+#include "transport/shm/landing.hpp"
 #include "transport/shm/ring.hpp"
 #include "transport/shm/shm_rail.hpp"
 
@@ -20,10 +21,13 @@ public:
           theirs_(channel_->theirs()),
           writer_(channel_->outgoing_ring(), theirs_.consumed),
           reader_(channel_->incoming_ring(), mine_.consumed),
-          rail_(loop, channel_, loop.options().shm.cross_memory),
+          landing_writer_(*channel_),
+          rail_(loop, channel_, loop.options().shm.cross_memory, std::bind_front(&ShmLink::on_notice, this)),
           control_(loop, std::move(socket), {}),
           flush_job_([this] { wake_peer(End::until_frames); }) {
-        limits_ = {.max_payload = writer_.max_payload(), .max_copied_payload = writer_.max_payload()};
+        limits_ = {.max_payload = writer_.max_payload(),
+                   .max_copied_payload = writer_.max_payload(),
+                   .max_landed_payload = largest_landing};
     }
 
     void start(LinkEvents& events) override {
@@ -35,6 +39,7 @@ public:
 
     void stop() noexcept override {
         stopped_ = true;
+        has_backlog_ = false;
         Poller::unlink();
         flush_job_.unlink();
         doorbell_watch_.stop();
@@ -46,17 +51,42 @@ public:
         write(head.size(), size_of(payload), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
     [[gnu::flatten]] void send_copied(ConstBytes head, ConstBytes payload) override {
-        write(head.size(), payload.size(), [=](std::byte* frame) { copy_frame(frame, head, payload); });
+        if (head.size() != usual_head_size || payload.size() > few_bytes) return send_unusual(head, payload);
+        write(usual_head_size, payload.size(), [=](std::byte* frame) {
+            std::memcpy(frame, head.data(), usual_head_size);
+            copy_few_bytes(frame + usual_head_size, payload.data(), payload.size());
+        });
+    }
+    [[gnu::flatten]] bool try_land(ConstBytes head, ConstBytes payload) override {
+        Landed landed{};
+        if (!landing_writer_.try_copy(payload, landed)) return false;
+        const auto fill = [&](std::byte* frame) { copy_frame(frame, head, bytes_of(landed)); };
+        write(head.size(), sizeof landed, fill, Ring::Payload::landed);
+        return true;
+    }
+
+    [[gnu::flatten]] SmallFrame pull(std::uint64_t first_word) noexcept override {
+        if (reader_.owes_room()) [[unlikely]]
+            return publish_and_pull(first_word);
+        reader_.prefetch_backlog();
+        const SmallFrame frame = reader_.read_small(first_word);
+        has_backlog_ = frame.head != nullptr;
+        return frame;
     }
 
     Rail* rail() noexcept override { return &rail_; }
 
 private:
+    [[gnu::noinline, gnu::flatten]] void send_unusual(ConstBytes head, ConstBytes payload) noexcept {
+        write(head.size(), payload.size(), [=](std::byte* frame) { copy_frame(frame, head, payload); });
+    }
+
     // A frame is visible at once. Only the fence before looking for a sleeper is shared by a burst.
     template <class Fill>
-    void write(std::size_t head_size, std::size_t payload_size, Fill fill) noexcept {
+    void write(std::size_t head_size, std::size_t payload_size, Fill fill,
+               Ring::Payload payload = Ring::Payload::here) noexcept {
         const bool in_burst = std::exchange(last_send_turn_, loop_.turns()) == loop_.turns();
-        writer_.write(head_size, payload_size, in_burst, fill);
+        writer_.write(head_size, payload_size, in_burst, fill, payload);
         has_room_ = writer_.has_room();
         if (in_burst && theirs_.sleep.load(std::memory_order_relaxed) == End::awake) {
             if (flush_job_.linked()) return;
@@ -64,17 +94,23 @@ private:
         } else {
             wake_peer(End::until_frames);
             writer_.prefetch_like(head_size + payload_size);
+            loop_.expect_answer();
         }
         loop_.wake(*this);
     }
 
-    std::size_t poll() override { return reader_.has_record() || asleep_ || !has_room_ ? serve() : 0; }
+    std::size_t poll() override {
+        reader_.prefetch_next();
+        return reader_.has_record() || asleep_ || !has_room_ ? serve() : 0;
+    }
 
     [[gnu::noinline, gnu::flatten]] std::size_t serve() {
         // In an exchange an answer is likely, so its cache line is fetched during the work.
-        if (std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_) writer_.prefetch_next();
+        const bool in_exchange = std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_;
+        if (in_exchange) writer_.prefetch_next();
         if (std::exchange(asleep_, false)) mine_.sleep.store(End::awake, std::memory_order_relaxed);
-        std::size_t work = deliver(frames_per_turn);
+        // Looking for a second frame may have to wait for another cache line.
+        std::size_t work = deliver(in_exchange && loop_.awaits_lone_answer() ? 1 : frames_per_turn);
         if (!has_room_ && !stopped_ && writer_.has_room()) {
             has_room_ = true;
             events_->on_room();
@@ -88,14 +124,43 @@ private:
         for (ConstBytes head, payload; count < most && !stopped_; ++count) {
             const RingReader::Next next = reader_.read(head, payload);
             if (next == RingReader::Next::nothing) break;
-            if (next == RingReader::Next::malformed) {
+            if (next == RingReader::Next::frame) [[likely]] {
+                if (head.size() > usual_head_size && count > 0) events_->on_frame_ahead(reader_.next_head());
+                events_->on_frame(head, payload);
+            } else if (next == RingReader::Next::malformed || !deliver_landed(head, payload)) {
                 report_malformed();
                 break;
             }
-            events_->on_frame(head, payload);
-            if (reader_.publish()) wake_peer(End::until_frames_or_room);
+            if (payload.size() > few_bytes) publish();
+            if (has_backlog_) reader_.prefetch_backlog();
         }
+        if (!stopped_) publish();
+        has_backlog_ = count == frames_per_turn && !stopped_;
         return count;
+    }
+
+    [[gnu::noinline]] SmallFrame publish_and_pull(std::uint64_t first_word) noexcept {
+        publish();
+        return reader_.read_small(first_word);
+    }
+
+    void publish() noexcept {
+        if (reader_.publish()) wake_peer(End::until_frames_or_room);
+    }
+
+    bool deliver_landed(ConstBytes head, ConstBytes place) {
+        if (place.size() != sizeof(Landed)) return false;
+        Buffer payload = landing_reader_.take(load_unaligned<Landed>(place.data()));
+        if (!payload) return false;
+        events_->on_landed_frame(head, std::move(payload));
+        return true;
+    }
+
+    void on_notice(Notice notice, const Descriptor& file) noexcept {
+        if (notice.kind == Notice::landing) landing_writer_.attach(file);
+        // A peer could change a message that has landed, even after the user has checked it.
+        if (notice.kind == Notice::wants_landing && loop_.options().path != Path::checked)
+            landing_reader_.offer_area(*channel_);
     }
 
     BELAY_RARE void report_malformed() { events_->on_link_lost(malformed_frame()); }
@@ -136,6 +201,8 @@ private:
     End& theirs_;
     RingWriter writer_;
     RingReader reader_;
+    LandingWriter landing_writer_;
+    LandingReader landing_reader_;
     LinkEvents* events_ = nullptr;
     std::uint64_t last_send_turn_ = 0;
     std::uint64_t last_serve_turn_ = 0;

@@ -2,6 +2,7 @@
 
 #include <belay/buffer.hpp>
 
+#include "transport/shm/landing.hpp"
 #include "transport/shm/streaming_copy.hpp"
 
 #include <sys/uio.h>
@@ -25,12 +26,33 @@ struct Key {
     std::uint64_t start;    ///< An offset in the slab, or an address in the owner.
 };
 
-struct ImportedKey final : RemoteKey {
-    ImportedKey(const Key& key, std::shared_ptr<Mapping> slab) noexcept
-        : RemoteKey(key.start, slab != nullptr), key(key), slab(std::move(slab)) {}
+class ImportedKey final : public RemoteKey {
+public:
+    /// `gate` is in the channel's segment, and is used only while the rail exists.
+    ImportedKey(const Key& key, std::atomic<std::uint64_t>& gate, std::shared_ptr<Mapping> slab) noexcept
+        : RemoteKey(key.start, slab != nullptr),
+          mapped(slab ? slab->bytes().data() + key.start : nullptr),
+          gate_(gate),
+          ticket_(key.ticket),
+          slab_(std::move(slab)) {}
 
-    Key key;
-    std::shared_ptr<Mapping> slab;
+    /// Returns false if the gate is closed.
+    bool enter() const noexcept {
+        std::uint64_t open = ticket_;
+        return gate_.compare_exchange_strong(open, open | entered, std::memory_order_acquire);
+    }
+    // This may undo a close that comes between its two steps. But that close has seen the gate entered, so
+    // the owner has no fence yet, and closes it again.
+    void leave() const noexcept {
+        gate_.store(gate_.load(std::memory_order_relaxed) & ~entered, std::memory_order_release);
+    }
+
+    std::byte* const mapped;  ///< It is null for private memory.
+
+private:
+    std::atomic<std::uint64_t>& gate_;
+    std::uint64_t ticket_;
+    std::shared_ptr<Mapping> slab_;
 };
 
 struct ImportedGpuKey final : RemoteKey {
@@ -164,10 +186,11 @@ private:
     bool opened_ = false;
 };
 
-ShmRail::ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory)
+ShmRail::ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory, OnNotice on_notice)
     : loop_(loop),
       channel_(*channel),
       cross_memory_(cross_memory),
+      on_notice_(std::move(on_notice)),
       gates_(std::make_shared<Gates>(Gates{std::move(channel)})) {
     traits_ = {.max_requests = GpuRing::size,
                .max_request_bytes = mebibyte,
@@ -175,7 +198,8 @@ ShmRail::ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory
                .frames_overtake = true,
                .gpu_path = RailTraits::GpuPath::owner,
                .bytes_in_flight = gpu_bytes_in_flight,
-               .fence = Fence::gate};
+               .fence = Fence::gate,
+               .copies_within_call = true};
 }
 
 std::unique_ptr<ExportedKey> ShmRail::export_key(Region& region, MemoryRange memory, Access access) {
@@ -199,6 +223,7 @@ void ShmRail::read_socket() {
         Descriptor file;
         const std::optional<Notice> notice = channel_.receive(file);
         if (!notice) break;
+        on_notice_(*notice, file);
         if (notice->kind == Notice::slab_gone) peer_slabs_.erase(notice->id);
         if (notice->kind == Notice::slab_missed) gates_->shared_slabs.erase(notice->id);
         if (notice->kind == Notice::slab) map_slab(notice->id, file);
@@ -237,19 +262,25 @@ std::unique_ptr<RemoteKey> ShmRail::import_key(const PackedKey& packed, std::siz
                              : nullptr;
     }
     if (key.gate >= gate_count) return nullptr;
-    if (key.slab_id == 0) return std::make_unique<ImportedKey>(key, nullptr);
+    std::atomic<std::uint64_t>& gate = channel_.theirs().gates[key.gate];
+    if (key.slab_id == 0) return std::make_unique<ImportedKey>(key, gate, nullptr);
 
     // The slab's descriptor was sent before the key, but over the socket instead of the ring.
     if (!peer_slabs_.contains(key.slab_id)) read_socket();
     const auto slab = peer_slabs_.find(key.slab_id);
     if (slab == peer_slabs_.end() || !fits(key.start, size, slab->second->bytes().size())) return nullptr;
-    return std::make_unique<ImportedKey>(key, slab->second);
+    return std::make_unique<ImportedKey>(key, gate, slab->second);
 }
 
 Posted ShmRail::post(const RailRequest& request, Cookie cookie) {
     if (request.region == nullptr || request.region->gpu() == nullptr)
         return copy_through_gate(request, cookie);
     return gpu_borrower_->post(static_cast<const ImportedGpuKey&>(*request.key).key, request, cookie);
+}
+
+// Sending more than the ring holds waits for the peer's worker either way.
+bool ShmRail::lends_message(const Region& region, std::size_t size) const noexcept {
+    return size > std::max(channel_.outgoing_ring().size(), largest_landing) && region.file();
 }
 
 bool ShmRail::quiesce() noexcept {
@@ -259,19 +290,24 @@ bool ShmRail::quiesce() noexcept {
 
 Posted ShmRail::copy_through_gate(const RailRequest& request, Cookie cookie) {
     const auto& target = static_cast<const ImportedKey&>(*request.key);
-    std::atomic<std::uint64_t>& gate = channel_.theirs().gates[target.key.gate];
-    std::uint64_t open = target.key.ticket;
-    if (!gate.compare_exchange_strong(open, open | entered, std::memory_order_acquire))
-        return Posted::revoked;
-    const Posted posted = target.slab
-                              ? copy_mapped(request, target.slab->bytes().data() + target.key.start, cookie)
-                              : copy_across(request, channel_, target.key.start);
-    gate.fetch_and(~entered, std::memory_order_release);
+    if (!target.enter()) return Posted::revoked;
+    const Posted posted = target.mapped != nullptr ? copy_mapped(request, target.mapped, cookie)
+                                                   : copy_across(request, channel_, target.address);
+    target.leave();
     return posted;
 }
 
-[[gnu::flatten]] Posted ShmRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
-    return copy_through_gate({copy.verb, copy.key, copy.region, {&copy.extent, 1}}, cookie);
+Posted ShmRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
+    const auto& target = static_cast<const ImportedKey&>(*copy.key);
+    if (target.mapped == nullptr) return Rail::post_copy(copy, cookie);
+    std::byte* const local = static_cast<std::byte*>(opaque_pointer(copy.extent.local));
+    std::byte* const remote = target.mapped + copy.extent.remote;
+    const bool writes = copy.verb == Verb::write;
+    const std::size_t size = copy.extent.size;
+    if (!target.enter()) return Posted::revoked;
+    copy_bytes(writes ? remote : local, writes ? local : remote, size);
+    target.leave();
+    return Posted::done;
 }
 
 bool can_reach(pid_t peer, std::uint64_t address, std::uint64_t expected) noexcept {

@@ -17,8 +17,11 @@ namespace belay::detail::shm {
 /// A request on host memory is over when post() returns. Those on GPU memory go through a GpuRing.
 class ShmRail final : public Rail {
 public:
+    /// Hears every notice, as some are for the link.
+    using OnNotice = std::function<void(Notice, const Descriptor&)>;
+
     /// With `cross_memory`, the peer may use process_vm_writev on memory that is not from the pool.
-    ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory);
+    ShmRail(Loop& loop, std::shared_ptr<Channel> channel, bool cross_memory, OnNotice on_notice);
 
     /// Empties the socket, and maps and unmaps the peer's slabs as its messages say.
     void read_socket();
@@ -27,6 +30,7 @@ public:
     std::unique_ptr<RemoteKey> import_key(const PackedKey& packed, std::size_t size) override;
     Posted post(const RailRequest& request, Cookie cookie) override;
     Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
+    bool lends_message(const Region& region, std::size_t size) const noexcept override;
     bool quiesce() noexcept override;
 
 private:
@@ -40,6 +44,7 @@ private:
     Loop& loop_;
     Channel& channel_;
     bool cross_memory_;
+    OnNotice on_notice_;
     std::shared_ptr<Gates> gates_;
     std::map<std::uint64_t, std::shared_ptr<Mapping>> peer_slabs_;
     std::unique_ptr<GpuLender> gpu_lender_;  // Each is made on first use.

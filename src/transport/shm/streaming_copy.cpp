@@ -20,7 +20,7 @@ constexpr std::size_t fetched_ahead = 4 * kibibyte;
 [[gnu::target("avx2")]] void stream_lines(std::byte* target, const std::byte* source, std::size_t size,
                                           const std::byte* ahead) noexcept {
     for (std::size_t at = 0; at < size; at += cache_line) {
-        __builtin_prefetch(ahead + at, 0, 2);
+        __builtin_prefetch(ahead + at, 0, 0);
         const auto* const from = reinterpret_cast<const __m256i*>(source + at);
         auto* const to = reinterpret_cast<__m256i*>(target + at);
         _mm256_stream_si256(to, _mm256_loadu_si256(from));

@@ -15,14 +15,23 @@ constexpr std::size_t bytes_per_turn = 2 * mebibyte;
 // After a large frame another is likely, and little more than its head should pass through the buffer.
 constexpr std::size_t bulk_lookahead = sizeof(FramePrefix) + max_head_size;
 
+// Returns nothing unless all of it has arrived.
+ConstBytes first_head_in(ConstBytes input) noexcept {
+    if (input.size() < sizeof(FramePrefix)) return {};
+    const std::size_t size = load_unaligned<FramePrefix>(input.data()).head_size;
+    return fits(sizeof(FramePrefix), size, input.size()) ? input.subspan(sizeof(FramePrefix), size)
+                                                         : ConstBytes();
+}
+
 }  // namespace
 
 // Left uninitialised, so that an idle connection does not make it resident.
 TcpReader::TcpReader(const Descriptor& socket)
     : socket_(socket), input_(std::make_unique_for_overwrite<std::array<std::byte, capacity>>()) {}
 
-void TcpReader::read(LinkEvents& events) {
-    for (std::size_t total = 0; total < bytes_per_turn && !stopped_;) {
+std::size_t TcpReader::read(LinkEvents& events) {
+    std::size_t total = 0;
+    while (total < bytes_per_turn && !stopped_) {
         std::array<Piece, max_pieces> pieces;
         std::array<iovec, max_pieces + 1> parts;
         std::size_t count = payload_left_ > 0 ? events.payload_destination(pieces) : 0;
@@ -41,8 +50,11 @@ void TcpReader::read(LinkEvents& events) {
         message.msg_iovlen = count;
         const ssize_t result = count == 1 ? recv(socket_.get(), parts[0].iov_base, parts[0].iov_len, 0)
                                           : recvmsg(socket_.get(), &message, 0);
-        if (result < 0 && errno == EAGAIN) return;
-        if (result <= 0) return events.on_link_lost(hang_up_error(result == 0 ? 0 : errno));
+        if (result < 0 && errno == EAGAIN) break;
+        if (result <= 0) {
+            events.on_link_lost(hang_up_error(result == 0 ? 0 : errno));
+            break;
+        }
 
         const auto size = static_cast<std::size_t>(result);
         if (const std::size_t placed = std::min(size, direct); placed > 0) {
@@ -51,9 +63,10 @@ void TcpReader::read(LinkEvents& events) {
         }
         filled_ += size - std::min(size, direct);
         deliver(events);
-        if (size < direct + buffered) return;
         total += size;
+        if (size < direct + buffered) break;
     }
+    return total;
 }
 
 void TcpReader::deliver(LinkEvents& events) {
@@ -78,7 +91,9 @@ void TcpReader::deliver(LinkEvents& events) {
             payload_left_ = prefix.payload_size;
             events.on_frame_head(head, payload_left_);
         } else if (!head.empty()) {
-            events.on_frame(head, take(prefix.payload_size));
+            const ConstBytes payload = take(prefix.payload_size);
+            if (head.size() > usual_head_size) events.on_frame_ahead(first_head_in(rest));
+            events.on_frame(head, payload);
         }
     }
     std::memmove(input_->data(), rest.data(), rest.size());

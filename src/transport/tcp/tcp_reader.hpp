@@ -12,8 +12,9 @@ class TcpReader : Immovable {
 public:
     explicit TcpReader(const Descriptor& socket);
 
-    /// Delivers what has arrived, up to a fair share, or reports the end of the socket.
-    void read(LinkEvents& events);
+    /// Delivers what has arrived, up to a fair share, or reports the end of the socket. Returns how many
+    /// bytes that was.
+    std::size_t read(LinkEvents& events);
     /// Ends all events, even during a read().
     void stop() noexcept { stopped_ = true; }
 

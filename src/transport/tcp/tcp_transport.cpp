@@ -1,6 +1,7 @@
 #include "transport/tcp/tcp_transport.hpp"
 
 #include "transport/control_socket.hpp"
+#include "transport/tcp/exchange_poller.hpp"
 #include "transport/tcp/tcp_reader.hpp"
 #include "transport/tcp/tcp_writer.hpp"
 
@@ -51,6 +52,7 @@ public:
     void stop() noexcept override {
         heartbeat_.stop();
         writer_.write();  // An abort should lose as few finished sends as possible.
+        poller_.stop();
         watch_.stop();
         flush_job_.unlink();
         reader_.stop();
@@ -85,13 +87,23 @@ private:
     void on_ready(std::uint32_t events) {
         loop_.expect_descriptors();
         if ((events & EPOLLOUT) != 0) blocked_ = false;
-        if ((events & ~std::uint32_t{EPOLLOUT}) != 0) {
-            heartbeat_.on_input();
-            answering_ = true;
-            reader_.read(*events_);
-            answering_ = false;
-        }
+        const std::size_t size = (events & ~std::uint32_t{EPOLLOUT}) != 0 ? read() : 0;
         if (socket_) resume_writing();
+        if (socket_ && !blocked_) poller_.on_read(size);
+    }
+
+    std::size_t on_poll() {
+        const std::size_t size = read();
+        if (socket_ && (size != 0 || std::exchange(blocked_, false))) resume_writing();
+        return size;
+    }
+
+    std::size_t read() {
+        answering_ = true;
+        const std::size_t size = reader_.read(*events_);
+        answering_ = false;
+        if (size != 0 && socket_) heartbeat_.on_input();
+        return size;
     }
 
     void resume_writing() {
@@ -110,9 +122,11 @@ private:
     // A socket that has failed counts as blocked: the failure is reported once its input has been read.
     void write() {
         awaiting_socket_ = blocked_ = !writer_.write();
+        if (blocked_ && poller_.active()) poller_.hand_back();
         watch_.change(blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
         last_write_ = Clock::now();
-        loop_.expect_descriptors();
+        poller_.on_write();
+        if (!poller_.active()) loop_.expect_descriptors();
     }
 
     // A ping cannot go in the middle of a frame, but the rest of the frame is as good a sign of life.
@@ -129,6 +143,7 @@ private:
     TcpWriter writer_;
     TcpReader reader_;
     Watch watch_{[this](std::uint32_t events) { on_ready(events); }};
+    ExchangePoller poller_{loop_, socket_, watch_, [this] { return on_poll(); }};
     Job flush_job_{[this] { resume_writing(); }};
     const bool relayed_;
     mutable std::mutex writer_mutex_;

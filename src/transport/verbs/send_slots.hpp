@@ -16,7 +16,9 @@ public:
     std::size_t most() const noexcept { return most_; }
     bool has_spare() const noexcept { return spare_ != nullptr; }
     /// Whether the slots in flight should be asked for back, by a completion.
-    bool is_short() const noexcept { return spare_ == nullptr || shared_.is_low(); }
+    bool wants_completion() const noexcept {
+        return spare_ == nullptr || opened_ % std::max<std::size_t>(most_ / 2, 1) == 0 || shared_.is_low();
+    }
 
     /// Call it only while has_spare().
     Slot& open() noexcept {

@@ -47,7 +47,7 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources, std::shared_ptr<S
       queue_pair_(std::move(resources.route), completions_->get(), options_, resources.settings,
                   receives_->shared()),
       send_queue_(queue_pair_, completions_->join(*this, resources.settings.completions()),
-                  std::min(options_.send_queue_depth / 4, slots_.most() / 2)),
+                  options_.send_queue_depth / 4),
       windows_(loop, device_, send_queue_, std::bind_front(&VerbsLink::add_window_work, this)),
       rail_(*this),
       failure_watch_(queue_pair_, std::bind_front(&VerbsLink::lose, this)),
@@ -61,6 +61,8 @@ VerbsLink::VerbsLink(Loop& loop, QueuePairResources resources, std::shared_ptr<S
       }) {
     const std::size_t max_payload = Slot::size - sizeof(FramePrefix) - max_head_size;
     limits_ = {.max_payload = max_payload, .max_copied_payload = max_payload};
+    const std::size_t inline_size = std::min(queue_pair_.inline_size(), lone_frame_.size());
+    lone_payload_limit_ = inline_size + 1 - std::min(inline_size + 1, sizeof(FramePrefix) + usual_head_size);
     monitor_->add(failure_watch_);
     try {
         while (stripes_.size() + 1 < options_.queue_pairs)
@@ -171,6 +173,24 @@ void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
 }
 
 [[gnu::flatten]] void VerbsLink::send_copied(ConstBytes head, ConstBytes payload) {
+    if (head.size() != usual_head_size || payload.size() >= lone_payload_limit_ ||
+        last_submit_turn_ == loop_.turns() || slot_filled_ != 0 || send_queue_.has_unposted() ||
+        !watching_for_loss_)
+        return send_in_slot(head, payload);
+    // The first frame of a turn goes at once, and one that goes inline needs no slot.
+    last_submit_turn_ = loop_.turns();
+    --credits_;
+    std::byte* const start = put_prefix(lone_frame_.data(), usual_head_size, payload.size());
+    std::memcpy(start, head.data(), usual_head_size);
+    copy_few_bytes(start + usual_head_size, payload.data(), payload.size());
+    send_queue_.post_inline({lone_frame_.data(), sizeof(FramePrefix) + usual_head_size + payload.size()},
+                            take_credits_owed());
+    if (send_queue_.failure() != 0) loop_.before_sleep(flush_job_);
+    update_room();
+    completions_->wake();
+}
+
+[[gnu::flatten]] void VerbsLink::send_in_slot(ConstBytes head, ConstBytes payload) noexcept {
     copy_frame(add_frame(head.size(), payload.size()), head, payload);
     submit();
     update_room();
@@ -194,13 +214,17 @@ void VerbsLink::seal_slot() noexcept {
 
 [[gnu::flatten]] void VerbsLink::add_open_slot() noexcept {
     add_send(open_slot_->first(std::exchange(slot_filled_, 0)));
-    if (slots_.is_short()) send_queue_.signal_next();
+    if (slots_.wants_completion()) send_queue_.signal_next();
+}
+
+std::uint32_t VerbsLink::take_credits_owed() noexcept {
+    return htobe32(static_cast<std::uint32_t>(std::exchange(credits_owed_, 0)));
 }
 
 void VerbsLink::add_send(ibv_sge contents) noexcept {
     ibv_send_wr& request =
         send_queue_.add(IBV_WR_SEND_WITH_IMM, contents, {.frees_slot = contents.length > 0});
-    request.imm_data = htobe32(static_cast<std::uint32_t>(std::exchange(credits_owed_, 0)));
+    request.imm_data = take_credits_owed();
     if (contents.length > 0 && contents.length <= queue_pair_.inline_size())
         request.send_flags |= IBV_SEND_INLINE;
 }
@@ -322,7 +346,23 @@ void VerbsLink::on_sent_without_room() {
     if (!stopped_) events_->on_room();
 }
 
+// The usual completion brings one small frame, and changes nothing else.
 [[gnu::flatten]] void VerbsLink::on_received(const ibv_wc& completion, ConstBytes contents) {
+    if (!delivering_ || completion.status != IBV_WC_SUCCESS || completion.opcode != IBV_WC_RECV ||
+        !has_room_ || credits_owed_ >= most_credits_owed_for_small_frames_ || receives_->failure() != 0 ||
+        contents.size() < sizeof(FramePrefix) + usual_head_size)
+        return on_unusual_receive(completion, contents);
+    const auto prefix = load_unaligned<FramePrefix>(contents.data());
+    const ConstBytes payload = contents.subspan(sizeof prefix + usual_head_size);
+    if (prefix.head_size != usual_head_size || prefix.payload_size != payload.size() ||
+        payload.size() > few_bytes)
+        return on_unusual_receive(completion, contents);
+    credits_ += be32toh(completion.imm_data);
+    ++credits_owed_;
+    events_->on_frame(contents.subspan(sizeof prefix, usual_head_size), payload);
+}
+
+[[gnu::flatten]] void VerbsLink::on_unusual_receive(const ibv_wc& completion, ConstBytes contents) {
     if (!delivering_) return keep_for_later(completion, contents);
     if (completion.status != IBV_WC_SUCCESS) return fail(completion.status, send_queue_);
     const std::uint32_t immediate = be32toh(completion.imm_data);

@@ -8,6 +8,7 @@
 #include "drivers/verbs/send_queue.hpp"
 #include "runtime/signal.hpp"
 #include "transport/control_socket.hpp"
+#include "transport/framing.hpp"
 #include "transport/link.hpp"
 #include "transport/verbs/shared_slots.hpp"
 #include "transport/verbs/stripe.hpp"
@@ -52,9 +53,11 @@ private:
     /// A frame may need one for the open slot, one for its own slot, a bind, and a return of credits.
     static constexpr std::size_t work_requests_per_frame = 4;
 
+    [[gnu::noinline]] void send_in_slot(ConstBytes head, ConstBytes payload) noexcept;
     std::byte* add_frame(std::size_t head_size, std::size_t payload_size) noexcept;
     void seal_slot() noexcept;
     [[gnu::noinline]] void add_open_slot() noexcept;
+    std::uint32_t take_credits_owed() noexcept;
     void add_send(ibv_sge contents) noexcept;
     void spend_credit() noexcept;
     bool owes_credits() const noexcept { return 2 * credits_owed_ >= options_.receive_queue_depth; }
@@ -70,6 +73,7 @@ private:
 
     void on_completion(const ibv_wc& completion) override;
     void on_received(const ibv_wc& completion, ConstBytes contents) override;
+    [[gnu::noinline]] void on_unusual_receive(const ibv_wc& completion, ConstBytes contents);
     BELAY_RARE void keep_for_later(const ibv_wc& completion, ConstBytes contents);
     void on_early_completion(ibv_wc_status status);
     void deliver_early();
@@ -122,6 +126,11 @@ private:
     std::uint64_t last_submit_turn_ = ~std::uint64_t{0};
     std::size_t credits_ = 0;
     std::size_t credits_owed_ = 0;
+    // Their credit returns later than that of full slots, as a sender that runs short of it packs more in
+    // each.
+    const std::size_t most_credits_owed_for_small_frames_ = (3 * options_.receive_queue_depth / 4) - 1;
+    std::array<std::byte, sizeof(FramePrefix) + usual_head_size + few_bytes> lone_frame_{};
+    std::size_t lone_payload_limit_ = 0;  // Any smaller payload fits there, and goes inline.
     Slot* open_slot_ = nullptr;
     std::size_t slot_filled_ = 0;  // Zero if no slot is open.
     bool delivering_ = false;      // From when the early completions have been delivered, until stop().

@@ -29,6 +29,12 @@ std::size_t window_for(const VerbsOptions& options, const Route& route) {
     return std::max(static_cast<std::size_t>(bytes_per_second * seconds_in_flight), max_bytes_in_flight);
 }
 
+// A deep queue holds two requests, and the work requests that they leave for frames.
+std::size_t extents_per_request(std::size_t depth) noexcept {
+    constexpr std::size_t usual_depth = 128, most = 60;
+    return depth >= usual_depth ? most : depth / 4;
+}
+
 // Without `memory`, the data goes inline.
 ibv_send_wr& add_copy(SendQueue& queue, std::uint32_t rkey, const RailCopy& copy, const ibv_mr* memory,
                       Cookie cookie, unsigned flags = 0) noexcept {
@@ -39,6 +45,26 @@ ibv_send_wr& add_copy(SendQueue& queue, std::uint32_t rkey, const RailCopy& copy
     work.num_sge = 1;  // An extent is never empty.
     work.wr.rdma = {copy.key->address + remote, rkey};
     return work;
+}
+
+// A shorter way for the extents from `first` on, until one is the last or is followed directly at the peer.
+// Returns how many it added.
+[[gnu::noinline]] std::size_t add_separate_copies(SendQueue& queue, std::uint32_t rkey,
+                                                  const RailRequest& request, std::size_t first,
+                                                  std::uint32_t lkey, unsigned flags) noexcept {
+    const std::uint64_t base = request.key->address;
+    const Extent* const start = &request.extents[first];
+    const Extent* next = start;
+    queue.add_copies(request.verb == Verb::read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE, rkey, flags,
+                     request.extents.size() - first - 1, [&](ibv_sge& part, auto& address) {
+                         const auto [local, remote, size] = *next;
+                         if (remote + size == next[1].remote) return false;
+                         part = scatter_entry({local, size}, lkey);
+                         address = base + remote;
+                         ++next;
+                         return true;
+                     });
+    return static_cast<std::size_t>(next - start);
 }
 
 }  // namespace
@@ -56,7 +82,7 @@ VerbsRail::VerbsRail(VerbsLink& link)
     const std::size_t window = window_for(link.options_, link.queue_pair_.route());
     traits_ = {.max_requests = link.options_.send_queue_depth,
                .max_request_bytes = std::min(window, max_bytes_in_flight) / 4,
-               .max_request_extents = std::min<std::size_t>(link.options_.send_queue_depth / 4, 32),
+               .max_request_extents = extents_per_request(link.options_.send_queue_depth),
                .has_immediates = true,
                .gpu_path = RailTraits::GpuPath::nic,
                .bytes_in_flight = window,
@@ -102,6 +128,8 @@ std::unique_ptr<RemoteKey> VerbsRail::import_key(const PackedKey& packed, std::s
 // A request leaves room for a frame, so that it never changes Link::has_room().
 bool VerbsRail::has_room() const noexcept { return link_.send_queue_.room() >= room_for_request_; }
 
+bool VerbsRail::is_full() const noexcept { return !has_room() && link_.stripes_.empty(); }
+
 bool VerbsRail::goes_inline(Verb verb, std::size_t size) const noexcept {
     return verb == Verb::write && size <= link_.queue_pair_.inline_size();
 }
@@ -113,7 +141,8 @@ bool VerbsRail::goes_inline(const RailRequest& request, const Extent& extent) co
 
 // These two make only tail calls, so they need to save no registers.
 [[gnu::flatten]] Posted VerbsRail::post_copy(const RailCopy& copy, Cookie cookie) noexcept {
-    if (!has_room() || link_.slot_filled_ != 0 || atomics_pending_ != 0 || link_.send_queue_.chain_is_full())
+    if (link_.send_queue_.room() <= VerbsLink::work_requests_per_frame || link_.slot_filled_ != 0 ||
+        atomics_pending_ != 0 || link_.send_queue_.chain_is_full())
         return Rail::post_copy(copy, cookie);
     if (!goes_inline(copy.verb, copy.extent.size)) return post_registered(copy, cookie);
     add_copy(link_.send_queue_, wire_key_of(*copy.key).rkey, copy, nullptr, cookie);
@@ -169,9 +198,8 @@ std::optional<std::size_t> VerbsRail::choose_stripe(const RailRequest& request) 
     const std::size_t stripes =
         std::min<std::size_t>(wire_key_of(*request.key).stripes, link_.stripes_.size());
     if (stripes == 0) return std::nullopt;
-    std::size_t size = 0;
-    for (const Extent& extent : request.extents) size += extent.size;
-    if (size < smallest_striped && request.extents.size() < traits_.max_request_extents) return std::nullopt;
+    if (size_of(request.extents) < smallest_striped && request.extents.size() < traits_.max_request_extents)
+        return std::nullopt;
     for (std::size_t tries = 0; tries <= stripes; ++tries) {
         const std::size_t index = stripe_turn_++ % (stripes + 1);
         if (index == stripes && has_room()) break;
@@ -213,6 +241,7 @@ std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) con
 ibv_send_wr& VerbsRail::add_copies(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
                                    const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept {
     for (std::size_t next = 0;;) {
+        if (memory != nullptr) next += add_separate_copies(queue, rkey, request, next, memory->lkey, flags);
         const std::span<const Extent> group = request.extents.subspan(next, gather(request, next));
         next += group.size();
         const bool last = next == request.extents.size();

@@ -24,6 +24,7 @@ public:
 
     std::unique_ptr<ExportedKey> export_key(Region& region, MemoryRange memory, Access access) override;
     std::unique_ptr<RemoteKey> import_key(const PackedKey& packed, std::size_t size) override;
+    bool is_full() const noexcept override;
     Posted post(const RailRequest& request, Cookie cookie) override;
     [[gnu::nonnull]] Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
     SlowStep slow_registration(Region& region) override;

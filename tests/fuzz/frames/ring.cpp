@@ -63,7 +63,8 @@ private:
         const bool announced = reader_.has_record();
         const shm::RingReader::Next next = reader_.read(head, payload);
         check(announced || next == shm::RingReader::Next::nothing, "a reader does not sleep on a record");
-        if (next != shm::RingReader::Next::frame) {
+        if (next != shm::RingReader::Next::frame &&
+            (honest_ || next != shm::RingReader::Next::landed_frame)) {
             return check(!honest_ || (unread_.empty() && next == shm::RingReader::Next::nothing),
                          "no frame is lost");
         }

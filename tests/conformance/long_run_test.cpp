@@ -1,0 +1,122 @@
+// A busy connection takes shorter ways: on shm messages land in place, and on tcp the socket leaves epoll.
+// None of that may show.
+
+#include "support/fixture.hpp"
+
+#include <thread>
+
+namespace belay::test {
+namespace {
+
+class LongRun : public Conformance {
+protected:
+    Message pass(std::size_t size, std::uint64_t seed) {
+        Operation<void> sent = client.send(patterned(*client_worker, size, seed), Tag{seed});
+        Message message = get(server.receive());
+        get(std::move(sent));
+        return message;
+    }
+    void connect_and_warm_up() {
+        connect();
+        for (int count = 0; count < 10; ++count) pass(32 * kib, 0);
+        let_run();
+    }
+};
+BELAY_ON_EVERY_VARIANT(LongRun);
+
+TEST_P(LongRun, MessagesThatAreKeptStayIntactEvenAfterTheirWorkerHasGone) {
+    connect_and_warm_up();
+    const std::array<std::size_t, 7> sizes{65, 4 * kib, 33 * kib, 8, 256 * kib, 1000, (256 * kib) + 1};
+    std::vector<Message> kept;
+    for (std::uint64_t seed = 0; seed < (variant.transport == "shm" ? 200U : 14U); ++seed) {
+        Message message = pass(sizes[seed % sizes.size()], seed);
+        if (seed % 3 != 0) kept.push_back(std::move(message));
+    }
+    client.abort();
+    client = server = {};
+    listener = {};
+    server_worker.reset();
+    for (const Message& message : kept)
+        EXPECT_TRUE(has_pattern(message.bytes(), sizes[message.tag() % sizes.size()], message.tag()));
+    std::jthread([&kept] { kept.clear(); }).join();
+}
+
+TEST_P(LongRun, AMessagesBufferTakesAnotherMessageAndCanBeLent) {
+    connect_and_warm_up();
+    const Buffer first = pass(4 * kib, 1).buffer();
+    const Message neighbour = pass(4 * kib, 2);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(first.bytes().data()) % (4 * kib), 0U);
+
+    Operation<Message> into = server.receive_into(first);
+    get(client.send(patterned(*client_worker, 4 * kib, 3)));
+    EXPECT_EQ(get(std::move(into)).size(), 4 * kib);
+    EXPECT_TRUE(has_pattern(first.bytes(), 4 * kib, 3));
+
+    Loan loan = share(first);
+    get(client.write(patterned(*client_worker, 4 * kib, 4), loan.region));
+    get(loan.lease.revoke());
+    EXPECT_TRUE(has_pattern(first.bytes(), 4 * kib, 4));
+    EXPECT_TRUE(has_pattern(neighbour.bytes(), 4 * kib, 2));
+}
+
+// On shm they pile up in the ring, and most are taken straight from there.
+TEST_P(LongRun, ABacklogKeepsItsOrderThroughOtherSizesAndReceivesThatAreDropped) {
+    connect();
+    const std::uint64_t count = variant.rdma ? 300 : 3000;
+    const auto size_of = [](std::uint64_t seed) { return seed % 211 == 0 ? 300 : seed % 65; };
+    for (std::uint64_t sent = 0, received = 0; received < count;) {
+        for (const std::uint64_t end = std::min(sent + 700, count); sent < end; ++sent)
+            client.send(pattern(size_of(sent), sent), Tag{sent}).detach();
+        for (; received < sent; ++received) {
+            if (received % 13 == 0) static_cast<void>(server.receive());
+            const Message message = get(server.receive());
+            ASSERT_EQ(message.tag(), received);
+            ASSERT_TRUE(has_pattern(message.bytes(), size_of(received), received));
+        }
+    }
+    EXPECT_EQ(server.counters().messages_received, count);
+}
+
+Task<> echo_all(Connection connection) {
+    for (;;) {
+        Result<Message> message = co_await connection.receive().result();
+        if (!message) co_return;
+        Buffer contents = std::move(*message).buffer();
+        co_await connection.send(contents);
+    }
+}
+
+Task<> trade(Connection connection, int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+        co_await connection.send(std::as_bytes(std::span(&round, 1)));
+        const Message answer = co_await connection.receive();
+        EXPECT_EQ(answer.load<int>(), round);
+    }
+}
+
+Task<> trade_with_breaks(Worker& worker, Connection connection, std::size_t large, int rounds,
+                         PeerProgram& peer) {
+    co_await trade(connection, rounds);
+    co_await connection.send(patterned(worker, large, 1));
+    const Message echo = co_await connection.receive();
+    EXPECT_TRUE(has_pattern(echo.bytes(), large, 1));
+
+    co_await trade(connection, rounds);
+    co_await worker.sleep(5ms);
+    co_await trade(connection, rounds);
+    peer.kill();
+    const Result<Message> end = co_await connection.receive().result();
+    EXPECT_TRUE(failed(end, Errc::peer_lost));
+}
+
+TEST_P(LongRun, ABriskExchangeGivesWayToALargeMessageToSleepAndToThePeersDeath) {
+    const auto peer =
+        connect_to_peer([](Worker& /*worker*/, Connection connection) { return echo_all(connection); });
+    client_worker->run(client_worker
+                           ->spawn(trade_with_breaks(*client_worker, client, variant.large(),
+                                                     variant.rdma ? 20 : 300, *peer))
+                           .timeout(patience));
+}
+
+}  // namespace
+}  // namespace belay::test
