@@ -10,7 +10,8 @@ test_strays_neither_end_nor_hold_up_the_receiver() {
   start_receiver
   local socket
   exec {socket}<>"/dev/tcp/$host/${address##*:}" # and stays silent
-  printf 'GET / HTTP/1.0\r\n\r\n' >"/dev/tcp/$host/${address##*:}"
+  # Bash writes each line by itself, and a second could find the connection reset already.
+  printf 'GET / HTTP/1.0\r\n' >"/dev/tcp/$host/${address##*:}"
   expect_refusal 5 'is not .belay perf.' perf "$address"
   "$odd_client" "$address" leave
   start crowd "$odd_client" "$address" silent 40
