@@ -13,9 +13,10 @@ MIB = 1 << 20
 PLOTTED_SIZES = (8, 128, 2 * KIB, 16 * KIB, 128 * KIB, MIB)
 
 # The most that Belay's time may be of UCX's, by size.
-DUELS = {
-    ("shm", "latency"): {8: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
-    ("shm", "stream"): {8: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
+DUELS: dict[tuple[str, str], dict[int, float | None]] = {
+    ("shm", "latency"): {8: 0.95, 64: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
+    ("shm", "consumed"): {256: None, 4 * KIB: None, 64 * KIB: None},
+    ("shm", "stream"): {8: 0.8, 64: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
     ("shm", "write"): {8: 1, 64 * MIB: 0.6},
     ("shm", "pages"): {4 * KIB: 0.5, 32 * KIB: 0.4},
     ("tcp", "latency"): {8: 0.95, 4 * KIB: 0.95},
@@ -27,8 +28,11 @@ DUELS = {
     ("ucx", "write"): {MIB: 1.1},
     ("ucx", "read"): {MIB: 1.1},
 }
+# Here it is the machine that keeps Belay near its target, or from it.
+BARE_DUELS = (("shm", "pages", 4 * KIB), ("tcp", "write", MIB), ("tcp", "pages", 32 * KIB))
 TITLES = {
     "latency": "{} message, one way",
+    "consumed": "{} message, one way, and read",
     "stream": "{} message, 32 in flight",
     "write": "{} write",
     "read": "{} read",
@@ -91,6 +95,11 @@ def _against_peers(peers: Peers) -> Iterator[Row]:
                 replace(_duel(peers.ucx, transport, work, size), target=most)
                 for size, most in targets.items()
             )
+        for transport, work, size in BARE_DUELS:
+            duel = Duel(peers.ucx, f"bare-{work}", transport, size)
+            belay, bare = Entrant("Belay", duel, "beside-bare"), Entrant("a bare copy", duel, "bare")
+            name, title = f"{transport}.bare.{work}", TITLES[work].format(_bytes(size))
+            yield Row(name, title, Unit.TIME, transport, belay, [bare], target=1.1)
 
     # fi_pingpong gives only a mean, and has one transfer in flight.
     ping = Entrant("Belay", BelayPerf("ofi", "send", 8), "mean-latency")
@@ -201,7 +210,7 @@ def against_baseline(row: Row, build: Path) -> Row:
     """The same work, with another build of Belay as the only rival."""
     belay, unit = row.belay, row.unit
     # Every release has `belay perf`, but not the duel.
-    if isinstance(duel := belay.probe, Duel) and duel.work != "pages":
+    if isinstance(duel := belay.probe, Duel) and duel.work in ("latency", "stream", "write", "read"):
         operation = "send" if duel.work in ("latency", "stream") else duel.work
         if unit is Unit.TIME and duel.work == "stream":
             unit = Unit.RATE

@@ -72,6 +72,7 @@ RawLoop::RawLoop(ibv_context* device, const char* address, std::size_t longest_b
       domain_(made(ibv_alloc_pd(device), "ibv_alloc_pd")),
       memory_(made(ibv_reg_mr(domain_.get(), words_.data(), words_.size() * sizeof words_[0], remote_writes),
                    "ibv_reg_mr")),
+      area_memory_(made(ibv_reg_mr(domain_.get(), area_.data(), area_.size(), remote_writes), "ibv_reg_mr")),
       completions_(
           made(ibv_create_cq(device, static_cast<int>(words_.size()), nullptr, nullptr, 0), "ibv_create_cq")),
       sender_(create_queue_pair(domain_.get(), completions_.get(), longest_burst)),
@@ -93,6 +94,34 @@ RawLoop::RawLoop(ibv_context* device, const char* address, std::size_t longest_b
     for (std::size_t done = 0; done < count; done += burst) {
         post_burst(IBV_WR_SEND, burst);
         await(1 + burst);
+    }
+}
+
+[[gnu::flatten]] void RawLoop::scattered_write(std::span<const Segment> segments) {
+    constexpr std::size_t longest_chain = 32;
+    std::array<ibv_sge, longest_chain> parts;
+    std::array<ibv_send_wr, longest_chain> chain;
+    const auto base = reinterpret_cast<std::uintptr_t>(area_.data());
+    while (!segments.empty()) {
+        const std::size_t count = std::min(segments.size(), longest_chain);
+        for (std::size_t index = 0; index < count; ++index) {
+            const auto [local, remote, size] = segments[index];
+            parts[index] = {base + local, static_cast<std::uint32_t>(size), area_memory_->lkey};
+            ibv_send_wr& request = chain[index];
+            request.wr_id = 0;
+            request.next = &request + 1;
+            request.sg_list = &parts[index];
+            request.num_sge = 1;
+            request.opcode = IBV_WR_RDMA_WRITE;
+            request.send_flags = 0;
+            request.wr.rdma = {base + remote, area_memory_->rkey};
+        }
+        chain[count - 1].next = nullptr;
+        chain[count - 1].send_flags = IBV_SEND_SIGNALED;
+        ibv_send_wr* refused = nullptr;
+        require(ibv_post_send(sender_.get(), chain.data(), &refused), "ibv_post_send");
+        await(1);
+        segments = segments.subspan(count);
     }
 }
 

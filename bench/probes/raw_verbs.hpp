@@ -1,5 +1,7 @@
 #pragma once
 
+#include <belay/connection.hpp>
+
 #include <infiniband/verbs.h>
 
 #include <cstddef>
@@ -18,6 +20,10 @@ public:
 
     void writes(std::size_t count, std::size_t burst);
     void messages(std::size_t count, std::size_t burst);
+    /// Writes within an area of its own, in chains that each have one doorbell and one completion.
+    void scattered_write(std::span<const Segment> segments);
+
+    static constexpr std::size_t scattered_area = std::size_t{1} << 20;
 
 private:
     template <auto Destroy>
@@ -33,8 +39,9 @@ private:
     void await(std::size_t completions);
 
     std::vector<std::uint64_t> words_;  // one for each receive, and the last to send
+    std::vector<std::byte> area_ = std::vector<std::byte>(scattered_area);
     Owned<ibv_pd, ibv_dealloc_pd> domain_;
-    Owned<ibv_mr, ibv_dereg_mr> memory_;
+    Owned<ibv_mr, ibv_dereg_mr> memory_, area_memory_;
     Owned<ibv_cq, ibv_destroy_cq> completions_;
     Owned<ibv_qp, ibv_destroy_qp> sender_, receiver_;
 };

@@ -176,18 +176,32 @@ Task<> many_timers(Bench& bench, const Pieces& pieces) {
     co_return;
 }
 
+Pieces pieces_for(Bench& bench, std::size_t count, Path path) {
+    const std::size_t size = 2 * count * piece_size;
+    Pieces pieces{bench.worker.allocate(size),
+                  bench.worker.run(bench.connection.request_region(size, {.path = path})),
+                  {}};
+    for (const Range& range : scattered(count, piece_size))
+        pieces.segments.push_back({range.offset, range.offset, range.size});
+    return pieces;
+}
+
+// The two take turns, so that both see the cores equally far apart. A turn has several laps, of which the
+// first finds the cache cold.
 template <Task<> (*Work)(Bench&, const Pieces&), Path Way = Path::automatic>
 void scaling(Bench& bench) {
-    for (const std::size_t count : {bench.count, 10 * bench.count}) {
-        const std::size_t size = 2 * count * piece_size;
-        Pieces pieces{bench.worker.allocate(size),
-                      bench.worker.run(bench.connection.request_region(size, {.path = Way})),
-                      {}};
-        for (const Range& range : scattered(count, piece_size))
-            pieces.segments.push_back({range.offset, range.offset, range.size});
-        report(count == bench.count ? "few" : "many",
-               median_seconds(bench.duration, [&] { bench.worker.run(Work(bench, pieces)); }));
-    }
+    const Pieces few = pieces_for(bench, bench.count, Way), many = pieces_for(bench, 10 * bench.count, Way);
+    const auto take_turn = [&](const Pieces& pieces, std::size_t count) {
+        std::vector<double> laps(count);
+        for (double& lap : laps) lap = seconds_for([&] { bench.worker.run(Work(bench, pieces)); });
+        return median(std::move(laps));
+    };
+    std::vector<std::pair<double, double>> turns;
+    for (const auto end = Clock::now() + (2 * bench.duration); turns.size() < 7 || Clock::now() < end;)
+        turns.emplace_back(take_turn(few, 9), take_turn(many, 3));
+    std::ranges::sort(turns, {}, [](const auto& turn) { return turn.second / turn.first; });
+    report("few", turns[turns.size() / 2].first);
+    report("many", turns[turns.size() / 2].second);
 }
 
 void run(std::span<char*> arguments) {

@@ -47,8 +47,9 @@ private:
 };
 
 /// `lap` does `operations_per_lap` operations, in bursts of the size that it is given.
-void count(std::string_view name, const std::function<void(std::size_t)>& lap) {
-    for (const std::size_t burst : {std::size_t{1}, most_in_flight}) {
+void count(std::string_view name, const std::function<void(std::size_t)>& lap,
+           std::initializer_list<std::size_t> bursts = {1, most_in_flight}) {
+    for (const std::size_t burst : bursts) {
         const std::string label = fmt::format("{}.{}", name, burst);
         lap(burst);
         {
@@ -81,6 +82,15 @@ Task<> messages(Connection sender, Connection receiver, std::size_t burst) {
     }
 }
 
+// The pieces are too large to go inline, and none follows another.
+std::vector<Segment> scattered_pieces() {
+    constexpr std::size_t stride = RawLoop::scattered_area / operations_per_lap;
+    std::vector<Segment> segments;
+    while (segments.size() < operations_per_lap)
+        segments.push_back({segments.size() * stride, (segments.size() * stride) + (stride / 2), stride / 4});
+    return segments;
+}
+
 void run(std::span<char*> arguments) {
     if (arguments.size() != 2) throw std::invalid_argument("give the address of an RDMA device");
     Worker worker;
@@ -89,6 +99,9 @@ void run(std::span<char*> arguments) {
     const Connection far = worker.run(listener.accept());
     const Buffer local = worker.allocate(payload.size());
     const RemoteRegion remote = worker.run(near.request_region(payload.size(), {.path = Path::native}));
+    const Buffer area = worker.allocate(RawLoop::scattered_area);
+    const RemoteRegion remote_area = worker.run(near.request_region(area.size(), {.path = Path::native}));
+    const std::vector<Segment> segments = scattered_pieces();
     RawLoop raw(newest_context, arguments[1], most_in_flight);
 
     CALLGRIND_START_INSTRUMENTATION;
@@ -96,6 +109,9 @@ void run(std::span<char*> arguments) {
     count("write.belay", [&](std::size_t burst) { worker.run(writes(near, local, remote, burst)); });
     count("message.raw", [&](std::size_t burst) { raw.messages(operations_per_lap, burst); });
     count("message.belay", [&](std::size_t burst) { worker.run(messages(near, far, burst)); });
+    count("piece.raw", [&](std::size_t) { raw.scattered_write(segments); }, {segments.size()});
+    count("piece.belay", [&](std::size_t) { worker.run(near.write_segments(area, remote_area, segments)); },
+          {segments.size()});
     CALLGRIND_STOP_INSTRUMENTATION;
 }
 

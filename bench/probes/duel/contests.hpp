@@ -12,6 +12,7 @@ struct Bout {
     std::string transport;
     std::size_t size;
     Seconds duration;
+    bool with_bare;  ///< Whether a write is also to be made without any library.
 };
 
 /// A worker that never sleeps, as UCX's does not, and its connection to the other process.
@@ -31,6 +32,7 @@ void report_duel(std::span<const std::vector<double>> times, double steps = 1);
 
 // Each ends the process.
 [[noreturn]] void latency(const Bout& bout);
+[[noreturn]] void consumed(const Bout& bout);
 [[noreturn]] void stream(const Bout& bout);
 [[noreturn]] void write(const Bout& bout);
 [[noreturn]] void read(const Bout& bout);

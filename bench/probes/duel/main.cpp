@@ -27,14 +27,19 @@ void run(std::span<char*> arguments) {
     if (arguments.size() == 2 && std::string_view(arguments[1]) == "version")
         return fmt::print("{}\n", ucp_get_version_string());
     const std::map<std::string_view, void (*)(const Bout&)> contests{
-        {"latency", latency}, {"stream", stream}, {"write", write},
-        {"read", read},       {"pages", pages},   {"engine", engine}};
+        {"latency", latency}, {"consumed", consumed}, {"stream", stream},
+        {"write", write},     {"read", read},         {"pages", pages},
+        {"engine", engine},   {"bare-write", write},  {"bare-pages", pages}};
     if (arguments.size() != 5 || !contests.contains(arguments[1]))
         throw std::invalid_argument(
-            "give latency, stream, write, read, pages or engine; TRANSPORT; SIZE; SECONDS");
+            "give latency, consumed, stream, write, read, pages, engine, bare-write or bare-pages; "
+            "TRANSPORT; SIZE; SECONDS");
     const auto size = positive<std::size_t>(arguments[3]);
     const Seconds duration(positive<double>(arguments[4]));
-    Arena::run([&](Arena& arena) { contests.at(arguments[1])({arena, arguments[2], size, duration}); });
+    Arena::run([&](Arena& arena) {
+        contests.at(arguments[1])(
+            {arena, arguments[2], size, duration, std::string_view(arguments[1]).starts_with("bare-")});
+    });
 }
 
 }  // namespace

@@ -15,12 +15,14 @@ Operation<void> send(Connection& connection, const Buffer& message, std::span<co
     return bytes.size() <= Message::small_capacity ? connection.send(bytes) : connection.send(message);
 }
 
+template <bool Consumes>
 Task<> ping_pong(Connection connection, Buffer payload, bool leads, std::size_t count) {
     const std::span<const std::byte> bytes = payload.bytes();
     for (std::size_t trip = 0; trip < count; ++trip) {
         if (leads) co_await send(connection, payload, bytes);
         const Message message = co_await connection.receive();
         if (message.size() != bytes.size()) throw std::runtime_error("a message has the wrong size");
+        if (Consumes) consume(message.bytes());
         if (!leads) co_await send(connection, payload, bytes);
     }
 }
@@ -46,11 +48,11 @@ Buffer payload_for(BelayEnd& end, std::size_t size) {
     return payload;
 }
 
-}  // namespace
-
-void latency(const Bout& bout) {
+template <bool Consumes>
+[[noreturn]] void trade(const Bout& bout) {
     const bool leads = bout.arena.leads();
     UcxEnd ucx(bout.arena, bout.transport == "ucx" ? "tcp" : bout.transport, bout.size);
+    ucx.consumes = Consumes;
     BelayEnd belay(bout);
     const Buffer payload = payload_for(belay, bout.size);
     const auto with_ucx = [&](auto send_one, auto receive_one) {
@@ -63,18 +65,28 @@ void latency(const Bout& bout) {
         };
         return Entrant{work, [&] { ucx.progress(); }};
     };
-    std::vector entrants{Entrant{[&](std::size_t count) {
-                                     belay.worker.run(ping_pong(belay.connection, payload, leads, count));
-                                 },
-                                 belay.poller()},
-                         with_ucx([&] { ucx.wait(ucx.send_tagged(bout.size)); },
-                                  [&] { ucx.wait(ucx.receive_tagged(bout.size)); })};
+    std::vector entrants{
+        Entrant{[&](std::size_t count) {
+                    belay.worker.run(ping_pong<Consumes>(belay.connection, payload, leads, count));
+                },
+                belay.poller()},
+        with_ucx([&] { ucx.wait(ucx.send_tagged(bout.size)); },
+                 [&] {
+                     ucx.wait(ucx.receive_tagged(bout.size));
+                     if (Consumes) consume(ucx.inbox(bout.size));
+                 })};
     if (bout.size <= largest_active_message)
         entrants.push_back(with_ucx([&] { ucx.send_active(bout.size); }, [&] { ucx.receive_active(); }));
     const auto times = bout.arena.compete(entrants, bout.duration);
     if (leads) report_duel(times, 2);
     bout.arena.leave();
 }
+
+}  // namespace
+
+void latency(const Bout& bout) { trade<false>(bout); }
+
+void consumed(const Bout& bout) { trade<true>(bout); }
 
 void stream(const Bout& bout) {
     const bool leads = bout.arena.leads();

@@ -1,5 +1,9 @@
+#include "bare_pages.hpp"
+#include "bare_socket.hpp"
 #include "contests.hpp"
 #include "ucx_end.hpp"
+
+#include <memory>
 
 namespace belay::bench {
 
@@ -20,6 +24,20 @@ Task<> copy_often(Connection connection, Direction direction, Buffer local, Remo
             co_await connection.read(local, remote);
         }
     }
+}
+
+Entrant bare_entrant(const Bout& bout, std::size_t area, std::span<const Segment> segments) {
+    std::function<void()> once = [] {};
+    if (bout.transport == "tcp") {
+        once = [socket = std::make_shared<BareSocket>(bout.arena, area, segments)] { socket->write(); };
+    } else if (bout.transport != "shm" || bout.size % 64 != 0) {
+        throw std::invalid_argument("a bare copy needs tcp, or shm and whole cache lines");
+    } else if (bout.arena.leads()) {
+        once = [pages = std::make_shared<BarePages>(area), segments] { pages->write(segments); };
+    }
+    return {[once](std::size_t count) {
+        for (std::size_t each = 0; each < count; ++each) once();
+    }};
 }
 
 // Only the leader works. The other process serves it, while it waits for the end of the slice.
@@ -44,10 +62,15 @@ Task<> copy_often(Connection connection, Direction direction, Buffer local, Remo
         for (std::size_t each = 0; leads && each < count; ++each)
             direction == Direction::write ? ucx.put(segments) : ucx.get(segments);
     };
-    const std::array entrants{Entrant{with_belay, belay.poller()},
-                              Entrant{with_ucx, [&] { ucx.progress(); }}};
+    std::vector entrants{Entrant{with_belay, belay.poller()}, Entrant{with_ucx, [&] { ucx.progress(); }}};
+    if (bout.with_bare) entrants.push_back(bare_entrant(bout, area, segments));
     const auto times = bout.arena.compete(entrants, bout.duration);
-    if (leads) report_duel(times);
+    if (leads) report_duel(std::span(times).first(2));
+    if (leads && bout.with_bare) {
+        const auto [ours, least] = median_pair(times.front(), times.back());
+        report("beside-bare", ours);
+        report("bare", least);
+    }
     bout.arena.leave();
 }
 

@@ -30,9 +30,12 @@ UcxEnd::UcxEnd(Arena& arena, std::string_view transport, std::size_t size, std::
     handler.field_mask =
         UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
     handler.id = 1;
-    handler.arg = &active_messages_;
-    handler.cb = [](void* count, const void*, std::size_t, void*, std::size_t, const ucp_am_recv_param_t*) {
-        ++*static_cast<long*>(count);
+    handler.arg = this;
+    handler.cb = [](void* self, const void*, std::size_t, void* data, std::size_t length,
+                    const ucp_am_recv_param_t*) {
+        auto& end = *static_cast<UcxEnd*>(self);
+        if (end.consumes) consume({static_cast<const std::byte*>(data), length});
+        ++end.active_messages_;
         return UCS_OK;
     };
     require(ucp_worker_set_am_recv_handler(worker_, &handler), "ucp_worker_set_am_recv_handler");

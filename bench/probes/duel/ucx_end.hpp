@@ -9,6 +9,13 @@
 
 namespace belay::bench {
 
+/// Reads a byte of each cache line, as the least that a user of a message does.
+inline void consume(std::span<const std::byte> bytes) {
+    constexpr std::size_t line_size = 64;
+    for (std::size_t at = 0; at < bytes.size(); at += line_size)
+        static_cast<void>(*static_cast<const volatile std::byte*>(&bytes[at]));
+}
+
 class UcxEnd {
 public:
     /// Sends and puts come from a source of `size` bytes, and go to an inbox of that size. UCX allocates
@@ -30,6 +37,10 @@ public:
     void receive_active() {
         for (--active_messages_; active_messages_ < 0;) progress();
     }
+
+    std::span<const std::byte> inbox(std::size_t size) const { return {inbox_, size}; }
+    /// Whether the handler of active messages calls consume().
+    bool consumes = false;
 
     /// Posts each segment, and waits for them all.
     void put(std::span<const Segment> segments);

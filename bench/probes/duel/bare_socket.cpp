@@ -1,0 +1,67 @@
+#include "bare_socket.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+
+namespace belay::bench {
+
+BareSocket::BareSocket(Arena& arena, std::size_t area, std::span<const Segment> segments)
+    : leads_(arena.leads()), memory_(area, std::byte{1}) {
+    for (const Segment& each : segments)
+        parts_.push_back({&memory_[leads_ ? each.local_offset : each.remote_offset], each.size});
+
+    sockaddr_in address{};
+    address.sin_family = AF_INET;
+    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    auto* const generic = reinterpret_cast<sockaddr*>(&address);
+    socklen_t length = sizeof address;
+    socket_ = checked(socket(AF_INET, SOCK_STREAM, 0), "socket");
+    if (!leads_) {
+        checked(bind(socket_, generic, length), "bind");
+        checked(listen(socket_, 1), "listen");
+        checked(getsockname(socket_, generic, &length), "getsockname");
+    }
+    address.sin_port = static_cast<in_port_t>(std::stoul(arena.exchange(std::to_string(address.sin_port))));
+    if (leads_) {
+        checked(connect(socket_, generic, length), "connect");
+    } else {
+        socket_ = checked(accept(socket_, nullptr, nullptr), "accept");
+    }
+    const int on = 1, most_unsent = 256 << 10;
+    checked(setsockopt(socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on), "setsockopt");
+    checked(setsockopt(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &most_unsent, sizeof most_unsent),
+            "setsockopt");
+    checked(setsockopt(socket_, IPPROTO_TCP, TCP_CONGESTION, "reno", 4), "setsockopt");  // It never paces.
+}
+
+void BareSocket::write() {
+    std::byte answer{};
+    move(parts_, leads_);
+    move({{{&answer, 1}}}, !leads_);
+}
+
+// A receiver that spun on the socket itself would contend with the sender for its lock.
+void BareSocket::move(std::span<const iovec> parts, bool sends) const {
+    for (std::size_t done = 0; !parts.empty();) {
+        pollfd ready{socket_, static_cast<short>(sends ? POLLOUT : POLLIN), 0};
+        if (poll(&ready, 1, 0) <= 0) continue;
+        std::array<iovec, 64> batch{};
+        msghdr message{};
+        message.msg_iov = batch.data();
+        message.msg_iovlen = std::min(parts.size(), batch.size());
+        std::ranges::copy(parts.first(message.msg_iovlen), batch.begin());
+        batch[0] = {static_cast<std::byte*>(batch[0].iov_base) + done, batch[0].iov_len - done};
+        const ssize_t moved =
+            sends ? sendmsg(socket_, &message, MSG_DONTWAIT) : recvmsg(socket_, &message, MSG_DONTWAIT);
+        if (moved == 0) throw std::runtime_error("the other process hung up");
+        if (moved > 0 || errno != EAGAIN) done += checked(moved, "sendmsg or recvmsg");
+        for (; !parts.empty() && done >= parts.front().iov_len; parts = parts.subspan(1))
+            done -= parts.front().iov_len;
+    }
+}
+
+}  // namespace belay::bench
