@@ -32,7 +32,7 @@ using Pair [[gnu::vector_size(16)]] = std::uint64_t;
         total += sizes;
         suspects |= offsets | (sizes - 1) | (limits - offsets - sizes);
     }
-    return (suspects[0] | suspects[1]) >> 62 == 0 ? std::optional(total[0]) : std::nullopt;
+    return (suspects[0] | suspects[1]) >> 62 == 0 ? std::optional(std::size_t{total[0]}) : std::nullopt;
 }
 
 }  // namespace
