@@ -75,7 +75,7 @@ void Party::request_region() {
     Plot* plot = peer_->new_plot();
     if (plot == nullptr) return;
     const LeaseOptions options = options_for(*plot);
-    toss("request_region", connection_.request_region(plot->size(), options), nullptr,
+    toss("request_region", connection_.request_region(plot->size(), options), plot,
          [this, plot](Fate, RemoteRegion* region, const Error*) {
              if (region != nullptr) regions_.push_back({plot, std::move(*region)});
          });

@@ -116,6 +116,19 @@ TEST_F(Simulated, RegistrationsFailWhenAskedTo) {
         throws([&] { share(server_worker->allocate(8)); }, {Errc::out_of_memory, "registration_failures"}));
 }
 
+TEST_F(Simulated, ADetachedOfferArrivesThoughItsSlowRegistrationFails) {
+    connect({.registration_failures = 1});
+    int slow = 0;
+    for (int count = 0; count < 40; ++count) {
+        Operation<void> offer = server.offer(server_worker->allocate(8));
+        if (offer.ready()) continue;  // This one has failed where its caller can see it.
+        std::move(offer).detach();
+        ++slow;
+        EXPECT_EQ(simulation->run(client.receive_region()).size(), 8U);
+    }
+    EXPECT_GT(slow, 0);
+}
+
 TEST_F(Simulated, MemoryIsReadLateAndLandsInPiecesOutOfOrder) {
     bool landed_out_of_order = false;
     for (std::uint64_t seed = 1; seed <= 5; ++seed) {

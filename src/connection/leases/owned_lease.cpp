@@ -129,7 +129,8 @@ void OwnedLease::give_up(const Error& error) noexcept {
 // Takes the checked path, or returns why not. A shortage is an error only if somebody is there to hear it.
 std::optional<Error> OwnedLease::fall_back(const Error& cause) noexcept {
     const bool unpinnable = cause.code() == Errc::unsupported;
-    if (insists_on_key_ || (!unpinnable && (prepares_.awaited() || waiting_offer != nullptr)))
+    const bool offer_is_awaited = waiting_offer != nullptr && !waiting_offer->detached();
+    if (insists_on_key_ || (!unpinnable && (prepares_.awaited() || offer_is_awaited)))
         return cause.with(Effect::none);
     if (!unpinnable) log(LogLevel::warning, "a lease takes the checked path: {}", cause_of(cause));
     key_.reset();
