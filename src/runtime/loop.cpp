@@ -157,8 +157,8 @@ void Loop::run_until_ready(OperationState& operation) {
         const bool busy = run_timers() != 0 || work != 0;
         const Duration pace = (now_ - last_read) / std::max<std::int64_t>(work, 1);
         if (work != 0) working_pace = pace;
-        stretch_end_ =
-            now_ + (turns_per_clock_read * std::min(std::max(pace, working_pace), longest_stretch));
+        stretch_length_ = turns_per_clock_read * std::min(std::max(pace, working_pace), longest_stretch);
+        stretch_end_ = now_ + stretch_length_;
         const bool may_stretch = stretch_end_ < std::min(timers_.earliest(), now_ + longest_stretch);
         stretch_ = may_stretch && options_.polling != Polling::blocking ? turns_per_clock_read : 0;
         idle_since = busy ? now_ : std::min(idle_since, now_);

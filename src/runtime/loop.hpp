@@ -62,7 +62,11 @@ public:
     // Sources of work.
 
     void start(Timer& timer, TimePoint deadline);
-    void start_after(Timer& timer, Duration delay) { start(timer, deadline_after(delay)); }
+    void start_after(Timer& timer, Duration delay) {
+        // This also holds if the stretch has run late, as when the thread was preempted.
+        if (delay < stretch_length_) stretch_ = 0;
+        start(timer, deadline_after(delay));
+    }
     void wake(Poller& poller) noexcept {
         poller.recently_used_ = true;
         if (poller.linked()) return;
@@ -218,6 +222,7 @@ private:
     TimePoint next_descriptor_check_;
     TimePoint next_parking_;
     TimePoint stretch_end_;
+    Duration stretch_length_{};
     std::int64_t stretch_ = 0;  // At most this many more turns go without a reading of the clock.
     std::uint64_t turns_ = 0;
     std::uint64_t spinning_since_ = 0;
