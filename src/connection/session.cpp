@@ -90,13 +90,13 @@ void Session::pump_parts() noexcept {
 }
 
 // It has a bit for each.
-unsigned Session::busy_senders() const noexcept {
+inline unsigned Session::busy_senders() const noexcept {
     return (leases.responder.idle() ? 0U : 1U) | (messages.sender.idle() ? 0U : 2U) |
            (transfers.idle() ? 0U : 4U) | (leases.borrower.idle() ? 0U : 8U) |
            (leases.lender.idle() ? 0U : 16U);
 }
 
-bool Session::step(unsigned sender) {
+inline bool Session::step(unsigned sender) {
     switch (sender) {
         case 0: return !leases.responder.idle() && leases.responder.step();
         case 1: return !messages.sender.idle() && messages.sender.step();

@@ -16,8 +16,10 @@ using Pair [[gnu::vector_size(16)]] = std::uint64_t;
     static_assert(offsetof(Segment, remote_offset) == offsetof(Extent, remote) &&
                   sizeof(Segment) == sizeof(Extent));
     const Pair starts{number_of(local.start), remote.offset}, limits{local.size, remote.size};
-    // Any difference that is negative, and any number that could make a sum wrap, sets one of the top two
-    // bits.
+    // The top two bits are clear in any valid number. Adding `headroom` to the offset of a segment's last
+    // byte sets one of them unless that byte is within the limit.
+    constexpr std::uint64_t too_large = std::uint64_t{1} << 62;
+    const Pair headroom = too_large - limits;
     Pair suspects = limits, total{};
 #pragma GCC unroll 4
     for (std::size_t index = 0; index < segments.size(); ++index) {
@@ -30,9 +32,10 @@ using Pair [[gnu::vector_size(16)]] = std::uint64_t;
         std::memcpy(&extents[index].size, &sizes, sizeof(Extent::size));
         std::memcpy(&ranges[index], &range, sizeof range);
         total += sizes;
-        suspects |= offsets | (sizes - 1) | (limits - offsets - sizes);
+        const Pair extras = sizes - 1;
+        suspects |= offsets | extras | (offsets + extras + headroom);
     }
-    return (suspects[0] | suspects[1]) >> 62 == 0 ? std::optional(std::size_t{total[0]}) : std::nullopt;
+    return (suspects[0] | suspects[1]) < too_large ? std::optional(std::size_t{total[0]}) : std::nullopt;
 }
 
 }  // namespace

@@ -51,11 +51,17 @@ int CompletionQueue::take_set_aside() noexcept {
 }
 
 std::size_t CompletionQueue::poll() {
-    const int count = has_set_aside_ ? take_set_aside()
-                                     : ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
+    if (has_set_aside_) return deliver(take_set_aside());
+    const int count = ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data());
+    if (count != 1 || sink_of(batch_.front()) != recent_.first) return deliver(count);
+    recent_.second->on_completion(batch_.front());
+    return 1;
+}
+
+std::size_t CompletionQueue::deliver(int count) {
     if (count <= 0) return std::exchange(delivered_by_arm_, 0);
     for (const ibv_wc& completion : std::span(batch_.data(), static_cast<std::size_t>(count))) {
-        const auto id = static_cast<std::uint32_t>(completion.wr_id) & ~receive_bit;
+        const std::uint32_t id = sink_of(completion);
         if (id == recent_.first || look_up(id)) recent_.second->on_completion(completion);
     }
     return static_cast<std::size_t>(count);

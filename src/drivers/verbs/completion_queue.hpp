@@ -56,6 +56,10 @@ public:
 private:
     std::size_t poll() override;
     bool arm() override;
+    static std::uint32_t sink_of(const ibv_wc& completion) noexcept {
+        return static_cast<std::uint32_t>(completion.wr_id) & ~receive_bit;
+    }
+    [[gnu::noinline]] std::size_t deliver(int count);
     BELAY_RARE int take_set_aside() noexcept;
     [[gnu::noinline]] bool look_up(std::uint32_t id) noexcept;
     void on_event() noexcept;

@@ -115,9 +115,8 @@ ReceiveQueue::Receive& ReceiveQueue::prepare(Slot& slot) noexcept {
 
 void ReceiveQueue::post(Receive& receive) noexcept {
     receive.sequence = next_++;
-    ibv_recv_wr* refused = nullptr;
-    failure_ = shared_ ? ibv_post_srq_recv(shared_.get(), &receive.request, &refused)
-                       : ibv_post_recv(only_queue_pair_->get(), &receive.request, &refused);
+    failure_ = shared_ ? ibv_post_srq_recv(shared_.get(), &receive.request, &refused_)
+                       : ibv_post_recv(only_queue_pair_->get(), &receive.request, &refused_);
 }
 
 }  // namespace belay::detail::verbs

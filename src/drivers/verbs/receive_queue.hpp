@@ -76,6 +76,7 @@ private:
     // These sequence numbers wrap around.
     std::uint32_t next_ = 0;
     std::uint32_t used_ = 0;
+    ibv_recv_wr* refused_ = nullptr;
     int failure_ = 0;
 };
 

@@ -186,7 +186,7 @@ void VerbsLink::send(ConstBytes head, std::span<const Piece> payload) {
     send_queue_.post_inline({lone_frame_.data(), sizeof(FramePrefix) + usual_head_size + payload.size()},
                             take_credits_owed());
     if (send_queue_.failure() != 0) loop_.before_sleep(flush_job_);
-    update_room();
+    if (credits_ == 0 || send_queue_.room() < work_requests_per_frame) has_room_ = false;
     completions_->wake();
 }
 

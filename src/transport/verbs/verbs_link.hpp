@@ -18,7 +18,7 @@
 
 namespace belay::detail::verbs {
 
-class VerbsLink final : CompletionSink, Receiver, public Link {
+class VerbsLink final : public Link, CompletionSink, Receiver {
 public:
     /// Throws if the worker's options do not suit `route`.
     static Settings settings_for(const Options& options, const Route& route);

@@ -167,9 +167,11 @@ Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
     if (!stripe && !has_room()) return Posted::later;
     const auto is_inline = [&](const Extent& extent) { return goes_inline(request, extent); };
     const bool needs_key = !is_atomic(request.verb) && !std::ranges::all_of(request.extents, is_inline);
-    if (needs_key && slow_registration(*request.region)) return Posted::unregistered;
-    const ibv_mr* const memory =
-        needs_key ? link_.device_.registration_of(*request.region, local_use_) : nullptr;
+    const ibv_mr* memory = needs_key ? Device::find_registration(*request.region, local_domain_) : nullptr;
+    if (needs_key && memory == nullptr) {
+        if (slow_registration(*request.region)) return Posted::unregistered;
+        memory = link_.device_.registration_of(*request.region, local_use_);
+    }
     const WireKey& key = wire_key_of(*request.key);
     if (stripe) {
         post_on(*link_.stripes_[*stripe], key.stripe_rkeys[*stripe], request, memory, cookie);
@@ -229,7 +231,7 @@ void VerbsRail::add_atomic(const RailRequest& request, Cookie cookie) noexcept {
 }
 
 // Returns how many extents from `first` on can share a work request, as they follow one another at the peer.
-std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) const noexcept {
+inline std::size_t VerbsRail::gather(const RailRequest& request, std::size_t first) const noexcept {
     const std::span<const Extent> rest = request.extents.subspan(first);
     const std::size_t most = std::min(rest.size(), link_.queue_pair_.settings().scatter_entries);
     if (goes_inline(request, rest.front())) return 1;
