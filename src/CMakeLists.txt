@@ -45,8 +45,8 @@ function(belay_add_module name)
 endfunction()
 
 # Apart from the library, so that fuzzers can reach what it does not export.
-belay_sources_in(sources base runtime memory gpu drivers/cuda transport transport/carrier transport/shm transport/tcp
-    transport/sim connection connection/* handshake worker layers/* diagnostics interop/*)
+belay_sources_in(sources base runtime memory gpu drivers/cuda transport transport/carrier transport/multirail
+    transport/shm transport/tcp transport/sim connection connection/* handshake worker layers/* diagnostics interop/*)
 add_library(belay_objects OBJECT ${sources})
 belay_configure_library(belay_objects)
 target_include_directories(belay_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
@@ -67,6 +67,7 @@ endfunction()
 belay_compile_together(base "base|gpu|drivers/cuda")
 belay_compile_together(core "runtime|memory|connection")
 belay_compile_together(transport "transport")
+belay_compile_together(multirail "transport/multirail")
 belay_compile_together(worker "transport/sim|handshake|worker")
 belay_compile_together(layers "layers/rpc|layers/stream")
 belay_compile_together(kv "layers/kv")

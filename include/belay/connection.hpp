@@ -30,7 +30,7 @@ struct WriteOptions {
 struct ConnectionInfo {
     std::string transport;             ///< "shm", "tcp", "verbs", "ucx", "ofi" or "sim".
     std::string peer;                  ///< The peer's handshake address, as "HOST:PORT".
-    std::vector<std::string> devices;  ///< The RDMA devices in use.
+    std::vector<std::string> devices;  ///< This end's RDMA devices, whether or not each is up.
     std::string reason;                ///< Why this transport, and why not the ones before it.
     std::string greeting{};            ///< What the connecting end gave to Worker::connect.
     Fence fence = Fence::owner;        ///< That of this end's ordinary leases. Lease::fence() has any one's.
@@ -188,6 +188,9 @@ public:
     /// Returns the current figures, which are zero for an empty handle. It takes time in proportion to the
     /// operations and leases that it counts.
     ConnectionStats stats() const noexcept;
+    /// Returns each rail's state and share of the work. It is empty unless there are several: see
+    /// VerbsOptions::devices.
+    std::vector<RailStats> rails() const;
 
 private:
     // It equals `{}`, of which a caller would store one byte and then load eight. That stalls the processor.

@@ -26,6 +26,8 @@ public:
     void add(const Stats& stats, const Labels& labels = {});
     /// As add(const Stats&), as `belay_connection_*`.
     void add(const ConnectionStats& stats, const Labels& labels = {});
+    /// As add(const Stats&), as `belay_rail_*`, and with the labels `device` and `peer_device` besides.
+    void add(const RailStats& stats, const Labels& labels = {});
     /// As add(const Stats&), as `belay_rpc_*`.
     void add(const rpc::ServerStats& stats, const Labels& labels = {});
 

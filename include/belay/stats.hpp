@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace belay {
 
@@ -38,6 +39,23 @@ struct ConnectionStats {
     std::size_t bytes_held = 0;            ///< Kept from reuse for abandoned work.
     std::size_t bytes_for_peer = 0;        ///< Counted against Options::peer_memory_limit.
     Counters totals{};                     ///< Since it was made.
+};
+
+/// Whether a rail carries work.
+enum class RailState {
+    down,          ///< It has yet to be paired with the peer's device, or to rejoin.
+    up,            ///< It takes work.
+    failing_over,  ///< It has been given up. Its work moves to the others once both ends have halted it.
+};
+
+/// One rail of a connection that has several. The totals are of this end's work, since the connection began.
+struct RailStats {
+    std::string device{}, peer_device{};  ///< Until the rail has first been up, they are a guess.
+    RailState state = RailState::down;
+    std::uint64_t bytes_written = 0, bytes_read = 0;  ///< By native requests that succeeded on it.
+    std::uint64_t bytes_sent = 0;      ///< In frames: messages, checked operations and control.
+    std::uint64_t bytes_repeated = 0;  ///< Of requests that had to be posted again after it failed.
+    std::uint64_t failures = 0;        ///< How often it has been given up.
 };
 
 /// A worker at one moment.

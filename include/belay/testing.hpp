@@ -55,6 +55,12 @@ public:
     void partition(Worker& one, Worker& other);
     /// Ends their partition.
     void heal(Worker& one, Worker& other);
+    /// Changes one of a worker's devices, counted from 0, at once.
+    /// Errors: invalid_argument if there is no such device, or for a setting that is out of range.
+    void set_rail(Worker& worker, std::size_t index, const SimulatedRail& rail);
+    /// Gives the worker's later connections this many devices, instead of SimulationOptions::rails.
+    /// Errors: invalid_argument unless it is from 1 to 32.
+    void set_rail_count(Worker& worker, std::size_t count);
 
     /// Virtual time since the start.
     Duration now() const noexcept;

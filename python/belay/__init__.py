@@ -12,7 +12,7 @@ from ._memory import Memory, adopt
 from ._native import Buffer, Message
 from ._operation import Opening, Operation
 from ._options import Access, Fence, Options, Path
-from ._stats import ConnectionStats, Counters, Stats
+from ._stats import ConnectionStats, Counters, RailStats, Stats
 from ._worker import Worker, allocate, connect, current_worker, listen, not_busy, settled, using
 
 __version__: str = _native.version
@@ -39,6 +39,7 @@ __all__ = [
     "Operation",
     "Options",
     "Path",
+    "RailStats",
     "RemoteRegion",
     "Stats",
     "TimedOut",

@@ -12,7 +12,7 @@ from ._memory import Memory, Payload, adopt, adopt_target, payload
 from ._native import Buffer, Message
 from ._operation import Irreversible, Opening, Operation
 from ._options import Access, Fence, Path
-from ._stats import ConnectionStats, Counters, with_totals
+from ._stats import ConnectionStats, Counters, RailStats, with_totals
 
 # Rows of (local offset, remote offset, size) and of (offset, size), in bytes. An array of integers will do.
 Segments = Iterable[Sequence[int]]
@@ -236,6 +236,10 @@ class Connection:
     def stats(self) -> ConnectionStats:
         """Returns the current figures, in time proportional to the operations and leases."""
         return with_totals(ConnectionStats, self._native.stats())
+
+    def rails(self) -> list[RailStats]:
+        """Returns each rail's state and share of the work. It is empty unless there are several."""
+        return [RailStats(**figures) for figures in self._native.rails()]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Connection) and other._identity == self._identity

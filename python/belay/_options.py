@@ -54,6 +54,8 @@ def flattened(options: Mapping[str, object]) -> dict[str, object]:
 
 
 def _verbs_text(field: str, setting: object) -> str:
-    if field in ("ack_timeout", "rnr_timer") and isinstance(setting, int | float):
+    if field in ("ack_timeout", "rnr_timer", "rail_timeout") and isinstance(setting, int | float):
         return f"{setting:.9f}s"
+    if field == "devices" and isinstance(setting, list | tuple):
+        return ",".join(map(str, setting)) or "auto"
     return "auto" if setting is None else str(setting)

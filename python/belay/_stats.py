@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 WithTotals = TypeVar("WithTotals", "Stats", "ConnectionStats")
 
@@ -39,6 +39,20 @@ class ConnectionStats:
     bytes_held: int
     bytes_for_peer: int
     totals: Counters
+
+
+@dataclass(frozen=True)
+class RailStats:
+    """One rail of a connection that has several. The totals are of this end's work."""
+
+    device: str
+    peer_device: str
+    state: Literal["down", "up", "failing_over"]
+    bytes_written: int
+    bytes_read: int
+    bytes_sent: int
+    bytes_repeated: int
+    failures: int
 
 
 @dataclass(frozen=True)

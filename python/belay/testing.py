@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import selectors
 from collections.abc import Coroutine
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 from . import _native
 from ._driver import close_drivers_of, drivers_of
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # A turn of the loop takes this long, so that devices go on while tasks keep the loop busy.
 _SECONDS_PER_TURN = 1e-6
+_RAIL_STATES = ("up", "dark", "down")
 
 
 class SimulationOptions(TypedDict, total=False):
@@ -28,6 +29,7 @@ class SimulationOptions(TypedDict, total=False):
     registration_failures: float
     reordering: float
     quiesce_time: float
+    rails: int
 
 
 class Simulation:
@@ -74,6 +76,20 @@ class Simulation:
     def heal(self, one: Worker, other: Worker) -> None:
         """Ends their partition."""
         self._world.heal(one._driver.home, other._driver.home)
+
+    def set_rail(
+        self,
+        worker: Worker,
+        index: int,
+        state: Literal["up", "dark", "down"] = "up",
+        *,
+        bytes_per_second: float = 0,
+    ) -> None:
+        """Changes one of a worker's devices. One that is "down" is dark, and reports that."""
+        if state not in _RAIL_STATES:
+            raise ValueError(f"state is {state!r}, and not one of {', '.join(_RAIL_STATES)}")
+        rail: dict[str, object] = {"bytes_per_second": bytes_per_second}
+        self._world.set_rail(worker._driver.home, index, _RAIL_STATES.index(state), rail)
 
     def now(self) -> float:
         """Virtual seconds since the start."""

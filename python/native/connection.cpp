@@ -251,6 +251,12 @@ void bind_connections(nb::module_& module) {
         .def("info", info_of)
         .def("identity", [](Peer& peer) { return reinterpret_cast<std::uintptr_t>(&peer.look().info()); })
         .def("counters", [](Peer& peer) { return dict_of(peer.look().counters()); })
+        .def("rails",
+             [](Peer& peer) {
+                 nb::list rails;
+                 for (const RailStats& rail : peer.use().rails()) rails.append(dict_of(rail));
+                 return rails;
+             })
         .def("stats", [](Peer& peer) { return dict_of(peer.use().stats()); });
 
     nb::class_<Owned<Listener>>(module, "Listener", nb::is_final())

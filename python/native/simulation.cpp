@@ -23,6 +23,7 @@ void make_world(World* place, const nb::dict& given) {
     keywords.read("time_limit", options.time_limit);
     keywords.read("reordering", options.reordering);
     keywords.read("quiesce_time", options.quiesce_time);
+    keywords.read("rails", options.rails);
     keywords.finish();
     new (place) World(options);
 }
@@ -39,6 +40,14 @@ void advance(World& world, nb::handle seconds) {
         const Duration left = span - (simulation.now() - start);
         if (!simulation.step(left)) return simulation.run_for(left);
     }
+}
+
+void set_rail(World& world, Home& home, nb::handle index, int state, const nb::dict& given) {
+    SimulatedRail rail{.state = static_cast<SimulatedRail::State>(state)};
+    Keywords keywords(given);
+    keywords.read("bytes_per_second", rail.bytes_per_second);
+    keywords.finish();
+    world.simulation.set_rail(home.worker(), natural(index, "index"), rail);
 }
 
 template <auto fault>
@@ -62,6 +71,7 @@ void bind_simulations(nb::module_& module) {
         .def("kill", inject<&Simulation::kill>)
         .def("partition", inject_between<&Simulation::partition>)
         .def("heal", inject_between<&Simulation::heal>)
+        .def("set_rail", set_rail)
         .def("now", [](const World& world) { return seconds_of(world.simulation.now()); })
         .def("random",
              [](World& world, nb::handle bound) { return world.simulation.random(natural(bound, "bound")); })

@@ -1,5 +1,7 @@
 #include "stats.hpp"
 
+#include <array>
+
 namespace belay::python {
 
 nb::dict dict_of(const Counters& stats) {
@@ -32,6 +34,20 @@ nb::dict dict_of(const ConnectionStats& stats) {
     BELAY_FIGURE(bytes_held);
     BELAY_FIGURE(bytes_for_peer);
     figures["totals"] = dict_of(stats.totals);
+    return figures;
+}
+
+nb::dict dict_of(const RailStats& stats) {
+    constexpr std::array states{"down", "up", "failing_over"};
+    nb::dict figures;
+    BELAY_FIGURE(device);
+    BELAY_FIGURE(peer_device);
+    figures["state"] = states.at(static_cast<std::size_t>(stats.state));
+    BELAY_FIGURE(bytes_written);
+    BELAY_FIGURE(bytes_read);
+    BELAY_FIGURE(bytes_sent);
+    BELAY_FIGURE(bytes_repeated);
+    BELAY_FIGURE(failures);
     return figures;
 }
 

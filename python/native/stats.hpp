@@ -11,6 +11,7 @@ namespace belay::python {
 
 nb::dict dict_of(const Counters& stats);
 nb::dict dict_of(const ConnectionStats& stats);
+nb::dict dict_of(const RailStats& stats);
 nb::dict dict_of(const Stats& stats);
 
 }  // namespace belay::python

@@ -33,7 +33,7 @@ std::string first_word_of(const path& file) {
 
 struct InterfaceAddress {
     std::string interface;
-    SocketAddress address;
+    SocketAddress address, netmask;
     bool running;
 };
 
@@ -45,10 +45,12 @@ std::vector<InterfaceAddress> interface_addresses() {
     for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
         const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
         if (family != AF_INET && family != AF_INET6) continue;
-        const SocketAddress address(entry->ifa_addr,
-                                    family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6));
+        const socklen_t size = family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
         const std::string label = entry->ifa_name;
-        all.push_back({label.substr(0, label.find(':')), address, (entry->ifa_flags & IFF_RUNNING) != 0});
+        all.push_back({label.substr(0, label.find(':')),
+                       {entry->ifa_addr, size},
+                       {entry->ifa_netmask, size},
+                       (entry->ifa_flags & IFF_RUNNING) != 0});
     }
     return all;
 }
@@ -75,10 +77,20 @@ std::string interface_with(const SocketAddress& local) {
     return {};
 }
 
+std::optional<SocketAddress::Ip> subnet_of(const SocketAddress::Ip& ip) {
+    for (const InterfaceAddress& entry : interface_addresses()) {
+        if (entry.address.ip() != ip) continue;
+        SocketAddress::Ip subnet{};
+        std::ranges::transform(ip, entry.netmask.ip(), subnet.begin(), std::bit_and<std::uint8_t>());
+        return subnet;
+    }
+    return std::nullopt;
+}
+
 std::vector<SocketAddress> addresses_behind(const SocketAddress& wildcard, bool takes_ipv4) {
     const std::string usual = interface_of_default_route();
     std::multimap<std::array<bool, 3>, SocketAddress> by_drawbacks;
-    for (const auto& [interface, address, running] : interface_addresses()) {
+    for (const auto& [interface, address, netmask, running] : interface_addresses()) {
         const bool taken = address.family() == AF_INET ? takes_ipv4 : wildcard.family() == AF_INET6;
         if (!taken || address.is_loopback() || address.is_link_local()) continue;
         by_drawbacks.emplace(std::array{!running, interface != usual, address.family() != wildcard.family()},

@@ -13,6 +13,9 @@ namespace belay::detail {
 /// Returns the network interface that has this address.
 BELAY_API std::string interface_with(const SocketAddress& local);
 
+/// Returns the first address of the subnet in which this host has the address `ip`.
+BELAY_API std::optional<SocketAddress::Ip> subnet_of(const SocketAddress::Ip& ip);
+
 /// Returns the addresses at which other hosts might reach a listener on `wildcard`, with its port. The most
 /// likely come first.
 std::vector<SocketAddress> addresses_behind(const SocketAddress& wildcard, bool takes_ipv4);

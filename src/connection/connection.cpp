@@ -295,4 +295,9 @@ ConnectionStats Connection::stats() const noexcept {
     return session != nullptr ? session->stats() : ConnectionStats{};
 }
 
+std::vector<RailStats> Connection::rails() const {
+    const Session* session = Session::of(*this);
+    return session != nullptr ? session->rail_stats() : std::vector<RailStats>();
+}
+
 }  // namespace belay

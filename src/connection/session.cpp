@@ -47,6 +47,7 @@ Session::Session(Host& host, std::unique_ptr<Link> link, ConnectionInfo info, Pe
       dispatcher_(*this),
       hang_up_timer_([this] { stop(end_error()); }),
       dispose_job_([this] {
+          last_rail_stats_ = link_->rail_stats();
           link_.reset();
           release();
       }) {

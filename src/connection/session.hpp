@@ -39,6 +39,9 @@ public:
     }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
+    /// Call it only before the loop has had another turn.
+    Operation<void> when_rails_tried() { return link_->when_rails_tried(); }
+    std::vector<RailStats> rail_stats() const { return link_ ? link_->rail_stats() : last_rail_stats_; }
     /// Whether any work is waiting for the peer's worker.
     bool awaits_peer() const noexcept { return !idle() || !replies.idle(); }
     /// A number that changes whenever anything comes from the peer's worker.
@@ -104,6 +107,7 @@ private:
     std::unique_ptr<StallWatch> stall_watch_;  // It is null unless Options::stall_timeout is set.
     Timer hang_up_timer_;
     Job dispose_job_;
+    std::vector<RailStats> last_rail_stats_;
 };
 
 inline Session* Session::of(const Connection& connection) noexcept {

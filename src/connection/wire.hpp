@@ -50,9 +50,10 @@ enum Ability : std::uint64_t {
     greetings = 32,      ///< The client may send a greeting before its first proposal.
     lent_messages = 64,  ///< A message may be lent to its receiver, which reads it.
     gpu_memory = 128,    ///< A grant may be of memory on a GPU, and have a key to it.
+    rails = 256,         ///< The client may list its ports, and a connection may have several rails.
 };
 constexpr std::uint64_t our_abilities =
-    pulses | rpc_lanes | lease_ends | rpc_extras | greetings | lent_messages | gpu_memory;
+    pulses | rpc_lanes | lease_ends | rpc_extras | greetings | lent_messages | gpu_memory | rails;
 
 using LeaseId = std::uint64_t;
 

@@ -82,6 +82,19 @@ void Metrics::add(const ConnectionStats& stats, const Labels& labels) {
     adder.counters(stats.totals);
 }
 
+void Metrics::add(const RailStats& stats, const Labels& labels) {
+    Labels all = labels;
+    all.insert({{"device", stats.device}, {"peer_device", stats.peer_device}});
+    Adder adder(*this, "belay_rail_", all);
+    adder.gauge("up", "Whether the rail takes work.", stats.state == RailState::up ? 1 : 0);
+    adder.counter("written_bytes", "Bytes that native writes carried.", stats.bytes_written);
+    adder.counter("read_bytes", "Bytes that native reads carried.", stats.bytes_read);
+    adder.counter("sent_bytes", "Bytes sent in frames.", stats.bytes_sent);
+    adder.counter("repeated_bytes", "Bytes that had to be posted again after it failed.",
+                  stats.bytes_repeated);
+    adder.counter("failures", "Times that it was given up.", stats.failures);
+}
+
 void Metrics::add(const rpc::ServerStats& stats, const Labels& labels) {
     Adder adder(*this, "belay_rpc_", labels);
     adder.gauge("connections", "Connections that are being served.", stats.connections);

@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace belay::detail {
@@ -95,6 +96,8 @@ public:
     // Sharing with NICs.
 
     NicAccess nic_access() const noexcept { return nic_access_; }
+    /// Returns its folder in sysfs, which tells how far a NIC is from it.
+    virtual std::string sysfs_path() const { return {}; }
     virtual DmaBuf dma_buf(MemoryRange memory) noexcept = 0;
     virtual void flush_nic_writes() = 0;
 

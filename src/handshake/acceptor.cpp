@@ -36,6 +36,7 @@ public:
           address_(std::move(address)),
           retry_timer_([this] { socket_->set_paused(false); }),
           inbox_(engine, *this, this) {
+        if (engine.names_devices_for(address_)) engine.check_devices_now();
         const bool shares_real_port = options.share_port && engine.environment() == nullptr;
         if (shares_real_port) address_.host = PublishedHost::behind(address_.host, address_.port);
         socket_ = engine.network->listen(address_.host, address_.port, sharing_of(options),

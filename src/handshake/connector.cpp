@@ -27,6 +27,13 @@ private:
         Operation<std::unique_ptr<Stream>> stream;
     };
 
+    struct Untaken : Immovable {
+        ~Untaken() {
+            if (connection) Session::of(connection)->begin_close(true);
+        }
+        Connection connection;
+    };
+
     ~Connect() override {
         if (const Connection* connection = untaken()) Session::of(*connection)->begin_close(true);
     }
@@ -104,11 +111,19 @@ private:
         dials_.push_back({host, deadline, limited(engine_.spawn(engine_.network->connect(host)), deadline)});
     }
 
-    // This succeeds in the same step that makes the connection, so a cancel cannot come in between.
+    // The first transfer should find the other rails up.
     Task<> shake_hands(Address address) {
-        Handshake handshake(engine_, std::move(stream_), std::move(address));
-        Connection connection = co_await handshake.run_as_client(dials_.front().deadline, greeting_);
-        succeed(std::move(connection));
+        const TimePoint deadline = dials_.front().deadline;
+        Untaken made;
+        {
+            Handshake handshake(engine_, std::move(stream_), std::move(address));
+            made.connection = co_await handshake.run_as_client(deadline, greeting_);
+        }
+        if (Operation<void> rails = Session::of(made.connection)->when_rails_tried()) {
+            rails = limited(std::move(rails), engine_.deadline_after((deadline - engine_.now()) / 2));
+            static_cast<void>(co_await rails.result());
+        }
+        succeed(std::exchange(made.connection, {}));
     }
 
     template <class T>

@@ -14,6 +14,23 @@ Task<Transport*> Engine::load_transport(std::string name) {
     co_return &transports.add(name, std::move(*made));
 }
 
+Task<> Engine::check_devices() {
+    try {
+        co_await load_transport("verbs");
+    } catch (const Exception&) {
+        co_return;  // The handshake says why there is no such transport.
+    }
+    check_devices_now();
+}
+
+void Engine::check_devices_now() {
+    try {
+        transports.get("verbs").has_named_ports();
+    } catch (const Exception& exception) {
+        if (exception.code() == Errc::invalid_argument) throw;
+    }
+}
+
 bool Engine::is_full() const noexcept {
     const std::size_t live = session_count() + slots_reserved, most = options().max_connections;
     if (live + unaccepted.size() < most) return false;

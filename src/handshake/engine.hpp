@@ -4,7 +4,7 @@
 
 #include "connection/host.hpp"
 #include "handshake/address.hpp"
-#include "handshake/errands.hpp"
+#include "runtime/errands.hpp"
 #include "transport/registry.hpp"
 
 #include <unordered_set>
@@ -32,6 +32,15 @@ public:
 
     /// As TransportRegistry::get(), but a module is loaded on another thread.
     Task<Transport*> load_transport(std::string name);
+    /// Whether Options::verbs.devices bears on a connection at this address.
+    bool names_devices_for(const Address& address) const noexcept {
+        return !options().verbs.devices.empty() && environment() == nullptr &&
+               (address.transport.empty() || address.transport == "verbs");
+    }
+    /// Throws `invalid_argument` if one of those does not exist, which must not pass for a reason to use TCP.
+    Task<> check_devices();
+    /// As that, but it loads the module on this thread.
+    void check_devices_now();
     /// Whether another connection would exceed Options::max_connections.
     bool is_full() const noexcept;
 

@@ -3,6 +3,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "connection/session.hpp"
+#include "transport/multirail/bond.hpp"
 
 #include <algorithm>
 
@@ -19,8 +20,6 @@ struct Header {
     std::uint16_t version;
     std::uint32_t body_size;
 };
-
-void append(Blob& blob, ConstBytes bytes) { std::ranges::copy(bytes, std::back_inserter(blob)); }
 
 }  // namespace
 
@@ -127,18 +126,26 @@ HelloTail Handshake::on_hello(ConstBytes hello) {
     return tail;
 }
 
-Task<> Handshake::begin_setup() {
-    Transport* const transport = co_await engine_.load_transport(transport_);
-    setup_ = transport->begin(stream_->local());
+TransportName Handshake::padded_transport() const noexcept {
+    TransportName padded{};
+    transport_.copy(padded.data(), padded.size());
+    return padded;
 }
 
-Task<Blob> Handshake::take(SetupStep step, Blob input) {
-    if (!setup_->may_block()) co_return step(*setup_, input);
-    const auto output = std::make_shared<Blob>();
-    Operation<void> errand = engine_.errands.run(
-        [step, setup = setup_, input = std::move(input), output] { *output = step(*setup, input); });
-    co_await errand;
-    co_return std::move(*output);
+Blob Handshake::list_of(const Ports& ports, bool named) const {
+    Blob list = to_blob(PortList{padded_transport(), named ? 1U : 0U});
+    append(list, std::as_bytes(std::span(ports.list)));
+    return list;
+}
+
+std::pair<std::vector<Port>, bool> Handshake::ports_in(ConstBytes list) const {
+    const bool named = from_blob<PortList>(list).named != 0;
+    std::vector<Port> ports;
+    for (list = list.subspan(sizeof(PortList)); !list.empty(); list = list.subspan(sizeof(Port)))
+        ports.push_back(from_blob<Port>(list));
+    if (ports.empty() || ports.size() > max_rails)
+        raise(Errc::protocol_error, "{} lists {} ports", peer_, ports.size());
+    return {std::move(ports), named};
 }
 
 void Handshake::reserve_slot() {
@@ -159,18 +166,37 @@ void Handshake::check_secrets_agree() const {
           options_.secret.empty() ? "an" : "no", options_.secret.empty() ? "none" : "one");
 }
 
-Connection Handshake::finish() {
+Connection Handshake::finish(bool is_client) {
     const Liveness liveness{std::min(options_.peer_timeout, Duration(theirs_.peer_timeout_ns)),
                             relayed_ && (abilities_ & wire::pulses) != 0};
     const char* named_by = "";
     if (!address_.transport.empty())
         named_by = address_.has_scheme ? "the address names it, and " : "BELAY_TRANSPORT names it, and ";
     // The setup must be asked for its reason before it gives its link away.
-    std::string reason = fmt::format("{}: {}{}{}", transport_, named_by, setup_->reason(), rejections_);
-    std::unique_ptr<Link> link = setup_->finish(*stream_, liveness);
+    const bool bonds = rails_ && rails_->several;
+    const std::string rails = bonds ? fmt::format(", as the first of {} rails", rails_->pairing.rails()) : "";
+    std::string reason =
+        fmt::format("{}: {}{}{}{}", transport_, named_by, setup_->reason(), rails, rejections_);
+    std::unique_ptr<Link> link =
+        bonds ? finish_bond(is_client, liveness) : setup_->finish(*stream_, liveness);
     ConnectionInfo info{transport_, peer_, link->devices(), std::move(reason), greeting_};
     return Session::start(engine_, std::move(link), std::move(info),
                           {theirs_.max_message_size, theirs_.initial_credit, abilities_});
+}
+
+// The handshake's stream becomes a link of its own, so that the ends can still talk when no rail is up.
+std::unique_ptr<Link> Handshake::finish_bond(bool is_client, Liveness liveness) {
+    Transport& plain = engine_.transports.get(stream_->socket() != nullptr ? "tcp" : transport_);
+    return multirail::make_bond(
+        engine_, engine_.errands,
+        {.ports = std::move(rails_->ports),
+         .pairing = std::move(rails_->pairing),
+         .is_client = is_client,
+         .first_pair = rails_->pair,
+         .first_link = setup_->finish_rail(),
+         .socket = plain.begin(stream_->local())->finish(*stream_, multirail::socket_liveness(liveness)),
+         .peer_timeout = liveness.timeout,
+         .peer = peer_});
 }
 
 }  // namespace belay::detail

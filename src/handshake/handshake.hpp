@@ -2,6 +2,7 @@
 
 #include "handshake/engine.hpp"
 #include "handshake/protocol.hpp"
+#include "transport/multirail/pairing.hpp"
 
 namespace belay::detail {
 
@@ -23,23 +24,33 @@ public:
     bool has_slot() const noexcept { return has_slot_; }
 
 private:
-    /// A proposal starts with this, and goes on with the transport's own blob.
-    using TransportName = std::array<char, 8>;
+    /// What the ends have told each other of their ports, for the present transport.
+    struct Rails {
+        std::unique_ptr<Ports> ports;
+        multirail::Pairing pairing;
+        bool several;
+        multirail::PortPair pair{};  // That of the setup.
+    };
 
     Task<> authenticate_server();
     Task<std::optional<Error>> try_transport(std::string_view name, bool is_last);
-    Task<std::optional<Error>> probe(bool is_last);
+    Duration time_to_probe(bool is_last) const noexcept;
+    Task<std::optional<Error>> try_ports(std::unique_ptr<Ports> ports, bool is_last);
+    Task<std::optional<Error>> try_setup(bool is_last, Duration longest_probe);
+    std::optional<Error> refusal_in(const HandshakeMessage& reply, Step expected);
+    Task<std::optional<Error>> probe(Duration limit);
     Task<Result<HandshakeMessage>> receive_result();
 
     Task<> authenticate_client();
     Task<> screen_client(const Screen& screen);
     Task<> negotiate_transport(HandshakeMessage message);
-    Task<HandshakeMessage> answer(Blob proposal);
+    Task<HandshakeMessage> answer(Step step, Blob request);
+    Blob answer_ports(Transport& transport, ConstBytes request);
 
-    Task<> begin_setup();
-    using SetupStep = Blob (*)(LinkSetup& setup, ConstBytes input);
-    /// Takes the step on another thread if it may block.
-    Task<Blob> take(SetupStep step, Blob input);
+    TransportName padded_transport() const noexcept;
+    Blob list_of(const Ports& ports, bool named) const;
+    /// Returns the peer's ports, and whether it has named them.
+    std::pair<std::vector<Port>, bool> ports_in(ConstBytes list) const;
 
     /// Returns as much of `text` as a message has room for.
     static Blob text_blob(std::string_view text);
@@ -60,7 +71,8 @@ private:
     void check_secrets_agree() const;
     /// Whether the peer may choose a transport that is closed to strangers.
     bool trusts_peer() const;
-    Connection finish();
+    Connection finish(bool is_client);
+    std::unique_ptr<Link> finish_bond(bool is_client, Liveness liveness);
 
     Engine& engine_;
     const Options& options_;
@@ -74,6 +86,7 @@ private:
     std::string greeting_;
     std::string transport_;
     std::shared_ptr<LinkSetup> setup_;  // A step on another thread shares it.
+    std::optional<Rails> rails_;
     TimePoint deadline_ = never;
     TimePoint waiting_since_ = never;
     std::string rejections_;          // Says why each earlier transport was not chosen.

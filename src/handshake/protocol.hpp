@@ -17,7 +17,8 @@ enum class Step : std::uint32_t {
     confirm,
     refusal,
     insist,
-    greeting
+    greeting,
+    ports,  ///< It needs wire::Ability::rails.
 };
 
 constexpr std::size_t max_greeting_size = 1024;
@@ -36,6 +37,19 @@ struct HelloTail {
     TcpFingerprint client;  ///< Only the client fills this in.
     std::uint64_t relayed;  ///< Only the server fills this in.
 };
+
+/// A proposal starts with this, and goes on with the transport's own blob. After an exchange of ports, a
+/// multirail::PortPair comes between the two.
+using TransportName = std::array<char, 8>;
+
+/// Followed by the sender's ports.
+struct PortList {
+    TransportName transport;
+    std::uint64_t named;  ///< Unless both ends have named their ports, the connection has one rail.
+};
+
+/// A client proposes at most this many pairs of ports.
+constexpr std::size_t most_pairs_proposed = 128;
 
 struct HandshakeMessage {
     Step step;

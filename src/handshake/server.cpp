@@ -3,6 +3,7 @@
 #include "base/text.hpp"
 #include "connection/wire.hpp"
 #include "handshake/handshake.hpp"
+#include "transport/setup_steps.hpp"
 
 #include <algorithm>
 
@@ -21,7 +22,7 @@ Task<Connection> Handshake::run_as_server(std::shared_ptr<const Screen> screen) 
         }
         if (screen) co_await screen_client(*screen);
         co_await negotiate_transport(std::move(message));
-        co_return finish();
+        co_return finish(false);
     } catch (const Exception& exception) {
         refusal = exception.error();
     }
@@ -63,23 +64,25 @@ Task<> Handshake::screen_client(const Screen& screen) {
 }
 
 Task<> Handshake::negotiate_transport(HandshakeMessage message) {
-    for (std::size_t round = 0; round <= transport_names.size(); ++round) {
+    const bool has_rails = (abilities_ & wire::rails) != 0;
+    const std::size_t most_rounds = transport_names.size() + (has_rails ? 1 + most_pairs_proposed : 0);
+    for (std::size_t round = 0; round <= most_rounds; ++round) {
         if (round > 0) message = co_await receive();
         if (message.step == Step::confirm && setup_) {
             rejections_ = printable(message.body);
             co_return;
         }
-        if (message.step != Step::propose) break;
+        if (message.step != Step::propose && (message.step != Step::ports || !has_rails)) break;
         reserve_slot();
-        HandshakeMessage reply = co_await answer(message.body);
+        HandshakeMessage reply = co_await answer(message.step, message.body);
         co_await send(reply.step, std::move(reply.body));
     }
     raise(Errc::protocol_error, "the client did not settle on a transport");
 }
 
-Task<HandshakeMessage> Handshake::answer(Blob proposal) {
-    const auto padded = from_blob<TransportName>(proposal);
-    proposal.erase(proposal.begin(), proposal.begin() + sizeof padded);
+Task<HandshakeMessage> Handshake::answer(Step step, Blob request) {
+    const auto padded = from_blob<TransportName>(request);
+    if (step == Step::ports || padded != padded_transport()) rails_.reset();
     transport_.assign(padded.begin(), std::ranges::find(padded, '\0'));
     setup_.reset();
     if (!address_.transport.empty() && transport_ != address_.transport)
@@ -91,16 +94,34 @@ Task<HandshakeMessage> Handshake::answer(Blob proposal) {
                                                  transport_))};
     }
     try {
-        co_await begin_setup();
-        const SetupStep step = [](LinkSetup& setup, ConstBytes input) { return setup.answer(input); };
-        Blob body = co_await take(step, std::move(proposal));
-        setup_->attach();
+        Transport* const transport = co_await engine_.load_transport(transport_);
+        if (step == Step::ports) co_return HandshakeMessage{Step::ports, answer_ports(*transport, request)};
+        ConstBytes proposal = ConstBytes(request).subspan(sizeof padded);
+        if (rails_) {
+            rails_->pair = from_blob<multirail::PortPair>(proposal);
+            multirail::require(rails_->pairing.is_valid(rails_->pair), "there is no such pair of ports");
+            proposal = proposal.subspan(sizeof rails_->pair);
+        }
+        setup_ = rails_ ? rails_->ports->begin(rails_->pair.server) : transport->begin(stream_->local());
+        Blob body = co_await answer_proposal(engine_.errands, setup_, Blob(proposal.begin(), proposal.end()));
         co_return HandshakeMessage{Step::answer, std::move(body)};
     } catch (const Exception& exception) {
         setup_.reset();
         co_return HandshakeMessage{Step::decline,
                                    text_blob("the server says: " + cause_of(exception.error()))};
     }
+}
+
+Blob Handshake::answer_ports(Transport& transport, ConstBytes request) {
+    auto [theirs, named_by_client] = ports_in(request);
+    const bool named = transport.has_named_ports();
+    std::unique_ptr<Ports> ports = transport.ports(stream_->local());
+    if (!ports) raise(Errc::unsupported, "this transport has no ports");
+    Blob list = list_of(*ports, named);
+    multirail::Pairing pairing(std::move(theirs), ports->list);
+    const bool several = named && named_by_client && pairing.rails() > 1;
+    rails_ = Rails{std::move(ports), std::move(pairing), several};
+    return list;
 }
 
 }  // namespace belay::detail

@@ -4,6 +4,9 @@
 // only from the loop, and never from inside one of its own functions.
 #pragma once
 
+#include <belay/operation.hpp>
+#include <belay/stats.hpp>
+
 #include "memory/storage.hpp"
 #include "transport/rail.hpp"
 
@@ -52,6 +55,10 @@ public:
     virtual void on_room() = 0;
     /// Comes after every frame that arrived.
     virtual void on_link_lost(const Error& error) = 0;
+    /// Comes instead if the fault is with this way to the peer, so that another way may still work.
+    virtual void on_path_lost(const Error& error) { on_link_lost(error); }
+    /// The device reports that its port is down. The link lasts if the port comes back soon.
+    virtual void on_port_down() {}
 
 protected:
     ~LinkEvents() = default;
@@ -72,9 +79,14 @@ public:
     /// On return there are no more events, no payload is borrowed, and the peer will see the link lost. It
     /// may be called from an event. The link is destroyed later, once its rail has quiesced.
     virtual void stop() noexcept = 0;
+    /// Delivers all that has arrived, within the call. Only a link from LinkSetup::finish_rail() needs it.
+    virtual void drain() {}
 
     const LinkLimits& limits() const noexcept { return limits_; }
     virtual std::vector<std::string> devices() const { return {}; }
+    /// Is ready once each further rail has been tried, or soon at the latest. It is empty if there are none.
+    virtual Operation<void> when_rails_tried() { return {}; }
+    virtual std::vector<RailStats> rail_stats() const { return {}; }
     /// The rail that was set up with the link, and lives as long. Null if the transport has only frames.
     virtual Rail* rail() noexcept { return nullptr; }
 

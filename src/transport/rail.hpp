@@ -7,6 +7,7 @@
 #include <belay/detail/recycler.hpp>
 #include <belay/result.hpp>
 
+#include "base/distance.hpp"
 #include "gpu/gpu.hpp"
 #include "memory/region.hpp"
 #include "memory/slow_step.hpp"
@@ -52,12 +53,16 @@ public:
     /// memory. Unless the peer is overdue, it must not put the connection at risk.
     virtual bool fence(Peer peer) noexcept = 0;
 
-    /// If export_key() or a fence() that failed leaves this set, the key's owner has it run.
+    /// Follows a slow step that the key asked for through `on_progress`.
+    virtual void on_slow_step_over(bool /*succeeded*/) noexcept {}
+
+    /// If export_key(), `on_progress` or a fence() that failed leaves this set, the key's owner has it run.
     SlowStep slow_step;
     /// The rail may schedule this when ready() or fence() is worth another try.
     Runnable* on_progress = nullptr;
     /// It is set if it may differ from RailTraits::fence.
     std::optional<Fence> kind;
+    /// It turns false, with `on_progress`, once the device that performed them has been halted.
     bool has_atomics = false;
     /// The device that performs the atomics, or null if they are atomic against the processor's.
     const void* atomic_domain = nullptr;
@@ -72,7 +77,7 @@ public:
 
     /// Where the memory starts at its owner, which shows when two keys overlap.
     const std::uint64_t address;
-    const bool has_atomics;
+    bool has_atomics;  ///< It turns false once the owner has halted the device that performed them.
     bool only_between_gpus = false;  ///< It is a key of GpuPath::owner.
 };
 
@@ -120,6 +125,8 @@ struct RailRequest {
     std::optional<std::uint32_t> immediate{};  ///< Set only while Link::has_room().
     bool continues = false;  ///< It is of the same operation as the last request, and need not follow that.
     std::size_t whole_size = 0;  ///< Of the whole operation. It is zero for a direct one.
+    /// A write must not complete until its bytes are in place, which a device's acknowledgement does not say.
+    bool confirmed = false;
 };
 
 /// The usual request: a write or a read of one extent, between host memory at both ends.
@@ -142,7 +149,13 @@ enum class Posted {
 
 /// How a request ended. With any status but `pending`, the rail has let go of the request's local memory.
 struct Completion {
-    enum Status : std::uint8_t { pending, succeeded, revoked, failed };
+    enum Status : std::uint8_t {
+        pending,
+        succeeded,
+        revoked,
+        failed,
+        not_repeated,  ///< Its device failed, and it could not move to another. The connection goes on.
+    };
 
     Status status = pending;
     std::uint64_t previous = 0;  ///< An atomic's result.
@@ -234,6 +247,14 @@ public:
             return Posted::later;
         }
     }
+
+    // Only a rail that is one of several needs these two.
+
+    /// Asks the peer's device for a sign of life, in which the peer's worker takes no part. Returns false if
+    /// there is no room. It counts as no request, and may use up Link::has_room().
+    virtual bool post_probe(Cookie /*cookie*/) noexcept { return false; }
+    /// How far the device is from the memory, from 0 to `farthest`.
+    virtual unsigned distance_to(Region& /*region*/) { return 0; }
 
     /// Tries to stop all requests, after the link has stopped. It is called until it returns true, after
     /// which the rail touches neither local memory nor cookies.

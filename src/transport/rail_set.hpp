@@ -8,7 +8,7 @@
 
 namespace belay::detail {
 
-/// The native requests of one connection, on any transport. It has at most one rail so far.
+/// The native requests of one connection, on any transport. Several rails reach it as one, from multirail/.
 ///
 /// - It bounds the requests and the bytes that are in flight.
 /// - It holds a write back while an earlier one could still land on the same bytes, whether by the rail or

@@ -5,7 +5,9 @@
 #include "transport/link.hpp"
 #include "transport/liveness.hpp"
 #include "transport/network.hpp"
+#include "transport/ports.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -39,6 +41,8 @@ public:
 
     /// The link takes over the handshake's stream.
     virtual std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) = 0;
+    /// Ends a setup from Ports::begin() instead, if the link is to be one rail of several.
+    virtual std::unique_ptr<Link> finish_rail() { return nullptr; }
     /// Says why this transport suits the two ends, for ConnectionInfo::reason.
     virtual std::string reason() const = 0;
 };
@@ -53,6 +57,11 @@ public:
 
     /// `local` is the handshake's address at this end. Throws if the transport cannot be used there.
     virtual std::unique_ptr<LinkSetup> begin(const SocketAddress& local) = 0;
+    /// Whether the user has named the devices that connections are to spread over. Throws `invalid_argument`
+    /// if one of them does not exist.
+    virtual bool has_named_ports() { return false; }
+    /// Returns those, or else the one that begin() would use. Null means that the transport has no devices.
+    virtual std::unique_ptr<Ports> ports(const SocketAddress& /*local*/) { return nullptr; }
     /// Returns the slow work that the first connection at `local` needs, if any, for another thread to do.
     virtual std::function<void()> opening_at(const SocketAddress& /*local*/) { return {}; }
     /// Throws if it could never serve a listener at `local`, which may be a wildcard.
@@ -80,6 +89,8 @@ private:
 
 /// What a module exports. Its name has the library's version, as none of these interfaces is stable.
 using ModuleEntry = Transport*(Loop& loop);
+
+inline void append(Blob& blob, ConstBytes bytes) { std::ranges::copy(bytes, std::back_inserter(blob)); }
 
 /// These two convert the plain structs that transports exchange.
 template <class T>

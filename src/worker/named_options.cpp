@@ -43,9 +43,7 @@ struct VerbsRow {
 
     /// A failure calls the option `label`.
     void set(VerbsOptions& options, std::string_view label, std::string_view text) const {
-        constexpr std::string_view blanks = " \t\r\n";
-        std::string_view word = text.substr(0, text.find_last_not_of(blanks) + 1);
-        word.remove_prefix(std::min(word.size(), word.find_first_not_of(blanks)));
+        const std::string_view word = notation::trimmed(text);
         const auto value = notation.read(word);
         if (value && notation.fault(*value).empty()) {
             const auto& in_range = *value;
@@ -62,7 +60,7 @@ struct VerbsRow {
 template <class Visit>
 void for_each_verbs_row(Visit visit) {
     using namespace std::chrono_literals;
-    using notation::DeviceName, notation::Number, notation::Switch, notation::Time;
+    using notation::DeviceList, notation::DeviceName, notation::Number, notation::Switch, notation::Time;
     const auto row = [&]<class Field, class Notation>(const char* name, Field VerbsOptions::* field,
                                                       Notation how) {
         visit(VerbsRow<Field, Notation>{name, field, how});
@@ -93,6 +91,8 @@ void for_each_verbs_row(Visit visit) {
     row("queue_pairs", &VerbsOptions::queue_pairs, Number{1, 8});
     row("bytes_in_flight", &VerbsOptions::bytes_in_flight, Number{64 << 10, 1 << 30, Number::size});
     row("shared_receives", &VerbsOptions::shared_receives, Number{0, 4096});
+    row("devices", &VerbsOptions::devices, DeviceList{});
+    row("rail_timeout", &VerbsOptions::rail_timeout, Time{1ms, 60s});
 }
 
 constexpr std::string_view verbs_variable_prefix = "BELAY_VERBS_";

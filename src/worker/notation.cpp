@@ -1,12 +1,17 @@
 #include "worker/notation.hpp"
 
-#include <fmt/core.h>
+#include "base/text.hpp"
+#include "transport/ports.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
 #include <cmath>
+#include <ranges>
 #include <span>
 
 namespace belay::detail::notation {
@@ -54,6 +59,12 @@ std::optional<std::uint64_t> read_quantity(std::string_view text, std::span<cons
 }
 
 }  // namespace
+
+std::string_view trimmed(std::string_view text) noexcept {
+    constexpr std::string_view blanks = " \t\r\n";
+    text = text.substr(0, text.find_last_not_of(blanks) + 1);
+    return text.substr(std::min(text.size(), text.find_first_not_of(blanks)));
+}
 
 bool same_word(std::string_view left, std::string_view right) noexcept {
     // The locale must have no say, and a flag's dash is a field's underscore.
@@ -137,6 +148,34 @@ std::optional<std::string> DeviceName::read(std::string_view text) {
     };
     if (text.empty() || std::ranges::any_of(text, is_stray)) return std::nullopt;
     return std::string(text);
+}
+
+std::optional<std::vector<std::string>> DeviceList::read(std::string_view text) {
+    std::vector<std::string> names;
+    if (same_word(text, "auto")) return names;
+    for (const auto part : std::views::split(text, ',')) {
+        const std::string_view name = trimmed({part.begin(), part.end()});
+        names.emplace_back(same_word(name, "all") ? "all" : name);
+    }
+    return names.empty() ? std::nullopt : std::optional(names);
+}
+
+std::string DeviceList::fault(const std::vector<std::string>& names) {
+    if (names.size() > max_rails) return fmt::format("a list of {}, above {}", names.size(), max_rails);
+    for (const std::string_view name : names) {
+        const std::size_t colon = name.find(':');
+        const std::uint64_t port =
+            colon == std::string_view::npos ? 1 : read_digits(name.substr(colon + 1), 10).value_or(0);
+        if (DeviceName::read(name.substr(0, colon)).value_or("").empty() || port == 0 || port > UINT8_MAX)
+            return fmt::format("a list with \"{}\", which is no DEVICE or DEVICE:PORT", printable(name));
+        if (std::ranges::count(names, name) > 1) return fmt::format("a list that has {} twice", name);
+        if (name == "all" && names.size() > 1) return "a list with \"all\", which must stand alone";
+    }
+    return {};
+}
+
+std::string DeviceList::show(const std::vector<std::string>& names) {
+    return names.empty() ? "auto" : fmt::to_string(fmt::join(names, ","));
 }
 
 }  // namespace belay::detail::notation

@@ -8,9 +8,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace belay::detail::notation {
 
+std::string_view trimmed(std::string_view text) noexcept;
 bool same_word(std::string_view left, std::string_view right) noexcept;
 
 /// A whole number, which may be written in hexadecimal whatever its style.
@@ -54,6 +56,16 @@ struct DeviceName {
     static std::string fault(const std::string& /*value*/) { return {}; }
     static std::string show(const std::string& value) { return value.empty() ? "auto" : value; }
     static std::string takes() { return "the name of one device, such as mlx5_0, or auto"; }
+};
+
+/// Names with commas between them, each with a port after a colon if need be. An empty list is "auto".
+struct DeviceList {
+    static std::optional<std::vector<std::string>> read(std::string_view text);
+    static std::string fault(const std::vector<std::string>& names);
+    static std::string show(const std::vector<std::string>& names);
+    static std::string takes() {
+        return "up to 32 different devices, such as mlx5_0,mlx5_1:2, or all, or auto";
+    }
 };
 
 }  // namespace belay::detail::notation

@@ -3,7 +3,9 @@
 #include <belay/testing.hpp>
 #include <belay/verbs/named_options.hpp>
 
+#include "base/distance.hpp"
 #include "base/failure.hpp"
+#include "transport/ports.hpp"
 #include "transport/shm/channel.hpp"
 
 #include <bit>
@@ -71,12 +73,22 @@ SimulationOptions validated(const SimulationOptions& options) {
                    256 * mebibyte);
     require_within("SimulationOptions::queue_depth", options.queue_depth, 1);
     require_within("SimulationOptions::quiesce_time", options.quiesce_time, Duration::zero());
+    require_within("SimulationOptions::rails", options.rails, 1, max_rails);
     for (const auto& [name, chance] : {std::pair("registration_failures", options.registration_failures),
                                        {"reordering", options.reordering}}) {
         if (!(chance >= 0 && chance <= 1))
             raise(Errc::invalid_argument, "SimulationOptions::{} is not from 0 to 1", name);
     }
     return options;
+}
+
+SimulatedRail validated(const SimulatedRail& rail) {
+    require_within("SimulatedRail::state", static_cast<unsigned>(rail.state), 0,
+                   static_cast<unsigned>(SimulatedRail::State::down));
+    require_within("SimulatedRail::distance", rail.distance, 0, farthest);
+    if (rail.bytes_per_second != 0 && !(rail.bytes_per_second >= 1))
+        raise(Errc::invalid_argument, "SimulatedRail::bytes_per_second is neither 0 nor at least 1");
+    return rail;
 }
 
 }  // namespace belay::detail

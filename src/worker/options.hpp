@@ -3,6 +3,7 @@
 #include <belay/options.hpp>
 
 namespace belay {
+struct SimulatedRail;
 struct SimulationOptions;
 }  // namespace belay
 
@@ -12,6 +13,7 @@ namespace belay::detail {
 /// range.
 Options validated(Options options);
 SimulationOptions validated(const SimulationOptions& options);
+SimulatedRail validated(const SimulatedRail& rail);
 /// Checks each against its row in the table of named_options.cpp.
 void validate(const VerbsOptions& options);
 

@@ -45,7 +45,7 @@ Operation<void> register_with(std::vector<Registrar> registrars, Devices devices
 std::string transport_named_by(const Options& options) {
     if (!options.ucx.devices.empty()) return "ucx";
     if (!options.ofi.provider.empty() || !options.ofi.domain.empty()) return "ofi";
-    if (!options.verbs.device.empty()) return "verbs";
+    if (!options.verbs.device.empty() || !options.verbs.devices.empty()) return "verbs";
     return {};
 }
 

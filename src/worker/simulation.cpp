@@ -2,8 +2,9 @@
 
 #include <belay/testing.hpp>
 
-#include "transport/sim/sim_link.hpp"
+#include "base/failure.hpp"
 #include "transport/sim/sim_network.hpp"
+#include "transport/sim/sim_transport.hpp"
 #include "worker/options.hpp"
 
 namespace belay {
@@ -44,7 +45,7 @@ void join(Simulation& simulation, Engine& engine) {
     SimulationState& state = state_of(simulation);
     auto node = std::make_unique<sim::Node>(state.world, engine, Ref(&state));
     engine.network = sim::make_network(*node, state.router);
-    engine.transports.prefer_only(sim::transport_name, sim::make_transport(*node));
+    engine.transports.prefer_only(sim::transport_name, sim::make_transport(*node, state.router));
     engine.set_environment(std::move(node));
 }
 
@@ -92,6 +93,22 @@ void Simulation::kill(Worker& worker) {
 void Simulation::partition(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, true); }
 
 void Simulation::heal(Worker& one, Worker& other) { detail::set_partitioned(*this, one, other, false); }
+
+void Simulation::set_rail(Worker& worker, std::size_t index, const SimulatedRail& rail) {
+    const detail::sim::NodeId node = node_of(*this, worker).id();
+    detail::sim::Router& router = state_of(*this).router;
+    if (const std::size_t count = router.rail_count(node); index >= count)
+        detail::raise(Errc::invalid_argument, "there is no rail {}, as the worker has {}", index, count);
+    router.set_rail(node, index, detail::validated(rail));
+}
+
+void Simulation::set_rail_count(Worker& worker, std::size_t count) {
+    const detail::sim::NodeId node = node_of(*this, worker).id();
+    if (count == 0 || count > detail::max_rails)
+        detail::raise(Errc::invalid_argument, "a worker has from 1 to {} rails, not {}", detail::max_rails,
+                      count);
+    state_of(*this).router.set_rail_count(node, count);
+}
 
 Duration Simulation::now() const noexcept { return state_of(*this).world.now().time_since_epoch(); }
 

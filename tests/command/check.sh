@@ -14,7 +14,7 @@ test_every_rule_holds_or_says_why_it_was_not_tried() {
   start client "$preload" BELAY_SECRET=open-sesame "${check[@]}" "$address" --verbs rnr_timer=1ms
   expect_exit client 0
   expect_output client "^Transport: $transport$" '^Reason: .' '^Secret: in use$' '^Locked-memory limit' '^belay [0-9]' \
-    '^Verbs options: send_queue_depth=64$' '^Verbs options: rnr_timer=1ms$' '^[0-9]+ held, 0 failed, 10 not tried, in ' \
+    '^Verbs options: send_queue_depth=64$' '^Verbs options: rnr_timer=1ms$' '^[0-9]+ held, 0 failed, 12 not tried, in ' \
     "^$transport +"{send,write,read}" +"{'8 B','[0-9]+ [KM]iB'}" .*B/s" "^$transport +fetch-add +8 B"
   ! grep open-sesame "$logs"/* || fail "the secret was printed"
 

@@ -33,7 +33,7 @@ target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay 
 belay_configure_target(belay_conformance)
 
 # Only this directory gets the simulated variants. The fault suite, for one, needs real processes.
-list(APPEND variants sim sim_reordering sim_slow_to_quiesce)
+list(APPEND variants sim sim_reordering sim_slow_to_quiesce sim_rails)
 if(TARGET belay_ofi)
     list(APPEND variants ofi_shared)
 endif()

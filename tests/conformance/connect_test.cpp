@@ -25,7 +25,7 @@ TEST_P(Connecting, InfoDescribesTheConnection) {
     connect();
     for (const Connection& end : {client, server}) {
         EXPECT_EQ(end.info().transport, variant.transport);
-        EXPECT_EQ(end.info().devices.empty(), !variant.rdma);
+        EXPECT_EQ(end.info().devices.empty(), !variant.rdma && end.rails().empty());
         EXPECT_FALSE(end.info().reason.empty());
         EXPECT_GT(port_of(end.info().peer), 0);
     }

@@ -15,6 +15,7 @@ add_executable(belay_faults
     peer.cpp
     plain_data_test.cpp
     queued_work_test.cpp
+    rails_test.cpp
     random_signal_test.cpp
     relay.cpp
     relay_test.cpp

@@ -81,15 +81,15 @@ bool set_misrouted(const std::string& interface, const sockaddr& neighbour, bool
 
 }  // namespace
 
-std::vector<DeviceLink> cuttable_links() {
-    const char* value = std::getenv("BELAY_TEST_CUTTABLE");
+std::vector<DeviceLink> cuttable_links(const std::string& variable) {
+    const char* value = std::getenv(variable.c_str());
     std::istringstream list(value != nullptr ? value : "");
     std::vector<DeviceLink> links;
     for (DeviceLink link; std::getline(list, link.device, ':') && std::getline(list, link.interface, ',');) {
         links.push_back(link);
     }
     if (!list.str().empty() && links.size() != 2) {
-        give_up("BELAY_TEST_CUTTABLE must be DEVICE:INTERFACE,DEVICE:INTERFACE");
+        give_up(variable + " must be DEVICE:INTERFACE,DEVICE:INTERFACE");
     }
     return links;
 }
@@ -136,6 +136,8 @@ std::string Network::host(Side side) const { return near_ ? veth_host(side) : "1
 void Network::enter(Side side) const {
     if (near_) enter_namespace(side == near ? near_ : far_);
 }
+
+void Network::leave() const { enter_namespace(original_); }
 
 void Network::set_partitioned(bool partitioned) const {
     if (!near_) {

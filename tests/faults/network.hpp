@@ -13,8 +13,8 @@ struct DeviceLink {
     std::string device, interface;
 };
 
-/// The two in BELAY_TEST_CUTTABLE, or none.
-std::vector<DeviceLink> cuttable_links();
+/// The two that the variable names, or none.
+std::vector<DeviceLink> cuttable_links(const std::string& variable = "BELAY_TEST_CUTTABLE");
 /// Cuts or heals the way between those two interfaces. False if the system refuses.
 bool set_cut(const std::vector<DeviceLink>& links, bool cut);
 
@@ -34,6 +34,8 @@ public:
 
     /// Sockets that are made from now on belong to that side.
     void enter(Side side) const;
+    /// From now on they belong to the namespace that the process had before.
+    void leave() const;
     /// Packets vanish in both directions, with no error or change of link state to tell of it.
     void cut() const { set_partitioned(true); }
     void heal() const { set_partitioned(false); }

@@ -98,7 +98,8 @@ struct SimulatedServer {
 };
 
 std::uint64_t simulate_servers(std::uint64_t seed, std::size_t requests, Board& board) {
-    Simulation simulation({.seed = seed, .native = seed % 4 != 0, .quiesce_time = 1ms});
+    const std::size_t rails = seed % 4 == 1 ? 3 : 1;
+    Simulation simulation({.seed = seed, .native = seed % 4 != 0, .quiesce_time = 1ms, .rails = rails});
     std::list<SimulatedServer> all;
     std::array<SimulatedServer*, Board::servers> servers{};
     const auto start = [&](std::size_t index) {
@@ -115,6 +116,8 @@ std::uint64_t simulate_servers(std::uint64_t seed, std::size_t requests, Board& 
         Worker& other = servers[(victim + 1) % Board::servers]->worker;
         const Duration outage =
             simulation.random(4) == 0 ? Duration(60ms) : Duration(simulation.random(3'000'000));
+        // The first rail is the home of every connection until it goes dark.
+        if (rails > 1) simulation.set_rail(other, 0, {.state = SimulatedRail::State::dark});
         if (fault % 3 == 0) {
             simulation.kill(worker);
             start(victim);

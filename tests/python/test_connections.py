@@ -203,6 +203,8 @@ async def test_a_workers_options_and_counters(address):
         ({"path": "fast"}, ValueError, "'automatic', 'checked', 'native', not 'fast'"),
         ({"shm": {"ring_size": 1000}}, ValueError, "ring_size"),
         ({"verbs": {"mtu": 100}}, ValueError, "mtu"),
+        ({"verbs": {"devices": ["a", "b", "a"]}}, ValueError, 'devices is "a,b,a"'),
+        ({"verbs": {"rail_timeout": 61}}, ValueError, 'rail_timeout is "61'),
     ],
 )
 async def test_a_wrong_option_is_named(options, kind, message):

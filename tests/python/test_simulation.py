@@ -71,6 +71,30 @@ def test_faults():
     simulation.run(main())
 
 
+def test_a_write_is_spread_over_rails_and_outlives_one():
+    simulation = Simulation(rails=3)
+
+    async def main():
+        server, client = belay.Worker(), belay.Worker()
+        borrower, owner = await connected("storage:7000", client, server)
+        memory, data = bytearray(1 << 20), bytes(range(256)) * 4096
+        _lease, region = await lent(owner, borrower, memory)
+        await borrower.write(bytes(len(memory)), region)
+        assert [(rail.state, rail.bytes_written > 0) for rail in borrower.rails()] == [("up", True)] * 3
+
+        simulation.set_rail(server, 0, "dark")
+        await borrower.write(data, region)
+        assert memory == data
+        assert [rail.state for rail in borrower.rails()] == ["down", "up", "up"]
+        assert borrower.rails()[0].failures == 1
+        with pytest.raises(ValueError, match="not one of up, dark, down"):
+            simulation.set_rail(server, 0, "off")
+        with pytest.raises(ValueError, match="3"):
+            simulation.set_rail(server, 3)
+
+    simulation.run(main())
+
+
 def test_a_deadlock_fails_with_its_seed_and_the_tasks_are_cleaned_up():
     cleaned = []
 

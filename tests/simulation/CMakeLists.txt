@@ -8,6 +8,9 @@ add_executable(belay_simulation
     plot.cpp
     program.cpp
     program_test.cpp
+    rails_failover_test.cpp
+    rails_pairing_test.cpp
+    rails_striping_test.cpp
     simulation_test.cpp
     stage.cpp
     sweep.cpp

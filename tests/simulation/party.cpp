@@ -32,13 +32,16 @@ void Party::act() {
     toss("flush", connection_.flush(), nullptr, [](Fate, void*, const Error*) {});
 }
 
-void Party::judge(const Error& error, const Plot* about) const {
+void Party::judge(std::string_view call, const Error& error, const Plot* about) const {
     const auto is = [&error](Errc code) { return error.code() == code; };
     if (is(Errc::cancelled) || is(Errc::timed_out)) return;
     if (doomed_ && (is(Errc::closed) || is(Errc::peer_lost) || is(Errc::revoked))) return;
     if (is(Errc::revoked) && about != nullptr && about->may_have_ended) return;
     if (is(Errc::access_denied) && about != nullptr && !about->writable) return;
     if (is(Errc::out_of_memory) && commons_.short_of_memory) return;
+    const bool repeatable = call != "fetch_add" && !commons_.short_of_memory;
+    if (is(Errc::device_error) && error.effect() == Effect::unknown && commons_.rails_fail && !repeatable)
+        return;
     give_up("nothing explains this error: " + error.message());
 }
 
@@ -107,6 +110,10 @@ void Party::stop() {
 }
 
 void Party::drop_all() {
+    for (const RailStats& rail : connection_.rails()) {
+        commons_.outcomes["rails given up"] += rail.failures;
+        commons_.outcomes["bytes repeated"] += rail.bytes_repeated;
+    }
     doom();
     juggler_.collect(true);
     leases_.clear();

@@ -16,6 +16,7 @@ struct Commons {
     Simulation simulation;
     std::uint64_t ticks = 0;
     bool short_of_memory = false;  ///< Whether `out_of_memory` is a fair answer.
+    bool rails_fail = false;       ///< Whether `device_error` is one, for work that cannot be repeated.
     std::uint64_t operations = 0;
     std::map<std::string, std::uint64_t> outcomes;  ///< By operation and result.
 };
@@ -67,7 +68,7 @@ private:
     template <class T, class Take>
     void wait_for(const char* name, bool& waiting, const std::function<Operation<T>()>& next, Take take,
                   const Plot* about = nullptr);
-    void judge(const Error& error, const Plot* about) const;
+    void judge(std::string_view call, const Error& error, const Plot* about) const;
 
     // party_messages.cpp
     void send();
@@ -142,7 +143,7 @@ void Party::toss(const char* name, Operation<T> operation, const Plot* about,
     juggler_.toss<T>(std::move(operation), [this, name, about, report = std::move(report)](
                                                Fate fate, T* value, const Error* error) {
         --unfinished_[name];
-        if (error != nullptr) judge(*error, about);
+        if (error != nullptr) judge(name, *error, about);
         constexpr std::array fates{" pending", " succeeded", " detached", " may have happened",
                                    " did nothing"};
         ++commons_.outcomes[std::string(name) + fates[static_cast<std::size_t>(fate)]];

@@ -42,7 +42,9 @@ TEST(NamedOptions, EachSetsItsOwnFieldAndReadsBackWhatItShows) {
                               .relaxed_ordering = true,
                               .queue_pairs = 8,
                               .bytes_in_flight = 3 * mib,
-                              .shared_receives = 0};
+                              .shared_receives = 0,
+                              .devices = {"mlx5_0", "mlx5_1:2"},
+                              .rail_timeout = 40ms};
     std::string shown;
     for (const verbs::NamedOption& option : verbs::named_options(wanted)) {
         shown += option.name + "=" + option.value + " ";
@@ -52,13 +54,14 @@ TEST(NamedOptions, EachSetsItsOwnFieldAndReadsBackWhatItShows) {
             EXPECT_TRUE(found.is_default || found.value == option.value) << option.name;
         }
     }
-    EXPECT_EQ(shown,
-              "device=mlx5_1 port=2 gid_index=3 send_queue_depth=64 receive_queue_depth=8 "
-              "completion_queue_depth=999 scatter_entries=5 inline_size=2KiB outstanding_reads=9 "
-              "memory_windows=no ack_timeout=8796.093022208s retry_count=1 rnr_retry_count=6 "
-              "rnr_timer=655.36ms mtu=1024 partition_key=0x8001 service_level=4 traffic_class=106 "
-              "flow_label=0xabcde hop_limit=7 first_sequence=0x10 shared_keys=yes relaxed_ordering=yes "
-              "queue_pairs=8 bytes_in_flight=3MiB shared_receives=0 ");
+    EXPECT_EQ(
+        shown,
+        "device=mlx5_1 port=2 gid_index=3 send_queue_depth=64 receive_queue_depth=8 "
+        "completion_queue_depth=999 scatter_entries=5 inline_size=2KiB outstanding_reads=9 "
+        "memory_windows=no ack_timeout=8796.093022208s retry_count=1 rnr_retry_count=6 "
+        "rnr_timer=655.36ms mtu=1024 partition_key=0x8001 service_level=4 traffic_class=106 "
+        "flow_label=0xabcde hop_limit=7 first_sequence=0x10 shared_keys=yes relaxed_ordering=yes "
+        "queue_pairs=8 bytes_in_flight=3MiB shared_receives=0 devices=mlx5_0,mlx5_1:2 rail_timeout=40ms ");
     VerbsOptions restored = wanted;
     for (const verbs::NamedOption& option : verbs::named_options())
         EXPECT_TRUE(verbs::set_option(restored, option.name, option.value).is_default) << option.name;
@@ -75,6 +78,8 @@ TEST(NamedOptions, ValuesAreReadAsPeopleWriteThem) {
         EXPECT_TRUE(with_option("shared_keys", text).shared_keys) << text;
     for (const char* text : {"no", "n", "False", "OFF", "0"})
         EXPECT_FALSE(with_option("memory_windows", text).memory_windows) << text;
+    EXPECT_EQ(with_option("devices", " a , b:2").devices, (std::vector<std::string>{"a", "b:2"}));
+    EXPECT_EQ(with_option("devices", "All").devices, std::vector<std::string>{"all"});
     EXPECT_EQ(with_option("mtu", "4k").mtu, 4096U);
     EXPECT_EQ(with_option("mtu", "AUTO").mtu, std::nullopt);
 }
@@ -87,7 +92,9 @@ void expect_refusal(const verbs::NamedOption& option, const std::string& text) {
 
 TEST(NamedOptions, JunkInAnyVariableIsNamedWithWhatItTakes) {
     for (const verbs::NamedOption& option : verbs::named_options()) {
-        for (const char* text : {"", " ", "1 1", "1,2", "\"1\""}) expect_refusal(option, text);
+        for (const char* text : {"", " ", "1 1", "\"1\""}) expect_refusal(option, text);
+        if (option.name == "devices") continue;
+        expect_refusal(option, "1,2");
         if (option.name == "device") continue;
         for (const char* text : {"-1",
                                  "-0",
@@ -139,7 +146,17 @@ TEST(NamedOptions, WhatIsJustOutOfRangeIsRefused) {
                                                           {"queue_pairs", "9"},
                                                           {"bytes_in_flight", "65535"},
                                                           {"bytes_in_flight", "1025M"},
-                                                          {"shared_receives", "4097"}};
+                                                          {"shared_receives", "4097"},
+                                                          {"devices", "a,"},
+                                                          {"devices", "a,,b"},
+                                                          {"devices", "a,a"},
+                                                          {"devices", "a,all"},
+                                                          {"devices", "a:0"},
+                                                          {"devices", "a:256"},
+                                                          {"devices", "a:1:1"},
+                                                          {"devices", ":1"},
+                                                          {"rail_timeout", "999us"},
+                                                          {"rail_timeout", "61s"}};
     std::size_t tried = 0;
     for (const verbs::NamedOption& option : verbs::named_options()) {
         for (auto [next, end] = refused.equal_range(option.name); next != end; ++next, ++tried)

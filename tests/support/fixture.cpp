@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -15,6 +16,11 @@ namespace {
 
 // Brief, because a condition may concern something other than the workers.
 constexpr Duration longest_wait = 1ms;
+
+bool all_rails_up(const Connection& connection) {
+    return std::ranges::all_of(connection.rails(),
+                               [](const RailStats& rail) { return rail.state == RailState::up; });
+}
 
 Task<> accept_and_run(Worker& worker, Listener door, std::function<Task<>(Worker&, Connection)> body) {
     const Connection connection = co_await door.accept().timeout(patience);
@@ -109,6 +115,7 @@ Link Fixture::link(const std::string& to) {
     Link made;
     made.client = get(client_worker->connect(to.empty() ? listener.address() : to));
     made.server = get(listener.accept());
+    until([&made] { return all_rails_up(made.client) && all_rails_up(made.server); });
     return made;
 }
 

@@ -29,6 +29,7 @@ Options Variant::options() const {
     options.verbs.shared_keys = shared_keys;
     options.verbs.queue_pairs = striped ? 3 : 1;
     options.verbs.relaxed_ordering = striped;
+    if (all_devices) options.verbs.devices = {"all"};
     options.ofi.provider = provider;
     // Fewer receive buffers make an endpoint of rxm quicker to open.
     if (provider == "tcp;ofi_rxm") options.ofi.settings = {{"FI_OFI_RXM_MSG_RX_SIZE", "128"}};
@@ -66,12 +67,14 @@ std::vector<Variant> variants() {
          .memory_windows = false,
          .shared_keys = true},
         {.name = "verbs_striped", .transport = "verbs", .rdma = true, .striped = true},
+        {.name = "verbs_rails", .transport = "verbs", .rdma = true, .all_devices = true},
         {.name = "verbs_staged", .transport = "verbs", .rdma = true, .gpu_unreachable = true},
         {"ucx_rdma", "ucx", Path::automatic, true},
         {"ofi_rdma", "ofi", Path::automatic, true},
         in_simulation("sim", {.reordering = 0}),
         in_simulation("sim_reordering", {.reordering = 1}),
         in_simulation("sim_slow_to_quiesce", {.quiesce_time = std::chrono::milliseconds(20)}),
+        in_simulation("sim_rails", {.rails = 3}),
     };
     std::vector<Variant> chosen;
     std::istringstream names(environment("BELAY_TEST_TRANSPORTS", BELAY_USUAL_VARIANTS));

@@ -30,6 +30,8 @@ struct Variant {
     bool striped = false;
     /// Whether the device cannot register GPU memory, as Soft-RoCE cannot without a profile.
     bool gpu_unreachable = false;
+    /// Whether every device of the machine is a rail.
+    bool all_devices = false;
 
     Options options() const;
     bool simulated() const { return simulation.has_value(); }

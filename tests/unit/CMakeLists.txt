@@ -13,6 +13,7 @@ add_executable(belay_unit
     mailbox_test.cpp
     messages_test.cpp
     metrics_test.cpp
+    multirail_test.cpp
     operation_test.cpp
     oracle_test.cpp
     poller_test.cpp

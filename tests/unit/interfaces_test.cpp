@@ -1,6 +1,9 @@
 #include "base/interfaces.hpp"
 
+#include "base/distance.hpp"
+
 #include <gtest/gtest.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -63,6 +66,33 @@ TEST_F(Sysfs, AnAddressLeadsToItsGidAndRoceV2IsPreferred) {
     EXPECT_EQ(index_of("198.51.100.1"), 3U);
     EXPECT_EQ(index_of("2001:db8::1"), 4U);
     EXPECT_EQ(index_of("203.0.113.1"), std::nullopt);
+}
+
+TEST_F(Sysfs, ADeviceIsNearestToOneBehindItsOwnSwitchAndFarthestFromAnotherProcessor) {
+    const std::string gpu = "devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:00.0/0000:19:00.0";
+    write(gpu + "/numa_node", "0");
+    const auto distance_to_nic = [&](const std::string& nic, const char* node) {
+        write(nic + "/numa_node", node);
+        std::filesystem::remove(root / "nic");
+        std::filesystem::create_symlink(nic, root / "nic");
+        return distance_between_devices(root / "nic", root / gpu);
+    };
+    EXPECT_EQ(distance_to_nic("devices/pci0000:16/0000:16:02.0/0000:17:00.0/0000:18:01.0/0000:1a:00.0", "0"),
+              0U);
+    EXPECT_EQ(distance_to_nic("devices/pci0000:16/0000:16:04.0/0000:20:00.0", "0"), 1U);
+    EXPECT_EQ(distance_to_nic("devices/pci0000:30/0000:30:02.0/0000:31:00.0", "0"), 1U);
+    EXPECT_EQ(distance_to_nic("devices/pci0000:97/0000:97:02.0/0000:98:00.0", "1"), 2U);
+    EXPECT_EQ(distance_between_devices(root / "absent", root / gpu), 0U);
+}
+
+TEST_F(Sysfs, ADeviceIsFarFromAPageOfAnotherNode) {
+    const int page = 1;
+    write("unknown/numa_node", "-1");
+    EXPECT_EQ(distance_to_page(root / "unknown", &page), 0U);
+    if (syscall(SYS_get_mempolicy, nullptr, nullptr, 0, nullptr, 0) != 0)
+        GTEST_SKIP() << "the kernel does not tell a page's node";
+    write("elsewhere/numa_node", "1023");
+    EXPECT_EQ(distance_to_page(root / "elsewhere", &page), 1U);
 }
 
 TEST(Interfaces, AllOfTheLoopbackNetworkIsOneInterface) {

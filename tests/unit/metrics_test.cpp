@@ -31,6 +31,19 @@ TEST(Metrics, AFamilyIsDescribedOnceWithAllItsSamples) {
     EXPECT_TRUE(has(metrics, "\nbelay_connection_leases{peer=\"b\"} 7\n"));
 }
 
+TEST(Metrics, ARailIsLabelledWithItsDevices) {
+    Metrics metrics;
+    metrics.add(RailStats{"a", "b", RailState::up, 5}, {{"peer", "p"}});
+    metrics.add(
+        RailStats{.device = "c", .peer_device = "d", .state = RailState::failing_over, .failures = 2});
+    EXPECT_TRUE(has(metrics,
+                    "\nbelay_rail_up{device=\"a\",peer=\"p\",peer_device=\"b\"} 1\n"
+                    "belay_rail_up{device=\"c\",peer_device=\"d\"} 0\n"));
+    EXPECT_TRUE(
+        has(metrics, "\nbelay_rail_written_bytes_total{device=\"a\",peer=\"p\",peer_device=\"b\"} 5\n"));
+    EXPECT_TRUE(has(metrics, "\nbelay_rail_failures_total{device=\"c\",peer_device=\"d\"} 2\n"));
+}
+
 TEST(Metrics, ALabelsValueIsEscaped) {
     Metrics metrics;
     metrics.add(Stats{}, {{"name", "a\"b\\c\nd} é"}});

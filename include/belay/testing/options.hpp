@@ -32,6 +32,26 @@ struct SimulationOptions {
     double reordering = 1.0 / 3;
     /// The longest that a device goes on touching memory after its connection has ended.
     Duration quiesce_time = Duration::zero();
+    /// How many devices each worker has: 1 to 32. With several, connections use them all, as with
+    /// VerbsOptions::devices, and handshakes go over a network of their own.
+    std::size_t rails = 1;
+};
+
+/// One of a simulated worker's devices, with its cable.
+struct SimulatedRail {
+    enum class State {
+        up,
+        dark,  ///< Nothing gets through. What was sent meanwhile arrives late, once the rail is up again.
+        down,  ///< It is dark, and the device reports that.
+    };
+
+    State state = State::up;
+    /// What each connection gets of it, in each direction. Zero means no limit.
+    double bytes_per_second = 0;
+    /// It reaches only devices of the same subnet, which the workers can learn only by trying.
+    unsigned subnet = 0;
+    /// How far it is from the worker's memory: 0 to 2.
+    unsigned distance = 0;
 };
 
 /// Thrown when a run cannot go on: the oracle saw a device touch memory that it should not have, or a wait

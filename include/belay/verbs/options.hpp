@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace belay {
 
@@ -15,7 +16,7 @@ namespace verbs {
 
 /// Something that a device reported by itself, rather than as the result of an operation.
 struct Event {
-    /// What happened, and so what becomes of connections.
+    /// What happened, and so what becomes of connections. One that has other rails loses only a rail.
     enum class Kind {
         device_failed,            ///< Ends every connection on the device.
         completion_queue_failed,  ///< Ends the connections that share it.
@@ -104,6 +105,13 @@ struct VerbsOptions {
     /// Connections that share a completion queue share up to this many receives: 0 to 4096. With 0, or on a
     /// device without shared receive queues, each has `receive_queue_depth` of its own.
     std::size_t shared_receives = 256;
+    /// The rails, such as {"mlx5_0", "mlx5_1:2"}: up to 32 devices, each with its first active port or the
+    /// one after the colon. {"all"} means every active port. If both ends name some, a connection spreads its
+    /// work over them and lasts until the last has failed. They take the place of `device` and `port`.
+    std::vector<std::string> devices{};
+    /// A rail is given up once it has been silent for this long while another answers: 1 ms to 60 s. Unset:
+    /// 25 ms, or 250 ms on Soft-RoCE.
+    std::optional<Duration> rail_timeout{};
 };
 
 }  // namespace belay

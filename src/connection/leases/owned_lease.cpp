@@ -112,6 +112,32 @@ void OwnedLease::run_slow_step() {
         });
 }
 
+// The lease goes on meanwhile, and whether or not this succeeds.
+void OwnedLease::run_later_step() {
+    has_later_step_ = true;
+    context_->host()
+        .slow_steps()
+        .run(std::exchange(key_->slow_step, {}), memory_.first_buffer())
+        .then([self = Ref(this)](const Result<void>& result) {
+            if (!self->context_->host().alive()) return;
+            self->has_later_step_ = false;
+            if (self->key_) self->key_->on_slow_step_over(result.has_value());
+        });
+}
+
+// The claim goes at once, so that other leases whose device has failed can have the processor too.
+void OwnedLease::on_atomics_halted() noexcept {
+    if (atomics_unclaimed_ || atomics_.domain() == nullptr || !key_ || key_->has_atomics) return;
+    atomics_.release();
+    atomics_unclaimed_ = true;
+}
+
+bool OwnedLease::takes_checked_atomics() {
+    on_atomics_halted();
+    if (atomics_unclaimed_) atomics_unclaimed_ = !atomics_.acquire(nullptr, memory_.start(), pages().runs());
+    return atomics_.domain() == nullptr && !staged_;
+}
+
 void OwnedLease::on_registered(const Result<void>& result) noexcept {
     key_is_away_ = false;
     if (const std::optional<Error> error =
@@ -149,6 +175,8 @@ void OwnedLease::on_progress() noexcept {
         give_up(*error);
     }
     if (!preparing()) prepares_.succeed();
+    on_atomics_halted();
+    if (state_ == State::active && key_ && key_->slow_step && !key_is_away_) run_later_step();
     if (state_ == State::active) return context_->pump_soon();
     // A step that has failed is tried again by the timer, and not at once.
     if (state_ == State::ended && fence_all()) finish();
@@ -282,7 +310,7 @@ bool OwnedLease::fence_all() noexcept {
 
 bool OwnedLease::fence_key() noexcept {
     // The step holds the memory, which must count against the peer's limit for that long.
-    if (key_is_away_ && charge_ > 0) return false;
+    if ((key_is_away_ || has_later_step_) && charge_ > 0) return false;
     const TimePoint now = granted_ ? context_->host().now() : TimePoint();
     ExportedKey::Peer peer = ExportedKey::Peer::released;
     if (granted_) peer = now >= overdue_ ? ExportedKey::Peer::overdue : ExportedKey::Peer::holds_key;

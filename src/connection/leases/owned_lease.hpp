@@ -63,7 +63,8 @@ public:
     void flush_nic_writes() noexcept {
         if (needs_flush_) staged_->flush_nic_writes();
     }
-    bool has_device_atomics() const noexcept { return atomics_.domain() != nullptr; }
+    /// Whether the processor may perform an atomic, as no device does so on this memory.
+    bool takes_checked_atomics();
 
     /// Whether it can be granted. Until then its key is being made or its memory produced, and the connection
     /// is pumped afterwards.
@@ -120,6 +121,8 @@ private:
     bool allows_atomics() const noexcept { return access_ == Access::all && !staged_; }
     void export_key(Path path);
     void run_slow_step();
+    void run_later_step();
+    void on_atomics_halted() noexcept;
     void on_registered(const Result<void>& result) noexcept;
     std::optional<Error> fall_back(const Error& cause) noexcept;
     void give_up(const Error& error) noexcept;
@@ -149,8 +152,10 @@ private:
     LeaseEnd how_{};
     Fence fence_ = Fence::owner;
     bool insists_on_key_ = false;
-    bool key_is_away_ = false;  // Its first slow step is running.
-    bool returning_ = false;    // It was handed back, and is not yet fenced.
+    bool key_is_away_ = false;     // Its first slow step is running.
+    bool has_later_step_ = false;  // One for another rail is running.
+    bool atomics_unclaimed_ = false;
+    bool returning_ = false;  // It was handed back, and is not yet fenced.
     bool granted_ = false;
     bool handed_back_ = false;
     bool forced_ = false;

@@ -33,7 +33,7 @@ std::size_t checked_size(const OwnedLease& lease, Verb verb, std::span<const Ran
 wire::Reply apply(const wire::Atomic& request, OwnedLease& lease) {
     const Range word{request.offset, sizeof(std::uint64_t)};
     checked_size(lease, request.verb, {&word, 1});
-    if (lease.has_device_atomics() || lease.staged() != nullptr) return refusal_of(Errc::unsupported);
+    if (!lease.takes_checked_atomics()) return refusal_of(Errc::unsupported);
     Scatter place({&word, 1}, &lease.pages());
     if (!lease.backs(place, word.size)) return refusal_of(Errc::revoked);
     const Range run = place.next(word.size);

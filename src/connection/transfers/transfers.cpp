@@ -190,6 +190,11 @@ void Transfers::quiesce(const Error& error) noexcept {
 }
 
 Error Transfers::error_of(const Completion& completion) const {
+    if (completion.status == Completion::not_repeated) {
+        const char* const cause =
+            "its rail failed, and it could not be repeated on another, as no atomic can";
+        return context_.error(Errc::device_error, cause).with(Effect::unknown);
+    }
     const Error cause = stop_error_ ? *stop_error_ : context_.error(Errc::device_error);
     return (completion.status == Completion::revoked ? cause.with(Errc::revoked) : cause)
         .with(Effect::unknown);

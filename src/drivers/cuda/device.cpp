@@ -5,6 +5,7 @@
 #include "drivers/cuda/stream.hpp"
 #include "runtime/background.hpp"
 
+#include <locale>
 #include <map>
 
 namespace belay::detail::cuda {
@@ -147,6 +148,13 @@ CudaGpu::CudaGpu(int index) : Gpu(Vendor::nvidia, index, nic_access_of(index)) {
     check(cuda->cuModuleLoadData(&module, copy_kernel_text), "load Belay's kernel");
     check(cuda->cuModuleGetFunction(&copy_kernel_, module, "belay_copy"), "find Belay's kernel");
     take_chunk();
+}
+
+// CUDA writes the address in capitals.
+std::string CudaGpu::sysfs_path() const {
+    std::string path = "/sys/bus/pci/devices/" + describe(index()).pci_address;
+    for (char& letter : path) letter = std::tolower(letter, std::locale::classic());
+    return path;
 }
 
 // ---- Memory

@@ -34,6 +34,7 @@ public:
     GpuAllocation allocation_at(VirtualAddress address) override;
     SharedAllocation share(const GpuAllocation& allocation) override;
     std::shared_ptr<const MemoryRange> map(const SharedAllocation& shared, std::size_t size) override;
+    std::string sysfs_path() const override;
     DmaBuf dma_buf(MemoryRange memory) noexcept override;
     void flush_nic_writes() override;
 

@@ -1,5 +1,6 @@
 #include "drivers/verbs/device.hpp"
 
+#include "base/distance.hpp"
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "gpu/gpu.hpp"
@@ -94,9 +95,9 @@ bool Device::is_mana() const noexcept {
     return attributes_.vendor_id == microsoft || name_.starts_with("mana");
 }
 
-bool Device::retries_for_ever(unsigned retry_count) const noexcept {
+bool Device::is_soft_roce() const noexcept {
     constexpr std::uint32_t soft_roce_vendor = 0xffffff;
-    return retry_count == 7 && attributes_.vendor_id == soft_roce_vendor;
+    return attributes_.vendor_id == soft_roce_vendor;
 }
 
 // Some devices scatter a read over fewer entries than they gather a write from.
@@ -217,6 +218,17 @@ SlowStep Device::slow_registration(Region& region, Use use) {
 std::shared_ptr<ibv_mr> Device::share_registration(const Region& region, Use use) const noexcept {
     const Registration* known = region.find(domain_for(use));
     return known != nullptr ? static_cast<const Whole*>(known)->memory : nullptr;
+}
+
+unsigned Device::distance_to(Region& region) const {
+    if (const Registration* known = region.find(&distances_))
+        return static_cast<const Distance*>(known)->value;
+    const std::string own = fmt::format("{}/device", context()->device->ibdev_path);
+    const unsigned distance = region.gpu() != nullptr
+                                  ? distance_between_devices(own, region.gpu()->sysfs_path())
+                                  : distance_to_page(own, opaque_pointer(region.range().start));
+    region.attach(std::make_unique<Distance>(shared_from_this(), distance));
+    return distance;
 }
 
 // The one that has waited longest goes first, so that its 256 keys take long to come round again.

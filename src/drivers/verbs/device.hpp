@@ -63,8 +63,9 @@ public:
     bool can_send_inline() const noexcept { return !is_mana(); }
     bool can_register(std::size_t size) const noexcept { return size <= attributes_.max_mr_size; }
     bool has_atomics() const noexcept { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
+    bool is_soft_roce() const noexcept;
     /// Soft-RoCE takes a retry count of 7 to mean for ever. Hardware does not.
-    bool retries_for_ever(unsigned retry_count) const noexcept;
+    bool retries_for_ever(unsigned retry_count) const noexcept { return retry_count == 7 && is_soft_roce(); }
     std::size_t max_scatter_entries() const noexcept;
     unsigned max_outstanding_reads() const noexcept;
 
@@ -102,6 +103,9 @@ public:
         return known != nullptr ? static_cast<const Whole*>(known)->memory.get() : nullptr;
     }
 
+    /// From 0 to `farthest`. The region remembers it.
+    unsigned distance_to(Region& region) const;
+
     // Making and freeing a window are firmware commands, so those that are not bound wait here.
     /// Returns null if the device has no more.
     Window take_window();
@@ -126,6 +130,13 @@ private:
         Error error;
     };
 
+    struct Distance final : Registration {
+        Distance(std::shared_ptr<const Device> device, unsigned value) noexcept
+            : Registration(&device->distances_), device(std::move(device)), value(value) {}
+        std::shared_ptr<const Device> device;
+        unsigned value;
+    };
+
     bool is_mana() const noexcept;
     ibv_mr* register_region(Region& region, Use use);
 
@@ -136,7 +147,7 @@ private:
     ibv_device_attr attributes_{};
     bool has_windows_ = false;
     std::array<char, 2 * IBV_ACCESS_REMOTE_ATOMIC> domains_{};  // Only their addresses matter.
-    char refusals_ = 0;
+    char refusals_ = 0, distances_ = 0;
     std::mutex mutex_;
     std::deque<Window> idle_windows_;
     std::multiset<std::uint32_t> quarantined_;

@@ -37,6 +37,20 @@ Route DeviceSet::route_from(const SocketAddress& local, const VerbsOptions& opti
     return find_route(devices_, local, options);
 }
 
+std::vector<NamedPort> DeviceSet::named_ports(const VerbsOptions& options) {
+    try {
+        if (!devices_.empty()) return find_named_ports(devices_, options.devices);
+    } catch (const Exception&) {  // The device that is named may have been added since.
+    }
+    try {
+        devices_ = Device::open_all();
+    } catch (const Exception& exception) {
+        if (exception.code() != Errc::unsupported) throw;
+        devices_.clear();
+    }
+    return find_named_ports(devices_, options.devices);
+}
+
 const std::shared_ptr<Monitor>& DeviceSet::use(const std::shared_ptr<Device>& device) {
     auto known = in_use_.find(device);
     if (known == in_use_.end()) known = in_use_.emplace(device, Monitor::start(loop_, device)).first;
@@ -58,9 +72,12 @@ void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& re
 
 void DeviceSet::collect_likely_registrars(std::vector<std::function<void(Region&)>>& registrars,
                                           const VerbsOptions& options) const {
+    const std::vector<NamedPort> named = find_named_ports(devices_, options.devices);
     for (const std::shared_ptr<Device>& device : devices_) {
-        if ((options.device.empty() || options.device == device->name()) && has_active_port(device))
-            registrars.push_back(registrar_for(device, options));
+        const bool allowed = named.empty()
+                                 ? options.device.empty() || options.device == device->name()
+                                 : std::ranges::count(named, device->name(), &NamedPort::device) != 0;
+        if (allowed && has_active_port(device)) registrars.push_back(registrar_for(device, options));
     }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "drivers/verbs/monitor.hpp"
+#include "drivers/verbs/named_ports.hpp"
 
 namespace belay::detail {
 class Transport;
@@ -25,6 +26,8 @@ public:
     Loop& loop() const noexcept { return loop_; }
     /// Calls find_route() with this machine's devices.
     Route route_from(const SocketAddress& local, const VerbsOptions& options);
+    /// Calls find_named_ports() with this machine's devices.
+    std::vector<NamedPort> named_ports(const VerbsOptions& options);
     /// From now on the worker hears of the device's events, and Worker::prepare() registers with it.
     const std::shared_ptr<Monitor>& use(const std::shared_ptr<Device>& device);
     QueuePairResources resources_for(Route route, const Settings& settings);

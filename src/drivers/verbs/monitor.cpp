@@ -83,6 +83,9 @@ void Monitor::on_completion_queue_failed(const DeviceEvent& event, const Error& 
 void Monitor::on_port_down(unsigned port) {
     Timer& timer = port_timers_.try_emplace(port, [this, port] { on_port_overdue(port); }).first->second;
     if (timer.deadline() == never) loop_.start_after(timer, loop_.options().peer_timeout);
+    for (const FailureWatch& watch : failure_watches_) {
+        if (watch.on_port_down && watch.queue_pair.route().gid.port_num == port) watch.on_port_down();
+    }
 }
 
 void Monitor::on_port_overdue(unsigned port) {

@@ -11,7 +11,7 @@ namespace belay::detail::verbs {
 
 /// Nothing says why a queue pair has failed if it was answering the peer at the time.
 inline Error queue_pair_failure() {
-    return {Errc::peer_lost, "the queue pair failed, as it does when a peer uses a fenced lease"};
+    return {Errc::peer_lost, "the queue pair failed, as when a peer uses a fenced lease or a link goes down"};
 }
 
 /// Calls back, at most once, when a device event ends a queue pair.
@@ -28,6 +28,7 @@ struct FailureWatch : ListNode<FailureWatch> {
     const QueuePair& queue_pair;
     std::function<void(const Error&)> on_failure;
     std::function<void()> on_first_packet;  ///< It hears of a packet that came before it was ready to send.
+    std::function<void()> on_port_down;     ///< It may be empty, and must leave the watches alone.
     std::uint64_t made_after;               // Events up to this serial are about older queue pairs.
 };
 

@@ -95,6 +95,16 @@ std::string Route::describe() const {
                        gid_text(gid.gid), type);
 }
 
+std::uint64_t Route::subnet() const {
+    if (port.link_layer != IBV_LINK_LAYER_ETHERNET) return gid.gid.global.subnet_prefix;
+    const auto halves = std::bit_cast<std::array<std::uint64_t, 2>>(subnet_of(gid_of(*this)).value_or(Gid{}));
+    return halves[0] ^ halves[1];
+}
+
+bool Route::has(const SocketAddress& local) const {
+    return gid_of(*this) == (port.link_layer == IBV_LINK_LAYER_ETHERNET ? local.ip() : ipoib_gid(local));
+}
+
 bool has_active_port(const std::shared_ptr<Device>& device) {
     std::vector<Route> routes;
     add_routes(device, routes);

@@ -16,6 +16,10 @@ struct Route {
     ibv_gid_entry gid{};
     std::optional<std::uint16_t> partition_key{};  ///< That of the IPoIB interface, if it was found by one.
 
+    /// It is the same for ports in one IP subnet, or with one InfiniBand subnet prefix.
+    std::uint64_t subnet() const;
+    /// Whether `local` is this port's address.
+    bool has(const SocketAddress& local) const;
     /// Returns text such as "rxe0 port 1, GID 1 (::ffff:192.0.2.1, RoCE v2)".
     std::string describe() const;
 };

@@ -12,7 +12,12 @@ Cable::Cable(World& world, NodeId client, NodeId server)
 
 void Cable::carry(const Device& from, Packet packet) {
     Wire& wire = wire_from(from);
-    wire.packets.push_back({std::move(packet), after(world_.now(), world_.any_delay())});
+    const std::chrono::duration<double> on_wire(
+        bytes_per_second > 0
+            ? static_cast<double>(packet.head.size() + packet.bytes.size()) / bytes_per_second
+            : 0);
+    wire.free_at = after(std::max(wire.free_at, world_.now()), std::chrono::duration_cast<Duration>(on_wire));
+    wire.packets.push_back({std::move(packet), after(wire.free_at, world_.any_delay())});
     await_arrival(wire);
 }
 
@@ -53,8 +58,9 @@ void Cable::watch_for_silence(Device& device) {
     const Duration patience = timeout - Duration(world_.random.one_to((timeout.count() / 4) + 1));
     world_.at(after(world_.now(), patience), [this, &device, changes = changes_, alive = Ref(this)] {
         if (changes_ != changes) return;
-        device.lose(failure(Errc::peer_lost, "its host has not answered within the peer_timeout of {} ms",
-                            device.peer_timeout / std::chrono::milliseconds(1)));
+        device.lose_path(failure(Errc::peer_lost,
+                                 "its host has not answered within the peer_timeout of {} ms",
+                                 device.peer_timeout / std::chrono::milliseconds(1)));
     });
 }
 

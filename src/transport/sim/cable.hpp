@@ -22,6 +22,8 @@ public:
 
     Device client;
     Device server;
+    std::uint64_t number = 0;     ///< A client finds the cable of a rail by this.
+    double bytes_per_second = 0;  ///< Zero means no limit.
 
 private:
     struct InFlight {
@@ -32,6 +34,7 @@ private:
         Device& destination;
         std::deque<InFlight> packets{};
         bool arrival_due = false;
+        TimePoint free_at{};
     };
 
     Wire& wire_from(const Device& device) noexcept { return wires_[&device == &client ? 0 : 1]; }

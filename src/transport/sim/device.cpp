@@ -75,6 +75,13 @@ void Device::post(const RailRequest& request, std::uint64_t key, Cookie cookie) 
     }
 }
 
+void Device::post_probe(Cookie cookie) {
+    requests_.emplace(next_request_,
+                      Request{.cookie = cookie, .ticket = {}, .pieces_left = 1, .is_probe = true});
+    ++probes_pending_;
+    send({.kind = Kind::probe, .request = next_request_++});
+}
+
 bool Device::may_overtake(const Packet& later, const Packet& earlier) const noexcept {
     if (order == RailTraits::Order::writes_and_atomics || earlier.kind != Kind::access) return false;
     const bool both_write =
@@ -117,6 +124,7 @@ void Device::complete_one() {
     std::swap(finished_[world_.random.below(finished_.size())], finished_.back());
     const Request request = requests_.extract(finished_.back()).mapped();
     finished_.pop_back();
+    if (request.is_probe) --probes_pending_;
     *request.cookie = {Completion::succeeded, request.previous};
 }
 
@@ -127,8 +135,10 @@ void Device::on_arrival(Packet packet) {
         if (packet.verb != Verb::read) return serve(std::move(packet));
         return world_.soon([this, alive = Ref(&cable_), read = std::move(packet)] { serve(read); });
     }
+    if (packet.kind == Kind::probe && serving_)
+        cable_.carry(*this, {.kind = Kind::answer, .request = packet.request});
     if (packet.kind == Kind::answer) return on_answer(packet);
-    if (stopped_ || loss_) return;
+    if (stopped_ || loss_ || packet.kind == Kind::probe) return;
     switch (packet.kind) {
         case Kind::refusal:
             refused_request_ = packet.request;
@@ -183,6 +193,7 @@ void Device::stop() noexcept {
         cable_.carry(*this, std::move(queue_.front().packet));
     std::erase_if(queue_, [](const Outgoing& outgoing) { return outgoing.packet.kind != Kind::access; });
     pieces_borrowed_ = 0;
+    if (is_one_of_several) return;
     // On verbs the sign of life is a socket of its own, which the data need not keep up with.
     const bool overtakes = world_.options().native && world_.random.one_in(2);
     overtakes ? cable_.carry_ahead(*this, {Kind::hang_up}) : cable_.carry(*this, {Kind::hang_up});
@@ -200,9 +211,11 @@ void Device::power_off() noexcept {
     stop();
     quiescent_at_ = {};
     keys.fencing = Keys::Fencing::prompt;
+    if (is_one_of_several) serving_ = false;
     // A handshake that hung up has its last packets queued still.
     std::erase_if(queue_, [](const Outgoing& outgoing) { return outgoing.packet.kind == Kind::access; });
     requests_.clear();
+    probes_pending_ = 0;
     finished_.clear();
 }
 
@@ -210,6 +223,16 @@ void Device::kill() {
     serving_ = false;
     lose({Errc::peer_lost, "this worker was killed"});
     power_off();
+}
+
+void Device::lose_path(Error error) {
+    if (!loss_) lost_only_path_ = true;
+    lose(std::move(error));
+}
+
+void Device::report_port_down() {
+    port_went_down = true;
+    announce();
 }
 
 void Device::lose(Error error) {

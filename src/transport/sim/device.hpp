@@ -30,7 +30,8 @@ public:
     // One-sided requests.
 
     void post(const RailRequest& request, std::uint64_t key, Cookie cookie);
-    std::size_t requests_pending() const noexcept { return requests_.size(); }
+    void post_probe(Cookie cookie);
+    std::size_t requests_pending() const noexcept { return requests_.size() - probes_pending_; }
     bool has_finished() const noexcept { return !finished_.empty(); }
     /// Completes any one of the requests that have finished.
     void complete_one();
@@ -48,6 +49,10 @@ public:
     /// Powers off, and serves no key either.
     void kill();
     void lose(Error error);
+    /// As lose(), for a fault of the cable.
+    void lose_path(Error error);
+    bool lost_only_path() const noexcept { return lost_only_path_; }
+    void report_port_down();
     /// Why nothing will arrive beyond `input`.
     const std::optional<Error>& loss() const noexcept { return loss_; }
 
@@ -59,6 +64,11 @@ public:
     /// Called when there is input, a finished request, room or a loss. It may be empty.
     std::function<void()> on_event;
     Keys keys;
+    /// Which of its worker's devices it stands for. It is none on the network that carries handshakes.
+    std::optional<std::size_t> port;
+    /// If so, it is a queue pair and no more: it never hangs up, and serves no key once it has quiesced.
+    bool is_one_of_several = false;
+    bool port_went_down = false;
     Duration peer_timeout = Duration::max();
     /// Unless writes and atomics all keep their order, frames overtake requests too.
     RailTraits::Order order = RailTraits::Order::writes_and_atomics;
@@ -69,6 +79,7 @@ private:
         Oracle::Ticket ticket;
         std::size_t pieces_left;
         std::uint64_t previous = 0;
+        bool is_probe = false;
     };
     struct Outgoing {
         Packet packet;
@@ -90,6 +101,7 @@ private:
     std::deque<Outgoing> queue_;
     std::size_t pieces_borrowed_ = 0;
     std::map<std::uint64_t, Request> requests_;
+    std::size_t probes_pending_ = 0;
     std::vector<std::uint64_t> finished_;
     std::uint64_t next_request_ = 1;
     std::uint64_t refused_request_ = 0;
@@ -98,6 +110,7 @@ private:
     bool transmit_due_ = false;
     bool stopped_ = false;
     bool serving_ = true;
+    bool lost_only_path_ = false;
 };
 
 }  // namespace belay::detail::sim

@@ -32,8 +32,9 @@ private:
     WireKey key_;
 };
 
-std::unique_ptr<ExportedKey> Keys::export_key(MemoryRange memory, Ref<RefCounted> keeper) {
-    windows_.emplace(next_key_, Window{memory, world_.oracle.newest_hold()});
+std::unique_ptr<ExportedKey> Keys::export_key(MemoryRange memory, Oracle::Ticket ticket,
+                                              Ref<RefCounted> keeper) {
+    windows_.emplace(next_key_, Window{memory, ticket});
     return std::make_unique<Key>(*this, WireKey{next_key_++, number_of(memory.start)}, std::move(keeper));
 }
 

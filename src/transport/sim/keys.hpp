@@ -21,7 +21,8 @@ public:
     explicit Keys(World& world) noexcept : world_(world) {}
 
     /// The key holds `keeper`, which keeps this object alive.
-    std::unique_ptr<ExportedKey> export_key(MemoryRange memory, Ref<RefCounted> keeper);
+    std::unique_ptr<ExportedKey> export_key(MemoryRange memory, Oracle::Ticket ticket,
+                                            Ref<RefCounted> keeper);
     /// Performs `access`, and turns it into its own answer. Returns false if its key has been withdrawn.
     bool serve(Packet& access);
 

@@ -24,6 +24,7 @@ struct Packet {
         access,   ///< One piece of a native request, with a write's `bytes` or an atomic's operands.
         answer,   ///< An access that comes back. A read brings `bytes`, and an atomic `value`.
         refusal,  ///< An access that comes back because its key was withdrawn.
+        probe,    ///< It comes back as an answer, and needs no key.
         hang_up,
     };
 

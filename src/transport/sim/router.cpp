@@ -43,10 +43,62 @@ std::pair<Ref<Cable>, SocketAddress> Router::connect(NodeId caller, const Socket
 
     auto cable = make_ref<Cable>(world_, caller, listener.node);
     cables_.push_back(*cable);
-    cable->set_cut(partitions_.contains(either_way(caller, listener.node)));
+    update(*cable);
     const SocketAddress own = resolve(numbered_host(255, caller), next_port());
     listener.on_connect(*cable, own);
     return {std::move(cable), own};
+}
+
+std::size_t Router::rail_count(NodeId node) const {
+    const auto count = rail_counts_.find(node);
+    return count != rail_counts_.end() ? count->second : world_.options().rails;
+}
+
+SimulatedRail Router::rail(NodeId node, std::size_t port) const {
+    const auto rail = rails_.find({node, port});
+    return rail != rails_.end() ? rail->second : SimulatedRail();
+}
+
+void Router::set_rail(NodeId node, std::size_t port, const SimulatedRail& rail) {
+    rails_[{node, port}] = rail;
+    for (Cable& cable : cables_) {
+        update(cable);
+        for (Device* device : {&cable.client, &cable.server}) {
+            if (rail.state == SimulatedRail::State::down && device->node() == node && device->port == port)
+                device->report_port_down();
+        }
+    }
+}
+
+Ref<Cable> Router::lay_cable(NodeId client, std::size_t client_port, NodeId server, std::size_t server_port) {
+    auto cable = make_ref<Cable>(world_, client, server);
+    cable->number = ++cables_laid_;
+    cable->client.port = client_port;
+    cable->server.port = server_port;
+    cable->client.is_one_of_several = cable->server.is_one_of_several = true;
+    cables_.push_back(*cable);
+    update(*cable);
+    return cable;
+}
+
+Cable* Router::find_cable(std::uint64_t number) {
+    for (Cable& cable : cables_) {
+        if (cable.number == number) return &cable;
+    }
+    return nullptr;
+}
+
+void Router::update(Cable& cable) {
+    bool cut = partitions_.contains(either_way(cable.client.node(), cable.server.node()));
+    if (cable.client.port && cable.server.port) {
+        const SimulatedRail one = rail(cable.client.node(), *cable.client.port);
+        const SimulatedRail other = rail(cable.server.node(), *cable.server.port);
+        cut =
+            cut || one.subnet != other.subnet || std::max(one.state, other.state) != SimulatedRail::State::up;
+        const auto [slower, faster] = std::minmax(one.bytes_per_second, other.bytes_per_second);
+        cable.bytes_per_second = slower > 0 ? slower : faster;
+    }
+    cable.set_cut(cut);
 }
 
 void Router::set_partitioned(NodeId one, NodeId other, bool partitioned) {
@@ -56,9 +108,7 @@ void Router::set_partitioned(NodeId one, NodeId other, bool partitioned) {
     } else {
         partitions_.erase(pair);
     }
-    for (Cable& cable : cables_) {
-        if (either_way(cable.client.node(), cable.server.node()) == pair) cable.set_cut(partitioned);
-    }
+    for (Cable& cable : cables_) update(cable);
 }
 
 void Router::kill(NodeId node) {

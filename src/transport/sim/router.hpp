@@ -33,6 +33,20 @@ public:
     /// Returns the caller's address, too. Throws `refused` if nobody listens.
     std::pair<Ref<Cable>, SocketAddress> connect(NodeId caller, const SocketAddress& address);
 
+    // The devices of each worker, and the cables between them.
+
+    std::size_t rail_count(NodeId node) const;
+    /// Whether the worker is to use several, if the peer will.
+    bool names_rails(NodeId node) const { return world_.options().rails > 1 || rail_counts_.contains(node); }
+    SimulatedRail rail(NodeId node, std::size_t port) const;
+    void set_rail(NodeId node, std::size_t port, const SimulatedRail& rail);
+    void set_rail_count(NodeId node, std::size_t count) { rail_counts_[node] = count; }
+    Ref<Cable> lay_cable(NodeId client, std::size_t client_port, NodeId server, std::size_t server_port);
+    /// Returns null if the cable has gone.
+    Cable* find_cable(std::uint64_t number);
+    /// Call it after changing a device's port.
+    void update(Cable& cable);
+
     void set_partitioned(NodeId one, NodeId other, bool partitioned);
     void kill(NodeId node);
 
@@ -45,6 +59,9 @@ private:
     List<BoundPort> ports_;
     List<Cable> cables_;
     std::set<std::pair<NodeId, NodeId>> partitions_;
+    std::map<NodeId, std::size_t> rail_counts_;
+    std::map<std::pair<NodeId, std::size_t>, SimulatedRail> rails_;
+    std::uint64_t cables_laid_ = 0;
     std::size_t ports_given_ = 0;
 };
 

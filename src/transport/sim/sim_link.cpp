@@ -1,7 +1,6 @@
 #include "transport/sim/sim_link.hpp"
 
 #include "transport/framing.hpp"
-#include "transport/sim/sim_network.hpp"
 #include "transport/sim/sim_rail.hpp"
 
 #include <algorithm>
@@ -12,21 +11,19 @@ namespace {
 
 using Kind = Packet::Kind;
 
-/// A Device's frames, as its worker sees them. Its limits come from the seed, and it never delivers all that
-/// has arrived at once.
+/// A Device's frames, as its worker sees them. It never delivers all that has arrived at once.
 class SimLink final : public Link {
 public:
-    SimLink(Loop& loop, Device& device)
+    SimLink(Loop& loop, Device& device, const Router& router, const Limits& limits)
         : loop_(loop),
           cable_(&device.cable()),
           device_(device),
           world_(device.world()),
           random_(world_.random),
-          depth_(random_.one_to(world_.options().queue_depth)),
-          rail_(device, depth_, [this](std::uint32_t value) { send_immediate(value); }) {
-        const std::size_t piece_size = world_.options().piece_size;
-        limits_.max_payload = piece_size * random_.one_to(4);
-        limits_.max_copied_payload = random_.one_in(4) ? limits_.max_payload : random_.below(piece_size);
+          depth_(limits.depth),
+          rail_(device, router, limits, [this](std::uint32_t value) { send_immediate(value); }) {
+        limits_ = limits.link;
+        if (device.is_one_of_several) limits_.max_copied_payload = limits_.max_payload;
     }
     ~SimLink() override { device_.power_off(); }
 
@@ -40,6 +37,10 @@ public:
         device_.stop();
         events_ = nullptr;
         job_.unlink();
+    }
+
+    void drain() override {
+        while (events_ != nullptr && !device_.input.empty()) deliver_input();
     }
 
     void send(ConstBytes head, std::span<const Piece> payload) override {
@@ -80,15 +81,14 @@ private:
 
     // Completions and input come in no order relative to each other.
     void deliver() {
+        if (std::exchange(device_.port_went_down, false)) events_->on_port_down();
         for (std::size_t count = random_.one_to(4); count > 0 && events_ != nullptr; --count) {
             if (device_.has_finished() && (device_.input.empty() || random_.one_in(2))) {
                 rail_.complete_one();
             } else if (!device_.input.empty()) {
-                const Packet packet = std::move(device_.input.front());
-                device_.input.pop_front();
-                deliver(packet);
+                deliver_input();
             } else if (const std::optional<Error> loss = device_.loss()) {
-                return events_->on_link_lost(*loss);
+                return device_.lost_only_path() ? events_->on_path_lost(*loss) : events_->on_link_lost(*loss);
             }
         }
         if (events_ == nullptr) return;
@@ -97,7 +97,9 @@ private:
         events_->on_room();
     }
 
-    void deliver(const Packet& packet) {
+    void deliver_input() {
+        const Packet packet = std::move(device_.input.front());
+        device_.input.pop_front();
         if (packet.kind == Kind::room) {
             --frames_in_flight_;
             return;
@@ -107,7 +109,7 @@ private:
         if (packet.kind == Kind::immediate)
             return events_->on_immediate(static_cast<std::uint32_t>(packet.value));
         const bool whole = packet.bytes.size() == packet.value;
-        if (whole && (packet.value == 0 || random_.one_in(2)))
+        if (whole && (packet.value == 0 || device_.is_one_of_several || random_.one_in(2)))
             return events_->on_frame(packet.head, packet.bytes);
         events_->on_frame_head(packet.head, packet.value);
         payload_ticket_ = world_.oracle.any_hold();
@@ -141,29 +143,10 @@ private:
     Oracle::Ticket payload_ticket_;
 };
 
-class SimSetup final : public LinkSetup {
-public:
-    explicit SimSetup(Loop& loop) noexcept : loop_(loop) {}
-
-    std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
-        auto& simulated = static_cast<SimStream&>(stream);
-        Device& device = simulated.device();
-        auto link = std::make_unique<SimLink>(loop_, device);
-        simulated.let_go();
-        device.peer_timeout = liveness.timeout;
-        device.cable().watch_for_silence(device);
-        return link;
-    }
-    std::string reason() const override { return "the worker is in a Simulation"; }
-
-private:
-    Loop& loop_;
-};
-
 }  // namespace
 
-std::unique_ptr<Transport> make_transport(Node& node) {
-    return std::make_unique<StatelessTransport<SimSetup>>(node.loop());
+std::unique_ptr<Link> make_link(Loop& loop, Device& device, const Router& router, const Limits& limits) {
+    return std::make_unique<SimLink>(loop, device, router, limits);
 }
 
 }  // namespace belay::detail::sim

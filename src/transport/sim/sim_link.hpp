@@ -1,12 +1,10 @@
 #pragma once
 
-#include "transport/sim/world.hpp"
-#include "transport/transport.hpp"
+#include "transport/sim/limits.hpp"
+#include "transport/sim/router.hpp"
 
 namespace belay::detail::sim {
 
-inline constexpr std::string_view transport_name = "sim";
-
-std::unique_ptr<Transport> make_transport(Node& node);
+std::unique_ptr<Link> make_link(Loop& loop, Device& device, const Router& router, const Limits& limits);
 
 }  // namespace belay::detail::sim

@@ -1,25 +1,23 @@
 #pragma once
 
-#include "transport/sim/cable.hpp"
+#include "transport/sim/limits.hpp"
+#include "transport/sim/router.hpp"
 
 namespace belay::detail::sim {
 
-/// A Device's one-sided requests, as its worker sees them. Its traits come from the seed.
+/// A Device's one-sided requests, as its worker sees them.
 class SimRail final : public Rail {
 public:
     /// `send_immediate` sends the immediate value of the request that was just posted.
-    SimRail(Device& device, std::size_t depth, std::function<void(std::uint32_t)> send_immediate)
-        : device_(device), world_(device.world()), send_immediate_(std::move(send_immediate)) {
-        using Order = RailTraits::Order;
-        const bool reorders = world_.random.chance(world_.options().reordering);
-        if (reorders) device.order = world_.random.one_in(4) ? Order::writes : Order::none;
-        traits_ = {.max_requests = depth,
-                   .max_request_bytes = world_.options().piece_size * world_.random.one_to(4),
-                   .max_request_extents = world_.random.one_to(8),
-                   .order = device.order,
-                   .frames_overtake = reorders,
-                   .has_immediates = !reorders};
-        if (world_.random.one_in(2)) largest_copied_message_ = 2 * world_.options().piece_size;
+    SimRail(Device& device, const Router& router, const Limits& limits,
+            std::function<void(std::uint32_t)> send_immediate)
+        : device_(device),
+          router_(router),
+          world_(device.world()),
+          send_immediate_(std::move(send_immediate)),
+          largest_copied_message_(limits.largest_copied_message) {
+        traits_ = limits.rail;
+        device.order = traits_.order;
     }
 
     void complete_one() {
@@ -32,7 +30,10 @@ public:
         // A device that is short of memory is slow to say so at times.
         const bool is_slow = world_.options().registration_failures > 0 && world_.random.one_in(4);
         if (!is_slow) register_memory();
-        std::unique_ptr<ExportedKey> key = device_.keys.export_key(memory, Ref(&device_.cable()));
+        // The key to a further rail is made long after its lease's hold.
+        const Oracle& oracle = world_.oracle;
+        const Oracle::Ticket ticket = device_.is_one_of_several ? oracle.any_hold() : oracle.newest_hold();
+        std::unique_ptr<ExportedKey> key = device_.keys.export_key(memory, ticket, Ref(&device_.cable()));
         if (is_slow)
             key->slow_step.run = [fails = registration_fails()] {
                 if (fails) fail_to_register();
@@ -59,6 +60,14 @@ public:
         return size > largest_copied_message_;
     }
 
+    bool post_probe(Cookie cookie) noexcept override {
+        device_.post_probe(cookie);
+        return true;
+    }
+    unsigned distance_to(Region& /*region*/) override {
+        return router_.rail(device_.node(), *device_.port).distance;
+    }
+
     bool quiesce() noexcept override { return device_.quiesce(); }
 
 private:
@@ -77,9 +86,10 @@ private:
     }
 
     Device& device_;
+    const Router& router_;
     World& world_;
     std::function<void(std::uint32_t)> send_immediate_;
-    std::size_t largest_copied_message_ = SIZE_MAX;
+    std::size_t largest_copied_message_;
 };
 
 }  // namespace belay::detail::sim

@@ -46,7 +46,7 @@ public:
     void start(LinkEvents& events) override {
         events_ = &events;
         watch_.start(loop_.reactor(), socket_.get(), EPOLLIN);
-        heartbeat_.start([&events](const Error& error) { events.on_link_lost(error); });
+        heartbeat_.start([&events](const Error& error) { events.on_path_lost(error); });
     }
 
     void stop() noexcept override {

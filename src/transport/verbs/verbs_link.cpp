@@ -131,7 +131,8 @@ void VerbsLink::adopt_socket(Descriptor socket, Liveness liveness) {
 
 void VerbsLink::start(LinkEvents& events) {
     events_ = &events;
-    control_->start(std::bind_front(&VerbsLink::on_socket_lost, this));
+    if (control_) control_->start(std::bind_front(&VerbsLink::on_socket_lost, this));
+    failure_watch_.on_port_down = [&events] { events.on_port_down(); };
     loop_.schedule(early_job_);
 }
 
@@ -393,7 +394,9 @@ void VerbsLink::deliver_frames(ConstBytes frames) {
         if (!stopped_) events_->on_frame(head, payload);
         return !stopped_;
     };
-    if (!parse_whole_frames(frames, deliver)) fail(malformed_frame());
+    if (parse_whole_frames(frames, deliver)) return;
+    ends_connection_ = true;
+    fail(malformed_frame());
 }
 
 // ---- Failing
@@ -422,9 +425,13 @@ void VerbsLink::lose(const Error& error) {
         early_failure_ = error;
         return probed_.fail(error);
     }
+    drain();
+    fail(error);
+}
+
+void VerbsLink::drain() {
     deliver_early();
     completions_->drain();
-    fail(error);
 }
 
 void VerbsLink::fail_send(const ibv_wc& completion) {
@@ -433,8 +440,10 @@ void VerbsLink::fail_send(const ibv_wc& completion) {
 }
 
 void VerbsLink::fail(ibv_wc_status status, const SendQueue& send_queue) {
-    if (status == IBV_WC_REM_ACCESS_ERR)
+    if (status == IBV_WC_REM_ACCESS_ERR) {
+        ends_connection_ = true;
         rail_.on_access_error(static_cast<Cookie>(send_queue.oldest_context()));
+    }
     rail_.announce_progress();  // What succeeded before the failure must be seen first.
     fail(completion_error(device_.name(), status));
 }
@@ -446,7 +455,7 @@ void VerbsLink::fail_to(const char* action, int status) {
 void VerbsLink::fail(const Error& error) {
     if (stopped_) return;
     monitor_->collect();
-    events_->on_link_lost(error);
+    ends_connection_ ? events_->on_link_lost(error) : events_->on_path_lost(error);
 }
 
 }  // namespace belay::detail::verbs

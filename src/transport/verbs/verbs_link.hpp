@@ -36,10 +36,12 @@ public:
     /// Succeeds when the peer's device has acknowledged `size` bytes of frames whose heads start with
     /// `filler`.
     Operation<void> probe(ConstBytes filler, std::size_t size);
+    /// A link that is one rail of several has no socket.
     void adopt_socket(Descriptor socket, Liveness liveness);
 
     void start(LinkEvents& events) override;
     void stop() noexcept override;
+    void drain() override;
     std::vector<std::string> devices() const override { return {device_.name()}; }
     Rail* rail() noexcept override { return &rail_; }
 
@@ -135,6 +137,7 @@ private:
     std::size_t slot_filled_ = 0;  // Zero if no slot is open.
     bool delivering_ = false;      // From when the early completions have been delivered, until stop().
     bool stopped_ = false;
+    bool ends_connection_ = false;  // Its failure is not one that another rail could make up for.
 };
 
 }  // namespace belay::detail::verbs

@@ -73,6 +73,7 @@ VerbsRail::VerbsRail(VerbsLink& link)
     : link_(link),
       keys_(link.loop_, link.device_.shared_from_this(), link.options_,
             [&link] {
+                link.ends_connection_ = true;
                 link.lose_soon({Errc::peer_lost,
                                 "it did not let go of a lease within Options::revoke_grace, and its key "
                                 "cannot be withdrawn"});
@@ -174,7 +175,9 @@ Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
     }
     const WireKey& key = wire_key_of(*request.key);
     if (stripe) {
-        post_on(*link_.stripes_[*stripe], key.stripe_rkeys[*stripe], request, memory, cookie);
+        add_confirmed(link_.stripes_[*stripe]->send_queue, key.stripe_rkeys[*stripe], request, memory, cookie,
+                      0);
+        link_.stripes_[*stripe]->post();
         return Posted::pending;
     }
 
@@ -186,6 +189,11 @@ Posted VerbsRail::post(const RailRequest& request, Cookie cookie) {
     }
     // A write may otherwise pass an earlier atomic, which may have been abandoned.
     const unsigned flags = atomics_pending_ > 0 && request.verb == Verb::write ? unsigned{IBV_SEND_FENCE} : 0;
+    if (request.confirmed) {
+        add_confirmed(link_.send_queue_, key.rkey, request, memory, cookie, flags);
+        link_.update_room();
+        return submit();
+    }
     ibv_send_wr& last = add_copies(link_.send_queue_, key.rkey, request, memory, cookie, flags);
     if (request.immediate) {
         last.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -210,15 +218,25 @@ std::optional<std::size_t> VerbsRail::choose_stripe(const RailRequest& request) 
     return std::nullopt;
 }
 
-void VerbsRail::post_on(Stripe& stripe, std::uint32_t rkey, const RailRequest& request, const ibv_mr* memory,
-                        Cookie cookie) noexcept {
+// A device may acknowledge a write before the bytes are in place, and a frame on another queue pair could
+// then arrive first. It answers a read only afterwards.
+void VerbsRail::add_confirmed(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
+                              const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept {
     const bool writes = request.verb == Verb::write;
-    add_copies(stripe.send_queue, rkey, request, memory, writes ? nullptr : cookie, 0);
-    // A device may acknowledge a write before the bytes are in place, and a frame on another queue pair could
-    // then arrive first. It answers a read only afterwards.
-    if (writes) stripe.send_queue.add(IBV_WR_RDMA_READ, {}, {cookie}).wr.rdma = {};
-    stripe.post();
+    add_copies(queue, rkey, request, memory, writes ? nullptr : cookie, flags);
+    if (writes) queue.add(IBV_WR_RDMA_READ, {}, {cookie}).wr.rdma = {};
 }
+
+bool VerbsRail::post_probe(Cookie cookie) noexcept {
+    link_.seal_slot();
+    if (link_.send_queue_.room() == 0) return false;
+    link_.send_queue_.add(IBV_WR_RDMA_WRITE, {}, {cookie}).wr.rdma = {};
+    link_.update_room();
+    link_.submit();
+    return true;
+}
+
+unsigned VerbsRail::distance_to(Region& region) { return link_.device_.distance_to(region); }
 
 void VerbsRail::add_atomic(const RailRequest& request, Cookie cookie) noexcept {
     const ibv_wr_opcode opcode =

@@ -29,6 +29,8 @@ public:
     [[gnu::nonnull]] Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
     SlowStep slow_registration(Region& region) override;
     bool lends_message(const Region& region, std::size_t size) const noexcept override;
+    bool post_probe(Cookie cookie) noexcept override;
+    unsigned distance_to(Region& region) override;
     bool quiesce() noexcept override;
 
 private:
@@ -40,8 +42,8 @@ private:
     void add_atomic(const RailRequest& request, Cookie cookie) noexcept;
     /// Returns the index of the stripe that is to carry `request`, unless the first queue pair is.
     std::optional<std::size_t> choose_stripe(const RailRequest& request) noexcept;
-    void post_on(Stripe& stripe, std::uint32_t rkey, const RailRequest& request, const ibv_mr* memory,
-                 Cookie cookie) noexcept;
+    [[gnu::noinline]] void add_confirmed(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
+                                         const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept;
     /// Returns the last work request.
     ibv_send_wr& add_copies(SendQueue& queue, std::uint32_t rkey, const RailRequest& request,
                             const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept;

@@ -26,6 +26,8 @@ std::span<const Untried> untried_rules() {
         Untried{"G1", "The trials use host memory, which the processor may touch"},
         Untried{"G2", "The trials use host memory, and so launch no kernel"},
         Untried{"G3", "The trials use host memory, and so queue no copy on a GPU"},
+        Untried{"R1", "The other trials use every rail that both ends name, and so stand for it"},
+        Untried{"R2", "Losing a rail takes a cut link"},
         Untried{"K1", "The KV engine adds only bookkeeping to the cancels and fences that are tried"},
     };
     return rules;

@@ -8,6 +8,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 namespace belay::cli {
 namespace {
 
@@ -37,6 +39,17 @@ Receipt run_to_the_end(Worker& worker, Connection& peer, Task<Receipt> transfer)
     }
 }
 
+// Only the sender's rails carry the bytes.
+void print_rails(const Connection& peer) {
+    const std::vector<RailStats> rails = peer.rails();
+    if (std::ranges::all_of(rails, [](const RailStats& rail) { return rail.bytes_written == 0; })) return;
+    for (const RailStats& rail : rails) {
+        print_status(fmt::format("  {} to {}: {}{}", rail.device, rail.peer_device,
+                                 format_size(rail.bytes_written),
+                                 rail.failures > 0 ? fmt::format(", failures: {}", rail.failures) : ""));
+    }
+}
+
 void print_receipt(const Receipt& receipt, std::string_view verb, const Connection& peer, Seconds elapsed) {
     print_status(fmt::format("{} {} over {} in {} ({}), xxh3 {:016x} verified", verb,
                              format_size(receipt.size), peer.info().transport, format_time(elapsed),
@@ -59,6 +72,7 @@ void run_transfer(Peer& peer, std::string_view verb, Task<Receipt> transfer, Tas
         throw;
     }
     print_receipt(receipt, verb, peer.connection(), Clock::now() - start);
+    print_rails(peer.connection());
 }
 
 }  // namespace belay::cli

@@ -1,4 +1,4 @@
-#include "handshake/errands.hpp"
+#include "runtime/errands.hpp"
 
 #include "base/failure.hpp"
 #include "base/signals.hpp"
