@@ -43,6 +43,8 @@ Operation<void> Errands::run(std::function<void()> step) {
     return submitted(std::move(errand));
 }
 
+bool Errands::is_crowded() const noexcept { return running_.size() >= most_errands_at_once / 4; }
+
 void Errands::start_waiting() noexcept {
     for (; !waiting_.empty() && running_.size() < most_errands_at_once; waiting_.pop_front()) {
         Errand& errand = *waiting_.front();

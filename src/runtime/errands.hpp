@@ -16,6 +16,8 @@ public:
 
     /// Cancelling: stops only the wait, if the step has begun.
     Operation<void> run(std::function<void()> step);
+    /// Whether steps that can wait should do so, to leave threads for handshakes.
+    bool is_crowded() const noexcept;
     /// Blocks until no step runs. Call it once the loop is closed.
     void finish() noexcept;
 

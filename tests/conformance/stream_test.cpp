@@ -241,8 +241,11 @@ TEST_P(Streams, BothEndsMayCloseWithWritesThatNobodyReads) {
     in.write(pattern(mib, 2)).detach();
     const Operation<void> first = out.close(), second = in.close();
     until([&] { return first.ready() && second.ready(); });
-    EXPECT_EQ(out.connection().stats().operations_in_flight, 0U);
-    EXPECT_EQ(in.connection().stats().operations_in_flight, 0U);
+    // The send of a lent message outlasts the peer's close, until its lease is fenced.
+    until([this] {
+        return out.connection().stats().operations_in_flight + in.connection().stats().operations_in_flight ==
+               0;
+    });
 }
 
 TEST_P(Streams, ALostPeerIsNotTheEndOfTheStream) {

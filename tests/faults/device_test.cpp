@@ -3,9 +3,7 @@
 #include "faults/footprint.hpp"
 #include "faults/peer.hpp"
 
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -75,9 +73,7 @@ protected:
     // credentials have changed since it opened the device. So a child gives that up before anything else.
     void without_privilege(const std::function<void()>& body) {
         const Process child([&] {
-            __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-            std::array<__user_cap_data_struct, 2> none{};
-            ASSERT_EQ(::syscall(SYS_capset, &header, none.data()), 0);
+            ASSERT_TRUE(drop_capabilities());
             body();
             wind_down();
             EXPECT_EQ(Footprint::now().pinned_bytes, 0U);

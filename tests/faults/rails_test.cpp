@@ -1,7 +1,10 @@
 // Two rails of real queue pairs, which are cut and healed.
 
+#include "faults/footprint.hpp"
 #include "faults/network.hpp"
 #include "faults/peer.hpp"
+
+#include <sys/resource.h>
 
 #include <array>
 #include <cstdlib>
@@ -150,6 +153,37 @@ TEST_P(Rails, MemoryThatIsSlowToRegisterFollowsItsWorkToAnotherDevice) {
     get(client.write(source, loan.region));
     EXPECT_TRUE(has_pattern(memory, kib, 1));
     EXPECT_EQ(client.rails()[rail].bytes_repeated, kib);
+}
+
+TEST_P(Rails, MemoryThatOnlyOneDeviceCanPinGoesOverItsRail) {
+    const Process child([this] {
+        rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+        ASSERT_EQ(::setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+        ASSERT_TRUE(drop_capabilities());
+        connect();
+        const Buffer memory = server_worker->allocate(2 * mib);
+        const Loan loan = share(memory);
+        until([&] {
+            expect_write(loan, memory, 1);
+            return client.rails()[0].bytes_written > 0 && client.rails()[1].bytes_written > 0;
+        });
+        std::vector<Buffer> sources;
+        for (const std::size_t size : {4 * mib, 9 * mib}) {  // The second is registered on another thread.
+            const Buffer source = sources.emplace_back(adopted(size)).slice(0, memory.size());
+            limit.rlim_cur = Footprint::now().pinned_bytes + size + mib;
+            ASSERT_EQ(::setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+            const std::vector<RailStats> before = client.rails();
+            for (const std::uint64_t seed : {size, size + 1}) {
+                write_pattern(source, seed);
+                get(client.write(source, loan.region));
+                EXPECT_TRUE(has_pattern(memory, memory.size(), seed));
+            }
+            EXPECT_NE(client.rails()[0].bytes_written == before[0].bytes_written,
+                      client.rails()[1].bytes_written == before[1].bytes_written);
+        }
+        EXPECT_TRUE(fails(client.write(adopted(9 * mib).slice(0, mib), loan.region), Errc::out_of_memory));
+    });
+    EXPECT_EQ(exit_status(child), 0);
 }
 
 TEST_P(Rails, AHandshakeGetsPastADeadRailWhichJoinsLater) {

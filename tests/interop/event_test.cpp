@@ -201,6 +201,23 @@ TEST_F(DeviceEvents, AFailedDeviceEndsEveryKindOfConnectionAndIsOpenedAgain) {
     EXPECT_EQ(near.state().stage, Stage::connected);
 }
 
+TEST_F(DeviceEvents, ARailsDeviceThatFailsForGoodCostsNeitherOldConnectionsNorNewOnes) {
+    client_options.verbs.devices = server_options.verbs.devices = {spare, device.name};
+    start();
+    listener = server_worker->listen("verbs://127.0.0.1:0");
+    connect();
+    spy.hidden = true;
+    forge({{}, IBV_EVENT_DEVICE_FATAL});
+    heard(Kind::device_failed);
+    EXPECT_TRUE(still_connected());
+    EXPECT_EQ(client.rails()[0].failures, 1U);
+
+    client = get(client_worker->connect(listener.address()));
+    server = get(listener.accept());
+    EXPECT_TRUE(still_connected());
+    EXPECT_EQ(client.rails()[0].state, RailState::down);
+}
+
 TEST_F(DeviceEvents, AFailureIsToldEvenIfTheDeviceIsOpenedAgainFirst) {
     join_by_hand();
     near = far = {};

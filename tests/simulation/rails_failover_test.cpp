@@ -156,6 +156,56 @@ TEST(Failover, ALeaseThatIsRevokedMeanwhileIsNeverWrittenAfterwards) {
     });
 }
 
+// The recall is stuck on the dark rail, and the owner has withdrawn its keys by the time that it halts it.
+TEST(Failover, NothingIsRepeatedWithAKeyThatWasWithdrawnMeanwhile) {
+    for_seeds([](std::uint64_t seed) {
+        TwoHosts hosts({.seed = seed, .rails = 2});
+        hosts.connect();
+        const Buffer memory = hosts.server_worker.allocate(mib);
+        const RemoteRegion remote = hosts.share(memory);
+        hosts.simulation.run_for(10ms);
+        hosts.set_both(0, dark);
+        const std::size_t size = seed % 2 == 0 ? 64 : memory.size();
+        Operation<void> writing = hosts.client.write(patterned(hosts.client_worker, size, 1), remote);
+        Operation<void> revoking = hosts.leases[0].revoke();
+        hosts.simulation.run_for(1ms);
+        hosts.simulation.stall(hosts.server_worker);
+        hosts.simulation.run_for(2s);
+        hosts.simulation.resume(hosts.server_worker);
+        hosts.simulation.run(std::move(revoking));
+        EXPECT_TRUE(failed(hosts.finish(std::move(writing)), Errc::revoked));
+        hosts.client.send("still there").detach();
+        EXPECT_EQ(hosts.next_text(), "still there");
+    });
+}
+
+TEST(Failover, AWordIsLentForAtomicsThroughTheFirstDeviceWhereverTheHomeIs) {
+    TwoHosts hosts({.rails = 2});
+    hosts.connect();
+    hosts.set_both(0, dark);
+    hosts.client.send("ping").detach();
+    EXPECT_EQ(hosts.next_text(), "ping");
+    hosts.set_both(0, {});
+    hosts.until_up(2);
+    const RemoteRegion word = hosts.share(hosts.server_worker.allocate(8));
+    hosts.simulation.run_for(10ms);
+    hosts.set_both(1, dark);
+    EXPECT_LT(hosts.time_of(hosts.client.write(hosts.client_worker.allocate(8), word)), 1ms);
+    EXPECT_EQ(hosts.client.rails()[0].bytes_written, 8U);
+}
+
+TEST(Failover, ARailThatCannotBeHaltedEndsItsConnection) {
+    TwoHosts hosts({.quiesce_time = 20s, .rails = 2}, {.peer_timeout = 1s});
+    hosts.connect();
+    const RemoteRegion remote = hosts.share(hosts.server_worker.allocate(8));
+    hosts.set_both(0, dark);
+    hosts.client.write(hosts.client_worker.allocate(8), remote).detach();
+    const Duration start = hosts.simulation.now();
+    EXPECT_FALSE(hosts.finish(hosts.client.receive()));
+    EXPECT_LT(hosts.simulation.now() - start, 2s);
+    hosts.simulation.run_for(20s);
+}
+
 TEST(Failover, ARailRejoinsWhenItIsBackAndCarriesOldLeasesAgain) {
     const CapturedLog log;
     TwoHosts hosts(TwoHosts::timed(2));

@@ -58,6 +58,13 @@ TEST(Striping, EightRailsCarryNearlyEightTimesWhatOneDoesAndASlowOneGetsLess) {
     }
 }
 
+TEST(Striping, ASlowRailOfAnySpeedAddsToTheOthers) {
+    const Duration alone = time_over({1}, Work::write);
+    for (const double speed : {0.7, 0.5, 0.35, 0.3, 0.2}) {
+        EXPECT_GE(ratio(alone, time_over({1, speed}, Work::write)), 0.95 * (1 + speed)) << speed;
+    }
+}
+
 TEST(Striping, ARailThatSpeedsUpAgainGetsItsShareBack) {
     TwoHosts hosts(TwoHosts::timed(2));
     hosts.set_line_rate(2);

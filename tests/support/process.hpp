@@ -27,4 +27,7 @@ private:
     pid_t pid_;
 };
 
+/// Makes limits such as that of locked memory bind this process, even as root. False if the system refuses.
+bool drop_capabilities();
+
 }  // namespace belay::test

@@ -39,16 +39,18 @@ Route DeviceSet::route_from(const SocketAddress& local, const VerbsOptions& opti
 
 std::vector<NamedPort> DeviceSet::named_ports(const VerbsOptions& options) {
     try {
-        if (!devices_.empty()) return find_named_ports(devices_, options.devices);
+        if (!devices_.empty()) return named_ = find_named_ports(devices_, options.devices);
     } catch (const Exception&) {  // The device that is named may have been added since.
     }
+    // A name that once was a device is no mistake, and its loss must not keep the others from serving.
+    if (!named_.empty()) return named_;
     try {
         devices_ = Device::open_all();
     } catch (const Exception& exception) {
         if (exception.code() != Errc::unsupported) throw;
         devices_.clear();
     }
-    return find_named_ports(devices_, options.devices);
+    return named_ = find_named_ports(devices_, options.devices);
 }
 
 const std::shared_ptr<Monitor>& DeviceSet::use(const std::shared_ptr<Device>& device) {
@@ -72,7 +74,8 @@ void DeviceSet::collect_registrars(std::vector<std::function<void(Region&)>>& re
 
 void DeviceSet::collect_likely_registrars(std::vector<std::function<void(Region&)>>& registrars,
                                           const VerbsOptions& options) const {
-    const std::vector<NamedPort> named = find_named_ports(devices_, options.devices);
+    const std::vector<NamedPort> named =
+        named_.empty() ? find_named_ports(devices_, options.devices) : named_;
     for (const std::shared_ptr<Device>& device : devices_) {
         const bool allowed = named.empty()
                                  ? options.device.empty() || options.device == device->name()

@@ -42,6 +42,7 @@ private:
 
     Loop& loop_;
     std::vector<std::shared_ptr<Device>> devices_;
+    std::vector<NamedPort> named_;
     std::map<std::shared_ptr<Device>, std::shared_ptr<Monitor>> in_use_;
 };
 

@@ -11,13 +11,15 @@ namespace belay::detail::verbs {
 /// Memory of the library's own that a device can reach.
 class PinnedMemory {
 public:
-    PinnedMemory(const Device& device, std::size_t size) : memory_(Mapping::anonymous(size)) {
+    PinnedMemory(const Device& device, std::size_t size, unsigned remote_access = 0)
+        : memory_(Mapping::anonymous(size)) {
         if (!memory_) device_failure(device.name(), "get memory for a connection").raise();
-        registration_ = device.register_memory(memory_.bytes(), IBV_ACCESS_LOCAL_WRITE);
+        registration_ = device.register_memory(memory_.bytes(), IBV_ACCESS_LOCAL_WRITE | remote_access);
     }
 
     Bytes bytes() const noexcept { return memory_.bytes(); }
     std::uint32_t key() const noexcept { return registration_->lkey; }
+    std::uint32_t remote_key() const noexcept { return registration_->rkey; }
 
 private:
     Mapping memory_;

@@ -37,7 +37,7 @@ public:
                   *this) {
         for (Member& member : members_) channels_.emplace_back(static_cast<ChannelEvents&>(*this), &member);
         limits_ = beginning.first_link->limits();
-        joiner_.pair(first_, beginning.first_pair);
+        joiner_.adopt(first_, beginning.first_pair);
         first_.generation = 1;
         first_.link = std::move(beginning.first_link);
         first_.rail = first_.link->rail();
@@ -53,7 +53,7 @@ public:
         start_link(first_);
         members_.set_state(first_, State::up);
         members_.home = &first_;
-        joiner_.start(first_.ports);
+        joiner_.start();
         update_room();
     }
 
@@ -280,6 +280,7 @@ private:
             ++member.stats.failures;
         }
         members_.set_state(member, State::halting);
+        member.given_up_at = loop_.now();
         member.link->stop();
         update_room();
         halt_backoff_ = {};
@@ -292,6 +293,10 @@ private:
         for (Member& member : members_) {
             if (member.state != State::halting) continue;
             if (!member.rail->quiesce()) {
+                if (loop_.now() - member.given_up_at > peer_timeout_) {
+                    return lose(failure(Errc::device_error, "{} has failed, and cannot be halted",
+                                        member.stats.device));
+                }
                 loop_.start_after(halt_timer_, halt_backoff_.next());
                 continue;
             }

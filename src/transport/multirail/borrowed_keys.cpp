@@ -43,8 +43,8 @@ std::unique_ptr<RemoteKey> BorrowedKeys::import_key(const PackedKey& packed, std
 }
 
 void BorrowedKeys::want(const BorrowedKey& key, RailMask rails) {
-    rails &= ~(key.held | key.refused | key.wanted_);
-    if (rails == 0 || key.revoked) return;
+    rails &= ~(key.refused | key.wanted_);
+    if (rails == 0) return;
     keys_.at(key.granted.id)->wanted_ |= rails;
     for (Member& member : members_) {
         if ((rails & member.bit()) == 0) continue;
@@ -67,13 +67,17 @@ void BorrowedKeys::on_key(Member& member, const Key& frame) {
 }
 
 void BorrowedKeys::add(BorrowedKey& key, Member& member, const Key& frame) {
-    if ((key.held & member.bit()) != 0) return;
+    const bool granted = frame.result == Key::Result::granted;
+    key.wanted_ &= ~member.bit();
     key.revoked = key.revoked || frame.result == Key::Result::revoked;
-    std::unique_ptr<RemoteKey> part =
-        frame.result == Key::Result::granted ? member.rail->import_key(frame.key, key.size) : nullptr;
-    (part ? key.held : key.refused) |= member.bit();
-    if (part)
-        key.parts_.push_back({member.index, std::min<unsigned>(frame.distance, farthest), std::move(part)});
+    if (granted && (key.held & member.bit()) == 0) {
+        if (std::unique_ptr<RemoteKey> part = member.rail->import_key(frame.key, key.size)) {
+            key.parts_.push_back(
+                {member.index, std::min<unsigned>(frame.distance, farthest), std::move(part)});
+            key.held |= member.bit();
+        }
+    }
+    (granted && (key.held & member.bit()) != 0 ? key.fresh : key.refused) |= member.bit();
 }
 
 void BorrowedKeys::on_retired(const Member& member) noexcept {
@@ -81,6 +85,7 @@ void BorrowedKeys::on_retired(const Member& member) noexcept {
     std::erase_if(early_, [&](const auto& entry) { return entry.second.rail == member.index; });
     for (const auto& [id, key] : keys_) {
         for (RailMask* rails : {&key->held, &key->refused, &key->wanted_}) *rails &= ~member.bit();
+        key->fresh = 0;
         std::erase_if(key->parts_, [&](const BorrowedKey::Part& part) { return part.rail == member.index; });
         if (key->granted.atomic_rail == member.index && member.has_retired(key->granted.atomic_generation))
             key->has_atomics = false;

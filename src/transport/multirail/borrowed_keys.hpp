@@ -27,6 +27,9 @@ public:
     const GrantedKey granted;
     const std::size_t size;
     RailMask held = 0, refused = 0;
+    /// Those that the owner has sent since a rail last failed. Only these serve during a failover, as a
+    /// recall may have been stuck on that rail for so long that the keys have been withdrawn.
+    RailMask fresh = 0;
     bool revoked = false;  ///< The owner makes no more keys, as the lease has ended.
 
 private:
@@ -45,7 +48,7 @@ public:
 
     /// As Rail::import_key().
     std::unique_ptr<RemoteKey> import_key(const PackedKey& packed, std::size_t size);
-    /// Asks for the keys to those of `rails` that it has not asked for yet. They must be up.
+    /// Asks for the keys to those of `rails` that it is not waiting for already. They must be up.
     void want(const BorrowedKey& key, RailMask rails);
 
     /// Sends the wants that `member` has room for.

@@ -12,6 +12,8 @@ using namespace std::chrono_literals;
 
 constexpr Duration first_pause = 10ms;
 constexpr Duration longest_pause = 1s;
+// Many connections may all be trying one dead rail, and each try keeps a thread for a second or two.
+constexpr Duration pause_when_crowded = 200ms;
 // A port may have no partner at all.
 constexpr Duration longest_pause_between_searches = 60s;
 // A rail that fails again sooner than this is flapping, and waits longer each time.
@@ -41,18 +43,18 @@ Joiner::Joiner(Members& members, Errands& errands, std::unique_ptr<Ports> ports,
 }
 
 void Joiner::pair(Member& member, PortPair ports) {
-    member.ports = ports;
+    member.own_port = is_client_ ? ports.client : ports.server;
     member.stats.device = printable(pairing_.client_port(ports).name());
     member.stats.peer_device = printable(pairing_.server_port(ports).name());
     if (!is_client_) std::swap(member.stats.device, member.stats.peer_device);
 }
 
-void Joiner::start(PortPair first) {
-    pairing_.settle(first);
-    Attempt& attempt = attempts_[pairing_.rail_of(first)];
+void Joiner::adopt(Member& member, PortPair ports) {
+    pair(member, ports);
+    pairing_.settle(ports);
+    Attempt& attempt = attempts_[member.index];
     attempt.joined_at = members_.loop.now();
     attempt.tried = true;
-    members_.loop.schedule(job_);
 }
 
 // Twice the time of a probe leaves as much for making the queue pairs.
@@ -100,9 +102,11 @@ void Joiner::start_due_attempts() {
         if (stopped_) return;
         if (member.state != Member::State::down || attempt.running || attempt.pause_timer.deadline() != never)
             continue;
-        if (!is_client_) {
-            if (attempt.peers.generation > member.generation)
-                attempt.task = members_.loop.spawn(answer(member));
+        if (!is_client_ && attempt.peers.generation <= member.generation) continue;
+        if (member.generation > 0 && errands_.is_crowded()) {
+            members_.loop.start_after(attempt.pause_timer, pause_when_crowded);
+        } else if (!is_client_) {
+            attempt.task = members_.loop.spawn(answer(member));
         } else if (const std::optional<PortPair> ports = pairing_.next(member.index)) {
             attempt.task = members_.loop.spawn(propose(member, *ports));
         } else {

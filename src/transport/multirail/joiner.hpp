@@ -35,10 +35,9 @@ public:
     Joiner(Members& members, Errands& errands, std::unique_ptr<Ports> ports, Pairing pairing, bool is_client,
            Events& events);
 
-    /// Gives the member these two ports.
-    void pair(Member& member, PortPair ports);
-    /// `first` is the pair that the handshake has joined.
-    void start(PortPair first);
+    /// The handshake has joined these two ports.
+    void adopt(Member& member, PortPair ports);
+    void start() noexcept { members_.loop.schedule(job_); }
     /// As Link::when_rails_tried(), at the client.
     Operation<void> when_all_tried();
     void on_down(const Member& member);
@@ -61,6 +60,7 @@ private:
         Timer pause_timer;
     };
 
+    void pair(Member& member, PortPair ports);
     void start_due_attempts();
     Task<> propose(Member& member, PortPair ports);
     Task<> answer(Member& member);

@@ -10,7 +10,7 @@ namespace {
 
 // A rail that is this far behind with its keys gets no more that are unasked.
 constexpr std::size_t most_unasked_keys = 1024;
-// A borrower wants each key once. This many of them may be of leases that have gone.
+// A borrower wants each key once at a time. This many of them may be of leases that have gone.
 constexpr std::size_t most_stale_wants = std::size_t{1} << 16;
 
 }  // namespace
@@ -19,7 +19,7 @@ class LentKeys::Exported final : public ExportedKey, public ListNode<Exported>, 
 public:
     Exported(LentKeys& keys, Region& region, MemoryRange memory, Access access)
         : keys_(&keys), region_(region), memory_(memory), access_(access) {
-        if (keys.members_.up() != 0) export_first(keys.members_.preferred(keys.members_.up()));
+        if (keys.members_.up() != 0) export_first(first_member());
         keys.keys_.push_back(*this);
     }
     ~Exported() override { forget_grant(); }
@@ -111,6 +111,17 @@ private:
     void owe(Member& member) {
         keys_->owed_[member.index].push_back(KeyId{id_});
         keys_->send(member);
+    }
+
+    // All connections that lend one word for atomics must choose the same device, whatever their homes are.
+    Member& first_member() const noexcept {
+        Members& members = keys_->members_;
+        Member* first = &members.preferred(members.up());
+        for (Member& member : members) {
+            if (access_ == Access::all && member.is_up() && member.own_port < first->own_port)
+                first = &member;
+        }
+        return *first;
     }
 
     // The lease sees to this one as it would to the key of a single rail. Only it has atomics, as those of

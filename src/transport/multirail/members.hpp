@@ -34,8 +34,9 @@ struct Member : Immovable {
     State state = State::down;
     std::unique_ptr<Link> link;  ///< This and `rail` are null while it is down or halted.
     Rail* rail = nullptr;
-    PortPair ports;
+    std::uint32_t own_port = 0;  ///< Its place in this end's list.
     Generation generation = 0, halted = 0, halted_by_peer = 0;
+    TimePoint given_up_at{};
 
     std::size_t requests = 0;   ///< Those that it has yet to complete.
     std::uint64_t answers = 0;  ///< It grows whenever the peer's device acknowledges a request or a probe.

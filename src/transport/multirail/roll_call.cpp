@@ -8,6 +8,7 @@ using namespace std::chrono_literals;
 
 // Each takes a tenth of the peer's time, of which one is lost before the silence shows.
 constexpr unsigned rounds_per_timeout = 10;
+constexpr unsigned rounds_of_aborting = 4;
 constexpr Duration shortest_round = 50ms;
 
 }  // namespace
@@ -38,7 +39,9 @@ void RollCall::call(Duration interval, unsigned rounds) {
 }
 
 void RollCall::on_round_over() {
-    if (answers() != answers_seen_) {
+    // A peer that aborts closes its socket first, so its devices may answer for a moment longer.
+    const bool too_soon = hang_up_ && rounds_left_ + rounds_of_aborting > rounds_per_timeout;
+    if (answers() != answers_seen_ && !too_soon) {
         hang_up_.reset();
         return call(std::max(peer_timeout_ / rounds_per_timeout, shortest_round), rounds_per_timeout - 2);
     }

@@ -1,5 +1,6 @@
 #include "transport/multirail/striper.hpp"
 
+#include "base/log.hpp"
 #include "runtime/background.hpp"
 
 #include <algorithm>
@@ -14,8 +15,15 @@ namespace {
 constexpr std::size_t slack = 2;
 // A rail that turns out to be slow must not be sitting on a whole window.
 constexpr std::size_t most_requests_unmeasured = 2;
+// Paces that differ by less count as equal.
+constexpr double noise_of_pace = 3;
 // An idle rail is measured again after this many times what that takes.
 constexpr int idle_time_per_measurement = 8;
+
+// The work fails only if the device fails again, when no other rail is left.
+void warn_of_registration(const std::string& device, const Exception& exception) {
+    log(LogLevel::warning, "a transfer tries to do without {}: {}", device, cause_of(exception.error()));
+}
 
 }  // namespace
 
@@ -44,8 +52,17 @@ bool Striper::lends_message(const Region& region, std::size_t size) const noexce
 }
 
 SlowStep Striper::slow_registration(Region& region) {
-    const bool needed = unregistered_on_ != nullptr && unregistered_on_->is_up();
-    return needed ? unregistered_on_->rail->slow_registration(region) : SlowStep();
+    if (unregistered_on_ == nullptr || !unregistered_on_->is_up()) return {};
+    SlowStep step = unregistered_on_->rail->slow_registration(region);
+    if (!step || !unregistered_.add(*unregistered_on_, &region, Unregistered::Why::slow)) return step;
+    step.run = [run = std::move(step.run), device = unregistered_on_->stats.device] {
+        try {
+            run();
+        } catch (const Exception& exception) {
+            warn_of_registration(device, exception);
+        }
+    };
+    return step;
 }
 
 // ---- Posting
@@ -63,28 +80,31 @@ Posted Striper::post(const RailRequest& request, Cookie cookie) {
 
 Posted Striper::dispatch(Request& request) {
     const BorrowedKey& key = request.key;
-    RailMask rails = rails_in_order(request);
+    if (key.revoked) return Posted::revoked;
+    const RailMask keyed = waiting_ != 0 ? key.fresh : key.held;
+    const RailMask unregistered = unregistered_.rails_for(request.region);
+    RailMask rails = rails_in_order(request, keyed & ~unregistered);
     if (is_atomic(request.verb)) {
         const Member& only = members_[key.granted.atomic_rail];
         rails &= only.generation == key.granted.atomic_generation ? only.bit() : 0;
     }
     if (rails == 0) return Posted::later;
 
-    if (request.large && key.size >= stripes_.smallest_lease) borrowed_keys.want(key, rails);
-    if ((rails & key.held) == 0) {
-        if (key.revoked) return Posted::revoked;
+    if (request.large && key.size >= stripes_.smallest_lease) borrowed_keys.want(key, rails & ~keyed);
+    if ((rails & keyed) == 0) {
         if ((rails & ~key.refused) == 0) return Posted::declined;
         borrowed_keys.want(key, members_.preferred(rails & ~key.refused).bit());
         return Posted::later;
     }
-    rails &= key.held;
+    rails &= keyed;
+    if ((rails & ~unregistered) != 0) rails &= ~unregistered;
     if (request.large) return spread(request, rails);
     Member& member = members_.preferred(rails);
     return has_room(member) ? post_on(member, request) : Posted::later;
 }
 
 // Returns the rails on which the request could overtake nothing that it must follow.
-RailMask Striper::rails_in_order(Request& request) noexcept {
+RailMask Striper::rails_in_order(Request& request, RailMask usable) noexcept {
     RailMask rails = members_.up();
     const Member* const home = members_.home;
     if (request.hull.overlaps(unconfirmed_)) rails &= home->bit();
@@ -94,8 +114,8 @@ RailMask Striper::rails_in_order(Request& request) noexcept {
     // The usual small write need not look through those that are ahead of it on the home.
     const auto is_away = [home](const Member& member) { return &member != home && member.requests != 0; };
     if (request.verb == Verb::write && !request.large && keeps_order && waiting_ == 0 && home != nullptr &&
-        (rails & request.key.held & home->bit()) != 0 && std::ranges::none_of(members_, is_away))
-        return rails;
+        (rails & usable & home->bit()) != 0 && std::ranges::none_of(members_, is_away))
+        return home->bit();
 
     for (Request& earlier : requests_) {
         if (&earlier == &request || rails == 0) break;
@@ -122,7 +142,7 @@ Posted Striper::spread(Request& request, RailMask rails) {
         const Load& load = loads_[member.index];
         // Measurements are noisy, and what each has outstanding makes up for a small difference.
         const double measured = member.pace.nanoseconds_per_byte();
-        const double pace = measured > slack * best_pace ? measured : best_pace;
+        const double pace = measured > noise_of_pace * best_pace ? measured : best_pace;
         const unsigned distance =
             member.rail->distance_to(*request.region) + request.key.part_on(member).distance;
         const double cost =
@@ -158,7 +178,14 @@ bool Striper::has_room(const Member& member) const noexcept {
 Posted Striper::post_on(Member& member, Request& request) {
     // What follows on the same rail finds a write in place. What follows on another may not.
     request.confirmed = request.verb == Verb::write && (request.large || &member != members_.home);
-    const Posted posted = member.rail->post(request.for_rail(member), &request.completion);
+    Posted posted = Posted::later;
+    try {
+        posted = member.rail->post(request.for_rail(member), &request.completion);
+    } catch (const Exception& exception) {
+        if (!unregistered_.add(member, request.region, Unregistered::Why::failed)) throw;
+        warn_of_registration(member.stats.device, exception);
+        return dispatch(request);
+    }
     if (posted == Posted::unregistered) unregistered_on_ = &member;
     if (posted != Posted::pending) return posted;
 

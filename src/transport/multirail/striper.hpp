@@ -3,6 +3,7 @@
 #include "runtime/backoff.hpp"
 #include "transport/multirail/lent_keys.hpp"
 #include "transport/multirail/request.hpp"
+#include "transport/multirail/unregistered.hpp"
 
 #include <atomic>
 
@@ -57,7 +58,7 @@ private:
     enum class Registration { running, succeeded, failed };
 
     Posted dispatch(Request& request);
-    RailMask rails_in_order(Request& request) noexcept;
+    RailMask rails_in_order(Request& request, RailMask usable) noexcept;
     Posted spread(Request& request, RailMask rails);
     bool has_room(const Member& member) const noexcept;
     Posted post_on(Member& member, Request& request);
@@ -73,7 +74,8 @@ private:
     std::size_t last_spread_to_ = 0;
     std::size_t waiting_ = 0;  // This many wait to be repeated.
     MemoryRange unconfirmed_;  // It covers the home's writes that have completed, and may not be in place.
-    Member* unregistered_on_ = nullptr;
+    Unregistered unregistered_{members_};
+    Member* unregistered_on_ = nullptr;  // The last to ask for a slow registration.
 
     // A repeat may need a slow registration, for which the request itself holds the memory.
     std::shared_ptr<std::atomic<Registration>> registration_;

@@ -30,7 +30,7 @@ void Watchdog::wake() {
 }
 
 void Watchdog::stop() noexcept {
-    members_.watched = true;
+    members_.watched = stopped_ = true;
     timer_.stop();
 }
 
@@ -103,8 +103,13 @@ void Watchdog::on_tick() {
         Vigil& vigil = vigils_[member.index];
         if (vigil.silent && any_answered &&
             (vigil.port_down || ++vigil.ticks_missed >= ticks_allowed(member))) {
-            if (!vigil.port_down) vigil.given_up = member.generation;
-            on_dark_(member, vigil.port_down ? "its port is down" : "it has stopped answering");
+            member.link->drain();  // Its answer may be waiting behind other connections' completions.
+            if (stopped_) return;
+            if (member.is_up() && member.answers == vigil.answers_seen) {
+                if (!vigil.port_down) vigil.given_up = member.generation;
+                on_dark_(member, vigil.port_down ? "its port is down" : "it has stopped answering");
+            }
+            any_owes = true;
             continue;
         }
         if (vigil.silent || ((member.unprobed || any_silent) && !vigil.probing())) probe(member);

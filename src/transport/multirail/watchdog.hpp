@@ -49,6 +49,7 @@ private:
     OnDark on_dark_;
     std::vector<Vigil> vigils_;
     Duration interval_{};
+    bool stopped_ = false;
     Timer timer_{[this] { on_tick(); }};
 };
 

@@ -52,7 +52,9 @@ std::size_t TcpReader::read(LinkEvents& events) {
                                           : recvmsg(socket_.get(), &message, 0);
         if (result < 0 && errno == EAGAIN) break;
         if (result <= 0) {
-            events.on_link_lost(hang_up_error(result == 0 ? 0 : errno));
+            const int number = result == 0 ? 0 : errno;
+            const bool hung_up = number == 0 || number == ECONNRESET;
+            hung_up ? events.on_link_lost(hang_up_error(number)) : events.on_path_lost(hang_up_error(number));
             break;
         }
 

@@ -10,6 +10,7 @@
 #include "transport/control_socket.hpp"
 #include "transport/framing.hpp"
 #include "transport/link.hpp"
+#include "transport/verbs/flush_word.hpp"
 #include "transport/verbs/shared_slots.hpp"
 #include "transport/verbs/stripe.hpp"
 #include "transport/verbs/verbs_rail.hpp"
@@ -29,6 +30,8 @@ public:
     const QueuePair& queue_pair() const noexcept { return queue_pair_; }
     /// The one that carries frames is first.
     std::vector<Endpoint> endpoints() const;
+    /// Only a link that may be one of several rails needs this. Call it before connect().
+    FlushWord& add_flush_word() { return flush_word_.emplace(device_); }
     /// Returns the MTU. It may block, and may be called on another thread.
     std::size_t connect(std::span<const Endpoint> peer);
     /// Follows connect(), on the loop's thread.
@@ -103,6 +106,7 @@ private:
     std::shared_ptr<ReceiveQueue> receives_;
     SendSlots slots_;
     AtomicResults atomic_results_;
+    std::optional<FlushWord> flush_word_;
     QueuePair queue_pair_;
     SendQueue send_queue_;
     WindowQueue windows_;

@@ -224,7 +224,9 @@ void VerbsRail::add_confirmed(SendQueue& queue, std::uint32_t rkey, const RailRe
                               const ibv_mr* memory, Cookie cookie, unsigned flags) noexcept {
     const bool writes = request.verb == Verb::write;
     add_copies(queue, rkey, request, memory, writes ? nullptr : cookie, flags);
-    if (writes) queue.add(IBV_WR_RDMA_READ, {}, {cookie}).wr.rdma = {};
+    if (!writes) return;
+    if (link_.flush_word_) return link_.flush_word_->add_read(queue, cookie);
+    queue.add(IBV_WR_RDMA_READ, {}, {cookie}).wr.rdma = {};
 }
 
 bool VerbsRail::post_probe(Cookie cookie) noexcept {

@@ -16,17 +16,22 @@ public:
     VerbsSetup(std::unique_ptr<VerbsLink> link, const char* chosen_by) noexcept
         : link_(std::move(link)), chosen_by_(chosen_by) {}
 
+    void add_flush_word() { flush_word_ = &link_->add_flush_word(); }
+
     bool may_block() const noexcept override { return true; }
     // Version 1 has one endpoint, and ignores what follows it.
     Blob propose() override {
         const std::vector<Endpoint> endpoints = link_->endpoints();
-        const ConstBytes bytes = std::as_bytes(std::span(endpoints));
-        return {bytes.begin(), bytes.end()};
+        Blob proposal;
+        append(proposal, std::as_bytes(std::span(endpoints)));
+        if (flush_word_ != nullptr) append(proposal, to_blob(flush_word_->own()));
+        return proposal;
     }
     void complete(ConstBytes answer) override {
         std::vector<Endpoint> endpoints{from_blob<Endpoint>(answer)};
         while ((answer = answer.subspan(sizeof(Endpoint))).size() >= sizeof(Endpoint))
             endpoints.push_back(from_blob<Endpoint>(answer));
+        if (flush_word_ != nullptr) flush_word_->peers = from_blob<FlushWord::Place>(answer);
         mtu_ = link_->connect(endpoints);
     }
     void attach() override { link_->on_connected(); }
@@ -47,6 +52,7 @@ public:
 private:
     std::unique_ptr<VerbsLink> link_;
     const char* chosen_by_;
+    FlushWord* flush_word_ = nullptr;
     std::size_t mtu_ = 0;
 };
 
@@ -101,8 +107,10 @@ private:
             : transport(transport), local(local) {}
 
         std::unique_ptr<LinkSetup> begin(std::size_t port) override {
-            return transport.begin_on(
+            std::unique_ptr<VerbsSetup> setup = transport.begin_on(
                 transport.device_set_.route_from(local, named[port].confine(transport.options_.verbs)));
+            setup->add_flush_word();
+            return setup;
         }
 
         VerbsTransport& transport;
@@ -131,7 +139,7 @@ private:
         return chosen ? *chosen : device_set_.route_from(local, named.front().confine(options_.verbs));
     }
 
-    std::unique_ptr<LinkSetup> begin_on(const Route& route) {
+    std::unique_ptr<VerbsSetup> begin_on(const Route& route) {
         QueuePairResources resources =
             device_set_.resources_for(route, VerbsLink::settings_for(options_, route));
         std::shared_ptr<SharedSlots> slots = slots_for(resources.completions);
