@@ -178,6 +178,9 @@ bool Striper::has_room(const Member& member) const noexcept {
 Posted Striper::post_on(Member& member, Request& request) {
     // What follows on the same rail finds a write in place. What follows on another may not.
     request.confirmed = request.verb == Verb::write && (request.large || &member != members_.home);
+    Load& load = loads_[member.index];
+    // The device may well finish before the call returns.
+    const TimePoint since = request.large && load.large == 0 ? members_.loop.now() : load.since;
     Posted posted = Posted::later;
     try {
         posted = member.rail->post(request.for_rail(member), &request.completion);
@@ -189,15 +192,12 @@ Posted Striper::post_on(Member& member, Request& request) {
     if (posted == Posted::unregistered) unregistered_on_ = &member;
     if (posted != Posted::pending) return posted;
 
-    Load& load = loads_[member.index];
     request.member = &member;
     load.requests.push_back(request);
     load.bytes += request.size;
     ++member.requests;
-    if (request.large) {
-        load.alone = load.large++ == 0;
-        if (load.alone) load.since = members_.loop.now();
-    }
+    load.since = since;
+    if (request.large) load.alone = load.large++ == 0;
     members_.note_use();
     return posted;
 }
