@@ -23,7 +23,7 @@ drop_packets() {
 }
 
 test_each_rail_carries_a_third() {
-  size=$((64 * mib)) # long enough for the emulated machine's hiccups to even out
+  size=$((64 * mib)) halfway=$((32 * mib)) # long enough for the emulated machine's hiccups to even out
   start_both start_sender BELAY_LOG=info
   expect_success
   expect_output sender '^  rxe0 to rxe1: .* MiB$' '^  rxe2 to rxe3: .* MiB$'

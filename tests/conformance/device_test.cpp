@@ -9,6 +9,7 @@ class Device : public Conformance {
 protected:
     void SetUp() override {
         if (variant.transport != "verbs" || !variant.native()) GTEST_SKIP() << "these are about native verbs";
+        if (variant.all_devices) GTEST_SKIP() << "these are about the choice of one device";
     }
 };
 BELAY_ON_EVERY_VARIANT(Device);

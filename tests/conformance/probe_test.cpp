@@ -22,6 +22,7 @@ BELAY_SUITE(F6Probe);
 
 TEST_P(F6Probe, AServerThatAnswersButCannotBeReachedIsNotReportedAsConnected) {
     if (!variant.in_module()) GTEST_SKIP() << "this transport's path is one that the handshake itself takes";
+    if (variant.all_devices) GTEST_SKIP() << "the client would go on to other pairs of ports";
     client_options.handshake_timeout = stretched(3s);
     connect();
 
