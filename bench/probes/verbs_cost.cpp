@@ -91,10 +91,26 @@ std::vector<Segment> scattered_pieces() {
     return segments;
 }
 
+// Small work stays on the first rail, whose device is the one that the other rows use.
+void count_on_rails(const std::string& address) {
+    ibv_context* const first = newest_context;
+    Worker worker({.verbs = {.devices = {"all"}}});
+    Listener listener = worker.listen(address);
+    Connection near = worker.run(worker.connect(listener.address()));
+    const Connection far = worker.run(listener.accept());
+    if (near.rails().size() < 2) throw std::runtime_error("there must be two RDMA devices");
+    newest_context = first;
+    const Buffer local = worker.allocate(payload.size());
+    const RemoteRegion remote = worker.run(near.request_region(payload.size(), {.path = Path::native}));
+    count("write.rails", [&](std::size_t burst) { worker.run(writes(near, local, remote, burst)); });
+    count("message.rails", [&](std::size_t burst) { worker.run(messages(near, far, burst)); });
+}
+
 void run(std::span<char*> arguments) {
     if (arguments.size() != 2) throw std::invalid_argument("give the address of an RDMA device");
     Worker worker;
-    Listener listener = worker.listen(fmt::format("verbs://{}:0", arguments[1]));
+    const std::string address = fmt::format("verbs://{}:0", arguments[1]);
+    Listener listener = worker.listen(address);
     Connection near = worker.run(worker.connect(listener.address()));
     const Connection far = worker.run(listener.accept());
     const Buffer local = worker.allocate(payload.size());
@@ -112,6 +128,7 @@ void run(std::span<char*> arguments) {
     count("piece.raw", [&](std::size_t) { raw.scattered_write(segments); }, {segments.size()});
     count("piece.belay", [&](std::size_t) { worker.run(near.write_segments(area, remote_area, segments)); },
           {segments.size()});
+    count_on_rails(address);
     CALLGRIND_STOP_INSTRUMENTATION;
 }
 
