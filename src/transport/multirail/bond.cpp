@@ -100,6 +100,16 @@ public:
         send_frames();
     }
 
+    // The frame is sent from its copy unless it can go at once.
+    [[gnu::flatten]] void send_copied(ConstBytes head, ConstBytes payload) override {
+        Member* const home = members_.home;
+        if (home == nullptr || !home->can_send() || !frames_.all_sent())
+            return Link::send_copied(head, payload);
+        frames_.append_sent({head, payload});
+        members_.send(*home, head, payload);
+        update_room();
+    }
+
 private:
     std::string name_of(const Member& member) const {
         return fmt::format("the rail from {} to {} of peer {}", member.stats.device, member.stats.peer_device,

@@ -6,16 +6,24 @@
 
 namespace belay::detail::multirail {
 
-void FrameLog::append(ConstBytes head, std::span<const Piece> payload) {
+std::byte* FrameLog::add(std::size_t head_size, std::size_t payload_size) {
     constexpr std::size_t usual_block_size = 16 * kibibyte;
-    const std::size_t payload_size = detail::size_of(payload);
-    const std::size_t size = sizeof(FramePrefix) + head.size() + payload_size;
-    if (blocks_.empty() || blocks_.back().room() < size)
+    const std::size_t size = sizeof(FramePrefix) + head_size + payload_size;
+    if (blocks_.empty() || blocks_.back().room() < size) [[unlikely]]
         blocks_.push_back(Block(end_, std::max(size, usual_block_size)));
     Block& block = blocks_.back();
-    copy_frame(put_prefix(block.frames.get() + block.size, head.size(), payload_size), head, payload);
-    block.size += size;
     end_ += size;
+    return put_prefix(block.frames.get() + std::exchange(block.size, block.size + size), head_size,
+                      payload_size);
+}
+
+void FrameLog::append(ConstBytes head, std::span<const Piece> payload) {
+    copy_frame(add(head.size(), detail::size_of(payload)), head, payload);
+}
+
+void FrameLog::append_sent(Frame frame) {
+    copy_frame(add(frame.head.size(), frame.payload.size()), frame.head, frame.payload);
+    sent_ = end_;
 }
 
 FrameLog::Frame FrameLog::frame_at(std::uint64_t position) noexcept {

@@ -21,6 +21,8 @@ public:
 
     bool has_room() const noexcept { return end_ - acknowledged_ < window; }
     void append(ConstBytes head, std::span<const Piece> payload);
+    /// Adds a frame that has just been sent. Call it only while all_sent().
+    void append_sent(Frame frame);
 
     bool all_sent() const noexcept { return sent_ == end_; }
     /// Returns the first frame that has yet to be sent, and counts it as sent. It lasts until the next call.
@@ -50,6 +52,8 @@ private:
         std::unique_ptr<std::byte, Deleter> frames;
     };
 
+    /// Returns where the frame's head goes.
+    std::byte* add(std::size_t head_size, std::size_t payload_size);
     Frame frame_at(std::uint64_t position) noexcept;
 
     Queue<Block> blocks_;

@@ -24,7 +24,8 @@ Request::Request(const RailRequest& request, Cookie cookie, std::uint64_t operat
       region(request.region),
       cookie(cookie),
       large(large),
-      extents_(request.extents.begin(), request.extents.end()),
+      many_extents_(request.extents.begin(), request.extents.end()),
+      extents_(many_extents_),
       operand_(request.operand),
       desired_(request.desired),
       operation_(operation) {
@@ -33,6 +34,18 @@ Request::Request(const RailRequest& request, Cookie cookie, std::uint64_t operat
         hull = hull_of(hull, at_owner(key, extent));
     }
 }
+
+Request::Request(const RailCopy& copy, Cookie cookie, std::uint64_t operation) noexcept
+    : verb(copy.verb),
+      key(static_cast<const BorrowedKey&>(*copy.key)),
+      region(copy.region),
+      cookie(cookie),
+      large(false),
+      size(copy.extent.size),
+      hull(at_owner(key, copy.extent)),
+      only_extent_(copy.extent),
+      extents_(&only_extent_, 1),
+      operation_(operation) {}
 
 RailRequest Request::for_rail(const Member& member) const noexcept {
     return {.verb = verb,

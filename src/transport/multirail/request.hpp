@@ -11,6 +11,7 @@ class Request final : public Recycled, public ListNode<Request>, public ListNode
 public:
     /// Requests of the same `operation` need not follow one another.
     Request(const RailRequest& request, Cookie cookie, std::uint64_t operation, bool large);
+    Request(const RailCopy& copy, Cookie cookie, std::uint64_t operation) noexcept;
 
     /// Returns it as `member` takes it.
     RailRequest for_rail(const Member& member) const noexcept;
@@ -32,8 +33,10 @@ public:
 private:
     void sort() noexcept;
 
-    RecycledVector<Extent> extents_;
-    std::uint64_t operand_, desired_;
+    Extent only_extent_{};
+    RecycledVector<Extent> many_extents_;
+    std::span<Extent> extents_;
+    std::uint64_t operand_ = 0, desired_ = 0;
     std::uint64_t operation_;
     bool sorted_ = false;
 };

@@ -74,8 +74,35 @@ Posted Striper::post(const RailRequest& request, Cookie cookie) {
         std::make_unique<Request>(request, cookie, last_operation_,
                                   !is_atomic(request.verb) && whole_size >= stripes_.smallest_operation);
     const Posted posted = dispatch(*copy);
-    if (posted == Posted::pending) requests_.push_back(*copy.release());
+    if (posted != Posted::pending) return posted;
+    requests_.push_back(*copy.release());
+    ++request_count_;
     return posted;
+}
+
+[[gnu::flatten]] Posted Striper::post_copy(const RailCopy& copy, Cookie cookie) noexcept try {
+    const auto& key = static_cast<const BorrowedKey&>(*copy.key);
+    if (copy.extent.size >= stripes_.smallest_operation || key.revoked || !home_has_all(key.held))
+        return Rail::post_copy(copy, cookie);
+    Member& home = *members_.home;
+    if (!has_room(home)) return Posted::later;
+    auto request = std::make_unique<Request>(copy, cookie, ++last_operation_);
+    const RailCopy for_home{copy.verb, key.part_on(home).key.get(), copy.region, copy.extent};
+    const Posted posted = home.rail->post_copy(for_home, &request->completion);
+    if (posted != Posted::pending) return Posted::later;
+    on_posted(home, *request);
+    requests_.push_back(*request.release());
+    ++request_count_;
+    return posted;
+} catch (const std::bad_alloc&) {
+    return Posted::later;
+}
+
+// A request that goes on the home then follows all that it must, and need not look through them.
+bool Striper::home_has_all(RailMask usable) const noexcept {
+    const Member* const home = members_.home;
+    return home != nullptr && (members_.up() & usable & home->bit()) != 0 &&
+           home->requests == request_count_ && member_traits_.order == RailTraits::Order::writes_and_atomics;
 }
 
 Posted Striper::dispatch(Request& request) {
@@ -109,14 +136,9 @@ RailMask Striper::rails_in_order(Request& request, RailMask usable) noexcept {
     const Member* const home = members_.home;
     if (request.hull.overlaps(unconfirmed_)) rails &= home->bit();
     if (request.verb == Verb::read) return rails;
+    if (request.verb == Verb::write && !request.large && home_has_all(usable)) return home->bit();
 
     const bool keeps_order = member_traits_.order == RailTraits::Order::writes_and_atomics;
-    // The usual small write need not look through those that are ahead of it on the home.
-    const auto is_away = [home](const Member& member) { return &member != home && member.requests != 0; };
-    if (request.verb == Verb::write && !request.large && keeps_order && waiting_ == 0 && home != nullptr &&
-        (rails & usable & home->bit()) != 0 && std::ranges::none_of(members_, is_away))
-        return home->bit();
-
     for (Request& earlier : requests_) {
         if (&earlier == &request || rails == 0) break;
         if (request.must_follow(earlier))
@@ -192,20 +214,25 @@ Posted Striper::post_on(Member& member, Request& request) {
     if (posted == Posted::unregistered) unregistered_on_ = &member;
     if (posted != Posted::pending) return posted;
 
+    load.since = since;
+    if (request.large) load.alone = load.large++ == 0;
+    on_posted(member, request);
+    return posted;
+}
+
+void Striper::on_posted(Member& member, Request& request) noexcept {
+    Load& load = loads_[member.index];
     request.member = &member;
     load.requests.push_back(request);
     load.bytes += request.size;
     ++member.requests;
-    load.since = since;
-    if (request.large) load.alone = load.large++ == 0;
     members_.note_use();
-    return posted;
 }
 
 // ---- Completing
 
 // They complete in the order of their posting. If one is repeated, so then are all that had to follow it.
-void Striper::collect(Member& member) noexcept {
+[[gnu::flatten]] void Striper::collect(Member& member) noexcept {
     Load& load = loads_[member.index];
     std::size_t large_bytes = 0;
     while (!load.requests.empty() && load.requests.front().completion.status == Completion::succeeded) {
@@ -232,6 +259,7 @@ void Striper::collect(Member& member) noexcept {
 
 void Striper::finish(Request& request, Completion completion) noexcept {
     *request.cookie = completion;
+    --request_count_;
     delete &request;
 }
 

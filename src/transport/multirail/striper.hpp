@@ -27,6 +27,7 @@ public:
         return borrowed_keys.import_key(key, size);
     }
     Posted post(const RailRequest& request, Cookie cookie) override;
+    Posted post_copy(const RailCopy& copy, Cookie cookie) noexcept override;
     SlowStep slow_registration(Region& region) override;
     bool lends_message(const Region& region, std::size_t size) const noexcept override;
     bool quiesce() noexcept override;
@@ -57,18 +58,21 @@ private:
     };
     enum class Registration { running, succeeded, failed };
 
+    bool home_has_all(RailMask usable) const noexcept;
     Posted dispatch(Request& request);
     RailMask rails_in_order(Request& request, RailMask usable) noexcept;
     Posted spread(Request& request, RailMask rails);
     bool has_room(const Member& member) const noexcept;
     Posted post_on(Member& member, Request& request);
-    static void finish(Request& request, Completion completion) noexcept;
+    void on_posted(Member& member, Request& request) noexcept;
+    void finish(Request& request, Completion completion) noexcept;
     void repeat(Request& request) noexcept;
     void register_for_repeat(Request& request);
     void await_registration() noexcept;
 
     const RailTraits member_traits_;
     List<Request> requests_;  // It owns them, in the order of their posting.
+    std::size_t request_count_ = 0;
     std::vector<Load> loads_;
     std::uint64_t last_operation_ = 0;
     std::size_t last_spread_to_ = 0;
