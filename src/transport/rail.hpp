@@ -250,8 +250,9 @@ public:
 
     // Only a rail that is one of several needs these two.
 
-    /// Asks the peer's device for a sign of life, in which the peer's worker takes no part. Returns false if
-    /// there is no room. It counts as no request, and may use up Link::has_room().
+    /// Asks the peer's device for a sign of life, in which the peer's worker takes no part. The writes that
+    /// have completed are in place once it is answered. Returns false if there is no room. It counts as no
+    /// request, and may use up Link::has_room().
     virtual bool post_probe(Cookie /*cookie*/) noexcept { return false; }
     /// How far the device is from the memory, from 0 to `farthest`.
     virtual unsigned distance_to(Region& /*region*/) { return 0; }

@@ -189,9 +189,17 @@ TEST(Failover, AWordIsLentForAtomicsThroughTheFirstDeviceWhereverTheHomeIs) {
     hosts.until_up(2);
     const RemoteRegion word = hosts.share(hosts.server_worker.allocate(8));
     hosts.simulation.run_for(10ms);
-    hosts.set_both(1, dark);
-    EXPECT_LT(hosts.time_of(hosts.client.write(hosts.client_worker.allocate(8), word)), 1ms);
+    hosts.simulation.run(hosts.client.write(hosts.client_worker.allocate(8), word));
     EXPECT_EQ(hosts.client.rails()[0].bytes_written, 8U);
+
+    // A large lease has a key to the home too, where this write goes. The atomic has to follow it from afar.
+    const RemoteRegion large = hosts.share(hosts.server_worker.allocate(mib));
+    hosts.simulation.run_for(10ms);
+    const Buffer seven = hosts.client_worker.allocate(8);
+    seven.store(std::uint64_t{7});
+    hosts.simulation.run(hosts.client.write(seven, large));
+    EXPECT_EQ(hosts.client.rails()[1].bytes_written, 8U);
+    EXPECT_EQ(hosts.finish(hosts.client.fetch_add(large, 1)).value(), 7U);
 }
 
 TEST(Failover, ARailThatCannotBeHaltedEndsItsConnection) {

@@ -39,7 +39,7 @@ private:
     void on_failure(const Error& error) noexcept override;
 
     std::size_t deliver();
-    void drain();
+    void drain() override;
     void report_loss(const Error& error);
     void flush() noexcept;
     void wake() noexcept;

@@ -14,8 +14,7 @@ Pairing::Pairing(std::vector<Port> client, std::vector<Port> server)
         for (std::size_t rail = 0; rail < rails(); ++rail)
             pairs.push_back(pair_of(rail, (rail + shift) % partners()));
     }
-    std::ranges::stable_sort(pairs, {}, [this](PortPair pair) { return doubt(pair); });
-    for (const PortPair pair : pairs) {
+    for (const PortPair pair : likeliest_first(pairs)) {
         std::optional<std::size_t>& partner = rails_[rail_of(pair)].partner;
         if (!partner && suitors(partner_of(pair)) * partners() < rails()) partner = partner_of(pair);
     }
@@ -45,8 +44,15 @@ std::vector<PortPair> Pairing::first_tries() const {
     }
     const auto second_rail = pairs.begin() + static_cast<std::ptrdiff_t>(partners());
     if (rails() > 1) std::rotate(pairs.begin() + 1, second_rail, second_rail + 1);
-    std::ranges::stable_sort(pairs, {}, [this](PortPair pair) { return doubt(pair); });
-    return pairs;
+    return likeliest_first(pairs);
+}
+
+std::vector<PortPair> Pairing::likeliest_first(const std::vector<PortPair>& pairs) const {
+    std::vector<PortPair> sorted;
+    for (unsigned rank = 0; sorted.size() < pairs.size(); ++rank)
+        std::ranges::copy_if(pairs, std::back_inserter(sorted),
+                             [&](PortPair pair) { return doubt(pair) == rank; });
+    return sorted;
 }
 
 bool Pairing::has_its_share(std::size_t partner) const noexcept {

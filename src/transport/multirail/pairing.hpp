@@ -59,6 +59,8 @@ private:
     PortPair pair_of(std::size_t rail, std::size_t partner) const noexcept;
     /// The smaller, the likelier to work.
     unsigned doubt(PortPair pair) const noexcept;
+    /// Equals keep their order.
+    std::vector<PortPair> likeliest_first(const std::vector<PortPair>& pairs) const;
     bool has_its_share(std::size_t partner) const noexcept;
     std::optional<std::size_t> best_untried(std::size_t rail) const noexcept;
 

@@ -114,6 +114,7 @@ Posted Striper::dispatch(Request& request) {
     if (is_atomic(request.verb)) {
         const Member& only = members_[key.granted.atomic_rail];
         rails &= only.generation == key.granted.atomic_generation ? only.bit() : 0;
+        if (rails == 0 && request.hull.overlaps(unconfirmed_)) confirm_home();
     }
     if (rails == 0) return Posted::later;
 
@@ -130,11 +131,20 @@ Posted Striper::dispatch(Request& request) {
     return has_room(member) ? post_on(member, request) : Posted::later;
 }
 
+// An atomic cannot follow a write on the home if its lease takes atomics elsewhere.
+void Striper::confirm_home() noexcept {
+    Member& home = *members_.home;
+    if (confirming_.size != 0 || !home.is_up() || !home.rail->post_probe(&(confirmation_ = {}))) return;
+    confirming_ = std::exchange(unconfirmed_, {});
+    home.unprobed = true;
+    members_.note_use();
+}
+
 // Returns the rails on which the request could overtake nothing that it must follow.
 RailMask Striper::rails_in_order(Request& request, RailMask usable) noexcept {
     RailMask rails = members_.up();
     const Member* const home = members_.home;
-    if (request.hull.overlaps(unconfirmed_)) rails &= home->bit();
+    if (request.hull.overlaps(unconfirmed_) || request.hull.overlaps(confirming_)) rails &= home->bit();
     if (request.verb == Verb::read) return rails;
     if (request.verb == Verb::write && !request.large && home_has_all(usable)) return home->bit();
 
@@ -252,6 +262,7 @@ void Striper::on_posted(Member& member, Request& request) noexcept {
         }
         finish(request, request.completion);
     }
+    if (confirmation_.status == Completion::succeeded) confirming_ = {};
     if (large_bytes == 0) return;
     const TimePoint now = members_.loop.now();
     member.pace.measure(large_bytes, now - std::exchange(load.since, now), std::exchange(load.alone, false));
@@ -280,7 +291,7 @@ bool Striper::quiesce() noexcept {
 
 void Striper::on_retired(Member& member) noexcept {
     borrowed_keys.on_retired(member);
-    if (&member == members_.home) unconfirmed_ = {};
+    if (&member == members_.home) unconfirmed_ = confirming_ = {};
     Load& load = loads_[member.index];
     load.bytes = load.large = member.requests = 0;
     while (!load.requests.empty()) {

@@ -60,6 +60,7 @@ private:
 
     bool home_has_all(RailMask usable) const noexcept;
     Posted dispatch(Request& request);
+    void confirm_home() noexcept;
     RailMask rails_in_order(Request& request, RailMask usable) noexcept;
     Posted spread(Request& request, RailMask rails);
     bool has_room(const Member& member) const noexcept;
@@ -78,6 +79,8 @@ private:
     std::size_t last_spread_to_ = 0;
     std::size_t waiting_ = 0;  // This many wait to be repeated.
     MemoryRange unconfirmed_;  // It covers the home's writes that have completed, and may not be in place.
+    MemoryRange confirming_;   // Those are in place once `confirmation_` has succeeded.
+    Completion confirmation_;
     Unregistered unregistered_{members_};
     Member* unregistered_on_ = nullptr;  // The last to ask for a slow registration.
 

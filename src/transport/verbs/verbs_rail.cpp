@@ -232,7 +232,7 @@ void VerbsRail::add_confirmed(SendQueue& queue, std::uint32_t rkey, const RailRe
 bool VerbsRail::post_probe(Cookie cookie) noexcept {
     link_.seal_slot();
     if (link_.send_queue_.room() == 0) return false;
-    link_.send_queue_.add(IBV_WR_RDMA_WRITE, {}, {cookie}).wr.rdma = {};
+    link_.flush_word_->add_read(link_.send_queue_, cookie);
     link_.update_room();
     link_.submit();
     return true;
