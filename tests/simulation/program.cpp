@@ -27,6 +27,9 @@ public:
         : commons_(simulation_options_for(seed, rails)), harsh_(seed % 5 < 3) {
         commons_.rails_fail = rails == Rails::several;
         options_.simulation = &commons_.simulation;
+        // Each pool is trimmed twice in this time. The three workers' turns must leave a gap for settle() to
+        // see.
+        options_.pool_idle_time = 14s;
         options_.message_window = std::size_t{256} << pick(10);
         options_.linger = pick(2) == 0 ? 0s : 1s;
         if (pick(4) == 0) options_.peer_memory_limit = options_.total_peer_memory_limit = 16 * kib;
