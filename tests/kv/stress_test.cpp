@@ -116,8 +116,11 @@ std::uint64_t simulate_servers(std::uint64_t seed, std::size_t requests, Board& 
         Worker& other = servers[(victim + 1) % Board::servers]->worker;
         const Duration outage =
             simulation.random(4) == 0 ? Duration(60ms) : Duration(simulation.random(3'000'000));
-        // The first rail is the home of every connection until it goes dark.
-        if (rails > 1) simulation.set_rail(other, 0, {.state = SimulatedRail::State::dark});
+        if (rails > 1) {  // The first rail is every connection's home, until it has been dark for a while.
+            simulation.set_rail(other, 0, {.state = SimulatedRail::State::dark});
+            simulation.run_for(Duration(simulation.random(40'000'000)));
+            simulation.set_rail(other, 0, {});
+        }
         if (fault % 3 == 0) {
             simulation.kill(worker);
             start(victim);
