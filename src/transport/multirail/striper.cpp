@@ -134,7 +134,9 @@ Posted Striper::dispatch(Request& request) {
 // An atomic cannot follow a write on the home if its lease takes atomics elsewhere.
 void Striper::confirm_home() noexcept {
     Member& home = *members_.home;
-    if (confirming_.size != 0 || !home.is_up() || !home.rail->post_probe(&(confirmation_ = {}))) return;
+    if (confirming_.size != 0 || !home.is_up()) return;
+    confirmation_ = {};
+    if (!home.rail->post_probe(&confirmation_)) return;
     confirming_ = std::exchange(unconfirmed_, {});
     home.unprobed = true;
     members_.note_use();
