@@ -15,6 +15,7 @@ namespace belay::bench {
 namespace {
 
 constexpr std::size_t line_size = 64, bytes_per_entry = std::size_t{1} << 20;
+constexpr std::ptrdiff_t translated_ahead = 4;
 
 std::byte* shared_memory(std::size_t size) {
     void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -58,6 +59,8 @@ void BarePages::write(std::span<const Segment> segments) {
         if (std::uint64_t open = 0; !gate_.compare_exchange_strong(open, 1))
             throw std::logic_error("the gate is closed");
         for (std::size_t copied = 0; copied < bytes_per_entry && next != segments.end();) {
+            if (segments.end() - next > translated_ahead)
+                __builtin_prefetch(source_ + next[translated_ahead].local_offset, 0, 0);
             const Segment& page = *next++;
             copy_page(target_ + page.remote_offset, source_ + page.local_offset, page.size,
                       source_ + (next != segments.end() ? next->local_offset : page.local_offset));

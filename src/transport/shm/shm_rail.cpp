@@ -82,8 +82,13 @@ iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
         return request.verb == Verb::write ? std::pair(local, base + extent.remote)
                                            : std::pair(base + extent.remote, local);
     };
+    // The copy fetches the next source, but would stall on finding its page unless that was begun earlier
+    // still.
+    constexpr std::ptrdiff_t translated_ahead = 4;
     const StreamingCopy streaming;
     for (const Extent& extent : request.extents) {
+        if (&request.extents.back() - &extent >= translated_ahead)
+            __builtin_prefetch(source_and_target((&extent)[translated_ahead]).first, 0, 0);
         const auto [source, target] = source_and_target(extent);
         const Extent& next = &extent != &request.extents.back() ? (&extent)[1] : extent;
         streaming.copy(target, {source, extent.size}, source_and_target(next).first);
