@@ -17,12 +17,6 @@ namespace {
 constexpr std::size_t line_size = 64, bytes_per_entry = std::size_t{1} << 20;
 constexpr std::ptrdiff_t translated_ahead = 4;
 
-std::byte* shared_memory(std::size_t size) {
-    void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    checked(memory == MAP_FAILED ? -1 : 0, "mmap");
-    return static_cast<std::byte*>(std::memset(memory, 1, size));
-}
-
 #ifdef __x86_64__
 [[gnu::target("avx512f")]] void copy_with_avx512(std::byte* to, const std::byte* from, std::size_t size,
                                                  const std::byte* next) {
@@ -51,6 +45,12 @@ void finish_copies() {}
 #endif
 
 }  // namespace
+
+std::byte* shared_memory(std::size_t size) {
+    void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    checked(memory == MAP_FAILED ? -1 : 0, "mmap");
+    return static_cast<std::byte*>(std::memset(memory, 1, size));
+}
 
 BarePages::BarePages(std::size_t area) : source_(shared_memory(area)), target_(shared_memory(area)) {}
 

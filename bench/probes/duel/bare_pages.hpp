@@ -6,6 +6,9 @@
 
 namespace belay::bench {
 
+/// Like that of Belay's pool, and already written. It lasts as long as the process.
+std::byte* shared_memory(std::size_t size);
+
 /// The least that one core can do to write scattered pages into shared memory whose owner can take it back: a
 /// gate around each mebibyte, and the quickest copy that we have found. It checks nothing, and uses nothing
 /// of Belay's.

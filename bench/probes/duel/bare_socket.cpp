@@ -1,5 +1,7 @@
 #include "bare_socket.hpp"
 
+#include "bare_pages.hpp"
+
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -10,9 +12,10 @@
 namespace belay::bench {
 
 BareSocket::BareSocket(Arena& arena, std::size_t area, std::span<const Segment> segments)
-    : leads_(arena.leads()), memory_(area, std::byte{1}) {
+    : leads_(arena.leads()) {
+    std::byte* const memory = shared_memory(area);  // The kernel copies whole cache lines faster.
     for (const Segment& each : segments)
-        parts_.push_back({&memory_[leads_ ? each.local_offset : each.remote_offset], each.size});
+        parts_.push_back({memory + (leads_ ? each.local_offset : each.remote_offset), each.size});
 
     sockaddr_in address{};
     address.sin_family = AF_INET;

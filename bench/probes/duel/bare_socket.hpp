@@ -23,7 +23,6 @@ private:
 
     bool leads_;
     int socket_ = -1;
-    std::vector<std::byte> memory_;
     std::vector<iovec> parts_;
 };
 
