@@ -44,7 +44,7 @@ public:
         : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
         loop.descriptors_due_ = true;
-        loop.spinning_since_ = loop.turns_ + 1;
+        if (loop.options_.polling != Polling::busy) loop.spinning_since_ = loop.turns_ + 1;
     }
     ~Running() {
         loop_->end_bulk();
@@ -312,6 +312,7 @@ bool Loop::prepare_to_sleep() {
     // Arming one poller may have woken another, or completed an operation.
     if (!idle || !pollers_.empty() || has_queued_work() || !mailbox_->arm()) return false;
     reactor_.wake_by(timers_.earliest());
+    spinning_since_ = turns_ + 1;
     return true;
 }
 
@@ -320,7 +321,6 @@ void Loop::idle(Duration idle_for) {
     if (options_.polling == Polling::adaptive && idle_for < options_.spin_time) {
         if (idle_for >= yield_after) sched_yield();
     } else if (prepare_to_sleep()) {
-        spinning_since_ = turns_ + 1;
         reactor_.dispatch(true);
     }
 }

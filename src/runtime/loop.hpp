@@ -89,7 +89,8 @@ public:
     void expect_answer() noexcept { answer_pause_.request(); }
     /// Whether a coroutine is polling for an answer, and such answers have not been piling up.
     bool awaits_lone_answer() const noexcept { return runs_alone_ && answer_pause_.is_worth_taking(); }
-    /// The turn since which the loop has neither slept nor returned to its caller.
+    /// The turn since which the loop has not slept, nor returned to a caller that may. That of a busy one
+    /// spins too.
     std::uint64_t spinning_since() const noexcept { return spinning_since_; }
     /// Whether a socket is being read in every turn. Each would cost a system call, so only one may be.
     bool polls_a_socket = false;

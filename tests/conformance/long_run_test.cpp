@@ -3,6 +3,8 @@
 
 #include "support/fixture.hpp"
 
+#include <poll.h>
+
 #include <thread>
 
 namespace belay::test {
@@ -107,6 +109,36 @@ Task<> trade_with_breaks(Worker& worker, Connection connection, std::size_t larg
     peer.kill();
     const Result<Message> end = co_await connection.receive().result();
     EXPECT_TRUE(failed(end, Errc::peer_lost));
+}
+
+TEST_P(LongRun, BulkDataStarvesNoOtherConnectionAndAnArmedWorkerHearsOfMore) {
+    if (variant.transport != "tcp") GTEST_SKIP() << "only tcp reads its socket differently for bulk data";
+    set_both(&Options::polling, Polling::busy);
+    server_options.peer_timeout = client_options.peer_timeout = Duration::max();  // No timer may wake it.
+    server_options.pool_idle_time = Duration::max();
+    connect();
+    Link other = link();
+    const auto spin_for = [this](Operation<Message> receiving) {
+        for (const auto limit = Clock::now() + patience; !receiving.ready() && Clock::now() < limit;) {
+            client_worker->poll();
+            server_worker->poll();
+        }
+        return get(std::move(receiving).timeout(0s));
+    };
+    for (std::uint64_t seed = 0; seed < 60; ++seed) {
+        client.send(patterned(*client_worker, 100 * kib, seed)).detach();
+        const Message message = spin_for(server.receive());
+        ASSERT_TRUE(has_pattern(message.bytes(), 100 * kib, seed));
+    }
+    other.client.send("between", {1}).detach();
+    EXPECT_EQ(spin_for(other.server.receive()).tag(), 1U);
+
+    while (!server_worker->arm()) server_worker->poll();
+    client.send("more", {2}).detach();
+    client_worker->poll();
+    pollfd armed{server_worker->fd(), POLLIN, 0};
+    EXPECT_EQ(::poll(&armed, 1, static_cast<int>(patience / 1ms)), 1);
+    EXPECT_EQ(get(server.receive()).tag(), 2U);
 }
 
 TEST_P(LongRun, ABriskExchangeGivesWayToALargeMessageToSleepAndToThePeersDeath) {

@@ -1,12 +1,14 @@
 #include "transport/tcp/exchange_poller.hpp"
 
+#include <poll.h>
+
 namespace belay::detail {
 
 namespace {
 
 // Leaving the epoll set and joining it again cost about what this many exchanges save.
 constexpr unsigned exchanges_before_polling = 16;
-// A reader that spins on bulk data only contends with the kernel for the socket.
+// Any more is bulk data, which counts whether or not it is answered.
 constexpr std::size_t largest_exchange = 32 * kibibyte;
 constexpr unsigned most_empty_reads = 256;
 constexpr unsigned reads_per_descriptor_check = 8;
@@ -16,7 +18,9 @@ constexpr unsigned reads_per_descriptor_check = 8;
 void ExchangePoller::on_read(std::size_t size) noexcept {
     const std::uint64_t previous = std::exchange(last_read_turn_, loop_.turns());
     const bool brisk = previous >= loop_.spinning_since() && loop_.turns() - previous < most_empty_reads;
-    exchanges_ = std::exchange(answered_, false) && brisk && size <= largest_exchange ? exchanges_ + 1 : 0;
+    const bool answered = std::exchange(answered_, false);
+    note_size(size);
+    exchanges_ = brisk && (answered || small_reads_ < small_reads_amid_bulk) ? exchanges_ + 1 : 0;
     if (exchanges_ < exchanges_before_polling || std::exchange(loop_.polls_a_socket, true)) return;
     holds_place_ = true;
     exchanges_ = empty_reads_ = 0;
@@ -25,11 +29,19 @@ void ExchangePoller::on_read(std::size_t size) noexcept {
 }
 
 std::size_t ExchangePoller::poll() {
-    const std::size_t size = read_();
-    if (++reads_ % reads_per_descriptor_check == 0) loop_.check_descriptors_soon();
+    // A reader that spun on bulk data would contend with the kernel for the socket's lock.
+    pollfd input{socket_.get(), POLLIN, 0};
+    const bool worth_reading = small_reads_ >= small_reads_amid_bulk || ::poll(&input, 1, 0) != 0;
+    const std::size_t size = worth_reading ? read_() : 0;
+    if (size != 0) note_size(size);
+    if (++reads_ % reads_per_descriptor_check == 0 || size > largest_exchange) loop_.check_descriptors_soon();
     empty_reads_ = size == 0 ? empty_reads_ + 1 : 0;
-    if (active() && (size > largest_exchange || empty_reads_ >= most_empty_reads)) hand_back();
+    if (active() && empty_reads_ >= most_empty_reads) hand_back();
     return size != 0 ? 1 : 0;
+}
+
+void ExchangePoller::note_size(std::size_t size) noexcept {
+    small_reads_ = size > largest_exchange ? 0 : std::min(small_reads_ + 1, small_reads_amid_bulk);
 }
 
 bool ExchangePoller::hand_back() noexcept try {

@@ -5,8 +5,9 @@
 
 namespace belay::detail {
 
-/// While a connection trades small messages briskly, reads its socket in every turn instead of waiting for
-/// epoll. That saves the receiver a system call, and the sender the wake-up of the epoll set.
+/// While a connection trades small messages briskly, or receives bulk data, reads its socket in every turn
+/// instead of waiting for epoll. That saves the receiver a system call, and the sender the wake-up of the
+/// epoll set.
 class ExchangePoller final : Poller, Immovable {
 public:
     /// `watch` is the socket's. `read` delivers what has arrived, and returns how many bytes that was.
@@ -25,6 +26,10 @@ public:
     void stop() noexcept;
 
 private:
+    // The end of a large frame is often a small read.
+    static constexpr unsigned small_reads_amid_bulk = 3;
+
+    void note_size(std::size_t size) noexcept;
     std::size_t poll() override;
     bool arm() override { return hand_back(); }
 
@@ -35,6 +40,7 @@ private:
     std::uint64_t last_read_turn_ = 0;
     unsigned exchanges_ = 0;
     unsigned reads_ = 0;
+    unsigned small_reads_ = small_reads_amid_bulk;  // Since the last bulk data.
     unsigned empty_reads_ = 0;
     bool answered_ = false;
     bool holds_place_ = false;
