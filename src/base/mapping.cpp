@@ -35,6 +35,14 @@ std::size_t page_size() noexcept {
     return size;
 }
 
+std::string huge_page_policy(std::string_view setting) {
+    std::ifstream choices(std::string("/sys/kernel/mm/transparent_hugepage/").append(setting));
+    for (std::string word; choices >> word;) {
+        if (word.starts_with('[')) return word.substr(1, word.size() - 2);
+    }
+    return {};
+}
+
 Descriptor make_memory_file(const char* name, std::size_t size, Pages pages) {
     // Growing a file past this limit would raise SIGXFSZ.
     if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {

@@ -5,12 +5,17 @@
 #include "base/bytes.hpp"
 #include "base/descriptor.hpp"
 
+#include <string>
 #include <utility>
 
 namespace belay::detail {
 
 std::size_t page_size() noexcept;
 constexpr std::size_t huge_page_size = 2 * mebibyte;
+
+/// The kernel's choice for one of its settings of transparent huge pages, such as "enabled". It is empty if
+/// there is no such setting.
+std::string huge_page_policy(std::string_view setting);
 
 enum class Pages { ordinary, reserved_huge };
 

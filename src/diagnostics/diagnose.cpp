@@ -116,11 +116,7 @@ std::optional<std::size_t> locked_memory_limit() {
 
 HugePageInfo huge_pages_on_offer() {
     HugePageInfo info;
-    // The pool is shared memory, which has a policy of its own. The one in force is in brackets.
-    std::ifstream policies("/sys/kernel/mm/transparent_hugepage/shmem_enabled");
-    for (std::string word; policies >> word;) {
-        if (word.starts_with('[')) info.transparent = word.substr(1, word.size() - 2);
-    }
+    info.transparent = huge_page_policy("shmem_enabled");  // The pool is shared memory.
     const auto bytes_in = [](const std::string& counter) {
         std::size_t pages = 0;
         std::ifstream("/sys/kernel/mm/hugepages/hugepages-2048kB/" + counter) >> pages;

@@ -72,7 +72,9 @@ struct Pool::Arena {
     TimePoint idle_since = never;  // It is when trim() first saw it unused.
 };
 
-Pool::Pool(Loop& loop) : loop_(&loop) { static_assert(class_of(largest_class).index < class_count); }
+Pool::Pool(Loop& loop) : loop_(&loop), collapser_(loop) {
+    static_assert(class_of(largest_class).index < class_count);
+}
 
 Pool::~Pool() = default;
 
@@ -169,6 +171,8 @@ Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
     Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab),
                                         loop_->options().huge_pages);
     bytes_mapped_ += arena.slab.size();
+    // Touching a page waits while it is collapsed, which only bulk data is worth.
+    if (exclusive) collapser_.watch(arena.slab.region());
     if (trim_timer_.deadline() == never) loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     return arena;
 }
@@ -204,18 +208,20 @@ Pool::Arenas Pool::remove_idle(TimePoint idle_before) noexcept {
 void Pool::trim() {
     const Duration idle_time = loop_->options().pool_idle_time;
     const TimePoint now = loop_->now();
-    Arenas unused;
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     for (Arena& arena : arenas_) {
         if (arena.blocks_in_use == 0) arena.idle_since = std::min(arena.idle_since, now);
     }
-    unused = remove_idle(now - idle_time);
+    Arenas unused = remove_idle(now - idle_time);
+    lock.unlock();
+    for (Arena& arena : unused) collapser_.forget(arena.slab.region());
     constexpr Duration shortest_interval = std::chrono::milliseconds(10);
     if (!arenas_.empty()) loop_->start_after(trim_timer_, std::max(idle_time / 2, shortest_interval));
 }
 
 void Pool::close() noexcept {
     trim_timer_.stop();
+    collapser_.stop();
     std::unique_lock lock(mutex_);
     loop_ = nullptr;
     const Arenas unused = remove_idle(never);

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/spin_lock.hpp"
+#include "memory/huge_pages.hpp"
 #include "runtime/loop.hpp"
 
 #include <array>
@@ -56,6 +57,7 @@ private:
 
     Loop* loop_;  // It is null once the worker is gone.
     Timer trim_timer_{[this] { trim(); }};
+    Collapser collapser_;
     ForkGuard fork_guard_;
 
     SpinLock mutex_;

@@ -4,6 +4,7 @@
 #include "base/log.hpp"
 #include "base/mapping.hpp"
 #include "memory/claim.hpp"
+#include "memory/huge_pages.hpp"
 #include "runtime/background.hpp"
 
 #include <sys/mman.h>
@@ -27,7 +28,10 @@ void fault_in(Bytes memory, bool writable) noexcept {
 Operation<void> register_with(std::vector<Registrar> registrars, Devices devices, Loop& loop, Buffer memory) {
     return offload<void>(loop, [memory = std::move(memory), registrars = std::move(registrars), devices] {
         Region& region = region_of(memory);
-        if (region.gpu() == nullptr) fault_in(host_bytes(memory), region.writable());
+        if (region.gpu() == nullptr) {
+            fault_in_huge_pages(region, host_bytes(memory));
+            fault_in(host_bytes(memory), region.writable());
+        }
         for (const Registrar& registrar : registrars) {
             try {
                 registrar(region);

@@ -2,9 +2,11 @@
 
 #include "../probe.hpp"
 
+#include <linux/mman.h>
 #include <sys/mman.h>
 
 #include <cstring>
+#include <memory>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -47,9 +49,16 @@ void finish_copies() {}
 }  // namespace
 
 std::byte* shared_memory(std::size_t size) {
-    void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    constexpr std::size_t huge_page = std::size_t{2} << 20;
+    std::size_t room = size + huge_page;
+    void* memory = mmap(nullptr, room, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     checked(memory == MAP_FAILED ? -1 : 0, "mmap");
-    return static_cast<std::byte*>(std::memset(memory, 1, size));
+    memory = mmap(std::align(huge_page, size, memory, room), size, PROT_READ | PROT_WRITE,
+                  MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    checked(memory == MAP_FAILED ? -1 : 0, "mmap");
+    std::memset(memory, 1, size);
+    madvise(memory, size, MADV_COLLAPSE);
+    return static_cast<std::byte*>(memory);
 }
 
 BarePages::BarePages(std::size_t area) : source_(shared_memory(area)), target_(shared_memory(area)) {}

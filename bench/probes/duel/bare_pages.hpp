@@ -6,7 +6,7 @@
 
 namespace belay::bench {
 
-/// Like that of Belay's pool, and already written. It lasts as long as the process.
+/// Like that of Belay's pool once it is written, in huge pages if it can be. It lasts as long as the process.
 std::byte* shared_memory(std::size_t size);
 
 /// The least that one core can do to write scattered pages into shared memory whose owner can take it back: a

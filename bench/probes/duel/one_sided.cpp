@@ -3,6 +3,7 @@
 #include "contests.hpp"
 #include "ucx_end.hpp"
 
+#include <fstream>
 #include <memory>
 
 namespace belay::bench {
@@ -26,6 +27,23 @@ Task<> copy_often(Connection connection, Direction direction, Buffer local, Remo
     }
 }
 
+// The pool moves a large buffer into huge pages once it is written, and that is not to be timed.
+void wait_for_huge_pages(Worker& worker, std::size_t area) {
+    if (area <= std::size_t{16} << 20) return;
+    const auto in_huge_pages = [] {
+        std::ifstream totals("/proc/self/smaps_rollup");
+        std::string line;
+        while (std::getline(totals, line) && !line.starts_with("ShmemPmdMapped")) {
+        }
+        return line;
+    };
+    for (int look = 0; look < 20; ++look) {
+        const std::string before = in_huge_pages();
+        worker.run(worker.sleep(std::chrono::milliseconds(300)));
+        if (in_huge_pages() == before) return;
+    }
+}
+
 Entrant bare_entrant(const Bout& bout, std::size_t area, std::span<const Segment> segments) {
     std::function<void()> once = [] {};
     if (bout.transport == "tcp") {
@@ -46,7 +64,7 @@ Entrant bare_entrant(const Bout& bout, std::size_t area, std::span<const Segment
     const bool leads = bout.arena.leads();
     UcxEnd ucx(bout.arena, bout.transport == "ucx" ? "tcp" : bout.transport, area);
     BelayEnd belay(bout);
-    const Buffer local = belay.worker.allocate(area);
+    const Buffer local = belay.worker.allocate(leads ? area : 0);
     std::ranges::fill(local.mutable_bytes(), std::byte{1});
     RemoteRegion remote;
     if (leads) {
@@ -55,6 +73,7 @@ Entrant bare_entrant(const Bout& bout, std::size_t area, std::span<const Segment
             belay.connection.write(local, remote));  // Unwritten pages would all be the same one.
     }
     bout.arena.meet(belay.poller());
+    wait_for_huge_pages(belay.worker, area);
     const auto with_belay = [&](std::size_t count) {
         if (leads) belay.worker.run(copy_often(belay.connection, direction, local, remote, segments, count));
     };

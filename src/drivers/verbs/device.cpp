@@ -4,6 +4,7 @@
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "gpu/gpu.hpp"
+#include "memory/huge_pages.hpp"
 
 #include <endian.h>
 
@@ -211,7 +212,10 @@ SlowStep Device::slow_registration(Region& region, Use use) {
     if (!is_slow_to_register(region, size) || !can_register(size) ||
         region.find(domain_for(use)) != nullptr || region.find(&refusals_) != nullptr)
         return {};
-    return {[device = shared_from_this(), &region, use] { device->registration_of(region, use); },
+    return {[device = shared_from_this(), &region, use] {
+                fault_in_huge_pages(region, region.range());
+                device->registration_of(region, use);
+            },
             domain_for(use)};
 }
 
