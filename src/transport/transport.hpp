@@ -74,19 +74,6 @@ public:
     virtual std::string library_version() const { return {}; }
 };
 
-/// A transport that shares nothing between its links.
-template <class Setup>
-class StatelessTransport final : public Transport {
-public:
-    explicit StatelessTransport(Loop& loop) noexcept : loop_(loop) {}
-    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
-        return std::make_unique<Setup>(loop_);
-    }
-
-private:
-    Loop& loop_;
-};
-
 /// What a module exports. Its name has the library's version, as none of these interfaces is stable.
 using ModuleEntry = Transport*(Loop& loop);
 

@@ -49,6 +49,7 @@ void BareSocket::write() {
 
 // A receiver that spun on the socket itself would contend with the sender for its lock.
 void BareSocket::move(std::span<const iovec> parts, bool sends) const {
+    constexpr std::size_t within_sixteen_packets = std::size_t{16 * 62} << 10;
     for (std::size_t done = 0; !parts.empty();) {
         pollfd ready{socket_, static_cast<short>(sends ? POLLOUT : POLLIN), 0};
         if (poll(&ready, 1, 0) <= 0) continue;
@@ -58,6 +59,9 @@ void BareSocket::move(std::span<const iovec> parts, bool sends) const {
         message.msg_iovlen = std::min(parts.size(), batch.size());
         std::ranges::copy(parts.first(message.msg_iovlen), batch.begin());
         batch[0] = {static_cast<std::byte*>(batch[0].iov_base) + done, batch[0].iov_len - done};
+        // The kernel pauses after sixteen packets of one call, so what is over goes first.
+        if (sends && parts.size() == 1 && batch[0].iov_len > within_sixteen_packets)
+            batch[0].iov_len -= within_sixteen_packets;
         const ssize_t moved =
             sends ? sendmsg(socket_, &message, MSG_DONTWAIT) : recvmsg(socket_, &message, MSG_DONTWAIT);
         if (moved == 0) throw std::runtime_error("the other process hung up");

@@ -128,10 +128,20 @@ private:
     std::shared_ptr<Channel> channel_;
 };
 
+class ShmTransport final : public Transport {
+public:
+    explicit ShmTransport(Loop& loop) noexcept : loop_(loop) {}
+
+    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
+        return std::make_unique<ShmSetup>(loop_);
+    }
+
+private:
+    Loop& loop_;
+};
+
 }  // namespace
 
-std::unique_ptr<Transport> make_shm_transport(Loop& loop) {
-    return std::make_unique<StatelessTransport<ShmSetup>>(loop);
-}
+std::unique_ptr<Transport> make_shm_transport(Loop& loop) { return std::make_unique<ShmTransport>(loop); }
 
 }  // namespace belay::detail

@@ -1,7 +1,6 @@
 #include "transport/tcp/tcp_reader.hpp"
 
 #include "transport/control_socket.hpp"
-#include "transport/framing.hpp"
 
 #include <sys/socket.h>
 
@@ -12,8 +11,8 @@ namespace belay::detail {
 namespace {
 
 constexpr std::size_t bytes_per_turn = 2 * mebibyte;
-// After a large frame another is likely, and little more than its head should pass through the buffer.
-constexpr std::size_t bulk_lookahead = sizeof(FramePrefix) + max_head_size;
+// After a larger payload another is likely, and little more than its head should pass through the scratch.
+constexpr std::size_t largest_before_bulk = 32 * kibibyte;
 
 // Returns nothing unless all of it has arrived.
 ConstBytes first_head_in(ConstBytes input) noexcept {
@@ -24,10 +23,6 @@ ConstBytes first_head_in(ConstBytes input) noexcept {
 }
 
 }  // namespace
-
-// Left uninitialised, so that an idle connection does not make it resident.
-TcpReader::TcpReader(const Descriptor& socket)
-    : socket_(socket), input_(std::make_unique_for_overwrite<std::array<std::byte, capacity>>()) {}
 
 std::size_t TcpReader::read(LinkEvents& events) {
     std::size_t total = 0;
@@ -41,8 +36,8 @@ std::size_t TcpReader::read(LinkEvents& events) {
         std::size_t buffered = 0;
         if (count == 0 || direct == payload_left_) {
             const bool discarding = count == 0 && payload_left_ > 0;
-            buffered = in_bulk_ && !discarding ? bulk_lookahead : capacity - filled_;
-            parts[count++] = {input_->data() + filled_, buffered};
+            buffered = in_bulk_ && !discarding ? longest_start : scratch_->size() - started_;
+            parts[count++] = {scratch_->data() + started_, buffered};
         }
 
         msghdr message{};
@@ -63,16 +58,15 @@ std::size_t TcpReader::read(LinkEvents& events) {
             payload_left_ -= placed;
             events.on_payload(placed);
         }
-        filled_ += size - std::min(size, direct);
-        deliver(events);
+        std::copy_n(start_.data(), started_, scratch_->data());
+        deliver(events, {scratch_->data(), started_ + size - std::min(size, direct)});
         total += size;
         if (size < direct + buffered) break;
     }
     return total;
 }
 
-void TcpReader::deliver(LinkEvents& events) {
-    ConstBytes rest(input_->data(), filled_);
+void TcpReader::deliver(LinkEvents& events, ConstBytes rest) {
     const auto take = [&rest](std::size_t size) {
         return std::exchange(rest, rest.subspan(size)).first(size);
     };
@@ -88,7 +82,7 @@ void TcpReader::deliver(LinkEvents& events) {
         if (rest.size() < sizeof prefix + prefix.head_size) break;
         take(sizeof prefix);
         const ConstBytes head = take(prefix.head_size);
-        in_bulk_ = prefix.payload_size > capacity;
+        in_bulk_ = prefix.payload_size > largest_before_bulk;
         if (prefix.payload_size > rest.size()) {
             payload_left_ = prefix.payload_size;
             events.on_frame_head(head, payload_left_);
@@ -98,8 +92,8 @@ void TcpReader::deliver(LinkEvents& events) {
             events.on_frame(head, payload);
         }
     }
-    std::memmove(input_->data(), rest.data(), rest.size());
-    filled_ = rest.size();
+    started_ = stopped_ ? 0 : rest.size();
+    std::copy_n(rest.data(), started_, start_.data());
 }
 
 // Copies the start of a payload, which was read along with its head.

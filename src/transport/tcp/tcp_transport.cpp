@@ -17,6 +17,9 @@ namespace {
 // A send this long after the last one is not part of a burst, and has nothing to wait for.
 constexpr Duration burst_gap = std::chrono::microseconds(100);
 
+// Each system call ends in a short packet, which costs more than copying these to share one with others.
+constexpr std::size_t largest_copy = 16 * kibibyte, largest_copy_in_burst = 64 * kibibyte;
+
 // What the kernel has queued cannot be overtaken by a recall or a small message.
 constexpr std::size_t most_unsent = 256 * kibibyte;
 
@@ -28,15 +31,15 @@ void forgo_pacing(const Descriptor& socket) noexcept {
 
 class TcpLink final : public Link {
 public:
-    TcpLink(Loop& loop, Descriptor socket, Liveness liveness)
+    TcpLink(Loop& loop, Descriptor socket, Liveness liveness, std::shared_ptr<TcpReader::Scratch> scratch)
         : loop_(loop),
           socket_(std::move(socket)),
           writer_(socket_),
-          reader_(socket_),
+          reader_(socket_, std::move(scratch)),
           relayed_(liveness.relayed),
           heartbeat_(loop, socket_, liveness, [this] { ping(); }) {
         limits_.max_payload = loop.options().tcp.piece_size;
-        limits_.max_copied_payload = std::min(TcpWriter::largest_copy, limits_.max_payload);
+        limits_.max_copied_payload = std::min(largest_copy, limits_.max_payload);
         set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                           static_cast<int>(std::min(limits_.max_payload, most_unsent)));
         if (SocketAddress::local_of(socket_).ip() == SocketAddress::peer_of(socket_).ip())
@@ -61,10 +64,10 @@ public:
 
     void send(ConstBytes head, std::span<const Piece> payload) override {
         const auto lock = lock_writer();
-        const bool idle = !answering_ && writer_.empty() &&
-                          (!flush_job_.linked() || Clock::now() - last_write_ > burst_gap);
-        writer_.add(head, payload);
-        if (!blocked_ && (idle || !writer_.has_room())) write();
+        const bool in_burst =
+            !writer_.empty() || (flush_job_.linked() && Clock::now() - last_write_ <= burst_gap);
+        writer_.add(head, payload, in_burst ? largest_copy_in_burst : largest_copy);
+        if (!blocked_ && (!(in_burst || answering_) || !writer_.has_room())) write();
         has_room_ = writer_.has_room();
         loop_.before_sleep(flush_job_);
     }
@@ -132,7 +135,7 @@ private:
     // A ping cannot go in the middle of a frame, but the rest of the frame is as good a sign of life.
     void ping() {
         const auto lock = lock_writer();
-        if (writer_.empty()) writer_.add(std::as_bytes(std::span("", 0)), {});
+        if (writer_.empty()) writer_.add(std::as_bytes(std::span("", 0)), {}, 0);
         writer_.write();
         if (!relayed_) loop_.before_sleep(flush_job_);
     }
@@ -156,21 +159,35 @@ private:
 
 class TcpSetup final : public LinkSetup {
 public:
-    explicit TcpSetup(Loop& loop) noexcept : loop_(loop) {}
+    TcpSetup(Loop& loop, std::shared_ptr<TcpReader::Scratch> scratch) noexcept
+        : loop_(loop), scratch_(std::move(scratch)) {}
 
     std::unique_ptr<Link> finish(Stream& stream, Liveness liveness) override {
-        return std::make_unique<TcpLink>(loop_, stream.release_socket(), liveness);
+        return std::make_unique<TcpLink>(loop_, stream.release_socket(), liveness, scratch_);
     }
     std::string reason() const override { return "it needs no hardware"; }
 
 private:
     Loop& loop_;
+    std::shared_ptr<TcpReader::Scratch> scratch_;
+};
+
+class TcpTransport final : public Transport {
+public:
+    explicit TcpTransport(Loop& loop) : loop_(loop) {}
+
+    std::unique_ptr<LinkSetup> begin(const SocketAddress& /*local*/) override {
+        return std::make_unique<TcpSetup>(loop_, scratch_);
+    }
+
+private:
+    Loop& loop_;
+    // Left uninitialised, so that small messages make little of it resident.
+    std::shared_ptr<TcpReader::Scratch> scratch_ = std::make_unique_for_overwrite<TcpReader::Scratch>();
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> make_tcp_transport(Loop& loop) {
-    return std::make_unique<StatelessTransport<TcpSetup>>(loop);
-}
+std::unique_ptr<Transport> make_tcp_transport(Loop& loop) { return std::make_unique<TcpTransport>(loop); }
 
 }  // namespace belay::detail

@@ -10,7 +10,7 @@
 
 namespace belay::detail {
 
-void TcpWriter::add(ConstBytes head, std::span<const Piece> payload) {
+void TcpWriter::add(ConstBytes head, std::span<const Piece> payload, std::size_t largest_copy) {
     const std::size_t size = size_of(payload);
     const bool copy = size <= largest_copy;
     std::byte* frame = extend(sizeof(FramePrefix) + head.size() + (copy ? size : 0));
@@ -33,12 +33,29 @@ void TcpWriter::break_off() noexcept {
     borrowed_.clear();
 }
 
+// After sixteen packets of one call, the kernel stops to work off their acknowledgements. A short last packet
+// would wait for that, and the peer's answer with it, so what is over goes first.
 bool TcpWriter::write() noexcept {
-    if (empty()) return true;
+    constexpr std::size_t within_sixteen_packets = 16 * (62 * kibibyte);
+    const std::size_t size = filled_ - written_ + size_of(borrowed_);
+    const std::size_t lead = size > within_sixteen_packets ? size - within_sixteen_packets : 0;
+    const bool full = filled_ + usual_overshoot >= batch_size_;
+    const bool taken = write_next(lead) && write_next(size - lead);
+    if (full) batch_size_ = taken ? std::min(2 * batch_size_, largest_batch) : smallest_batch;
+    return taken;
+}
+
+bool TcpWriter::write_next(std::size_t size) noexcept {
+    if (size == 0) return true;
     std::array<iovec, max_pieces + 1> parts;
-    std::size_t count = 0;
-    parts[count++] = {batch_.data() + written_, filled_ - written_};
-    for (const Piece& piece : borrowed_) parts[count++] = {piece.data, piece.size};
+    std::size_t count = 0, unlisted = size;
+    const auto list = [&](std::byte* data, std::size_t length) {
+        length = std::min(length, unlisted);
+        if (length > 0) parts[count++] = {data, length};
+        unlisted -= length;
+    };
+    list(batch_.data() + written_, filled_ - written_);
+    for (const Piece& piece : borrowed_) list(piece.data, piece.size);
 
     msghdr message{};
     message.msg_iov = parts.data();
@@ -49,23 +66,23 @@ bool TcpWriter::write() noexcept {
     if (result < 0) return false;
 
     auto taken = static_cast<std::size_t>(result);
-    const auto consume = [&taken](std::size_t size) {
-        size = std::min(size, taken);
-        taken -= size;
-        return size;
+    const auto consume = [&taken](std::size_t length) {
+        length = std::min(length, taken);
+        taken -= length;
+        return length;
     };
     written_ += consume(filled_ - written_);
     if (written_ == filled_) written_ = filled_ = 0;
     for (Piece& piece : borrowed_) {
-        const std::size_t size = consume(piece.size);
-        piece = {piece.data + size, piece.size - size};
+        const std::size_t length = consume(piece.size);
+        piece = {piece.data + length, piece.size - length};
     }
     std::erase_if(borrowed_, [](const Piece& piece) { return piece.size == 0; });
-    return empty();
+    return std::cmp_equal(result, size);
 }
 
 std::byte* TcpWriter::extend(std::size_t size) {
-    if (filled_ + size > batch_.size()) batch_.resize(std::max(filled_ + size, 2 * batch_.size()));
+    if (filled_ + size > batch_.size()) batch_.resize(filled_ + size);
     return &batch_[std::exchange(filled_, filled_ + size)];
 }
 

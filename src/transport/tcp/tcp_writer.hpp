@@ -13,28 +13,30 @@ namespace belay::detail {
 /// goes from where it is.
 class TcpWriter : Immovable {
 public:
-    static constexpr std::size_t largest_copy = 16 * kibibyte;
-
     explicit TcpWriter(const Descriptor& socket) noexcept : socket_(socket) {}
 
     bool empty() const noexcept { return written_ == filled_ && !borrowing(); }
     bool borrowing() const noexcept { return !borrowed_.empty(); }
-    bool has_room() const noexcept { return !borrowing() && filled_ < batch_size; }
+    bool has_room() const noexcept { return !borrowing() && filled_ + usual_overshoot < batch_size_; }
 
-    /// Call it only while has_room().
-    void add(ConstBytes head, std::span<const Piece> payload);
+    /// Call it only while has_room(). A payload larger than `largest_copy` is borrowed.
+    void add(ConstBytes head, std::span<const Piece> payload, std::size_t largest_copy);
     void stop_borrowing();
     /// Returns whether the socket took everything.
     bool write() noexcept;
 
 private:
-    static constexpr std::size_t batch_size = 64 * kibibyte;
+    // The kernel makes packets of just under 64 KiB, so a batch should end a little short of a multiple.
+    static constexpr std::size_t smallest_batch = 64 * kibibyte, largest_batch = 512 * kibibyte;
+    static constexpr std::size_t usual_overshoot = 17 * kibibyte;
 
+    bool write_next(std::size_t size) noexcept;
     std::byte* extend(std::size_t size);
     void break_off() noexcept;
 
     const Descriptor& socket_;
     std::vector<std::byte> batch_;
+    std::size_t batch_size_ = smallest_batch;  // It grows while the socket keeps up.
     std::size_t written_ = 0;
     std::size_t filled_ = 0;
     std::vector<Piece> borrowed_;

@@ -158,7 +158,8 @@ void fuzz_tcp_reader(Input input) {
           "there are sockets to spare");
     const Descriptor near(ends[0]);
     Descriptor far(ends[1]);
-    TcpReader reader(near);
+    const auto scratch = std::make_shared<TcpReader::Scratch>();
+    TcpReader reader(near, scratch);
     ComparingEvents events(reader, stream, random);
 
     for (View unsent = stream; !unsent.empty() && !events.stopped();) {
@@ -167,6 +168,7 @@ void fuzz_tcp_reader(Input input) {
         unsent = unsent.subspan(static_cast<std::size_t>(sent));
         for (int unread = bytes_unread(near); unread > 0 && !events.stopped();) {
             reader.read(events);
+            std::fill_n(scratch->begin(), 2 * max_head_size, std::byte{0xff});  // As another reader would.
             const int before = std::exchange(unread, bytes_unread(near));
             check(unread < before, "a readable socket is read");
         }
