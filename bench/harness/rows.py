@@ -12,15 +12,16 @@ KIB = 1 << 10
 MIB = 1 << 20
 PLOTTED_SIZES = (8, 128, 2 * KIB, 16 * KIB, 128 * KIB, MIB)
 
-# The most that Belay's time may be of UCX's, by size.
+# The most that Belay's time may be of UCX's, by size. Among the sizes are those that suit UCX best: it has
+# shorter ways up to 92 bytes on shm, and up to 16 KiB on tcp.
 DUELS: dict[tuple[str, str], dict[int, float | None]] = {
-    ("shm", "latency"): {8: 0.95, 64: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
+    ("shm", "latency"): {8: 0.95, 64: 0.95, 80: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
     ("shm", "consumed"): {256: None, 4 * KIB: None, 64 * KIB: None},
-    ("shm", "stream"): {8: 0.8, 64: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
-    ("shm", "write"): {8: 1, 64 * MIB: 0.6},
+    ("shm", "stream"): {8: 0.8, 64: 0.8, 80: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
+    ("shm", "write"): {8: 1, 4 * KIB: 1, 64 * MIB: 0.6},
     ("shm", "pages"): {4 * KIB: 0.5, 32 * KIB: 0.4},
     ("tcp", "latency"): {8: 0.95, 4 * KIB: 0.95},
-    ("tcp", "stream"): {8: 0.02, MIB: 0.3},
+    ("tcp", "stream"): {8: 0.02, 16 * KIB: 0.3, MIB: 0.3},
     ("tcp", "write"): {MIB: 0.85},
     ("tcp", "read"): {MIB: 0.3},
     ("tcp", "pages"): {32 * KIB: 0.6},
@@ -29,7 +30,12 @@ DUELS: dict[tuple[str, str], dict[int, float | None]] = {
     ("ucx", "read"): {MIB: 1.1},
 }
 # Here it is the machine that keeps Belay near its target, or from it.
-BARE_DUELS = (("shm", "pages", 4 * KIB), ("tcp", "write", MIB), ("tcp", "pages", 32 * KIB))
+BARE_DUELS = (
+    ("shm", "pages", 4 * KIB),
+    ("tcp", "stream", 16 * KIB),
+    ("tcp", "write", MIB),
+    ("tcp", "pages", 32 * KIB),
+)
 TITLES = {
     "latency": "{} message, one way",
     "consumed": "{} message, one way, and read",

@@ -80,21 +80,33 @@ private:
         static_assert(small_capacity <= detail::few_bytes);
         detail::copy_few_bytes(small_.data(), contents.data(), contents.size());
     }
-    Message(Buffer&& contents, Tag tag) noexcept
-        : tag_(tag.value), form_(contents ? large : empty), buffer_(std::move(contents)) {}
+    Message(Buffer&& contents, Tag tag) noexcept : tag_(tag.value), form_(contents ? large : empty) {
+        hold(contents);
+    }
 
     bool small() const noexcept { return form_ <= small_capacity; }
     [[gnu::always_inline]] void take_from(Message& other) noexcept {
         tag_ = other.tag_;
         form_ = std::exchange(other.form_, empty);
         if (form_ == large) {
-            new (&buffer_) Buffer(std::move(other.buffer_));
+            hold(other.buffer_);
         } else {
             new (&small_) Small(other.small_);
         }
     }
+    // A move would load the range as one vector, and stall on the two stores that have just made it.
+    [[gnu::always_inline]] void hold(Buffer& contents) noexcept {
+        using detail::Internals;
+        auto start = std::exchange(Internals::bytes(contents).start, {});
+        auto size = std::exchange(Internals::bytes(contents).size, 0);
+        asm("" : "+r"(start), "+r"(size));
+        new (&buffer_) Buffer;
+        Internals::bytes(buffer_) = {start, size};
+        Internals::state(buffer_) = std::move(Internals::state(contents));
+    }
     [[gnu::always_inline]] void clear() noexcept {
-        if (form_ == large) buffer_.~Buffer();
+        // That is all that the Buffer's destructor would do.
+        if (form_ == large) detail::release_message(*detail::Internals::state(buffer_), buffer_.size());
     }
     std::span<const std::byte> large_bytes() const;
     [[noreturn]] void too_short(std::size_t offset, std::size_t size) const;

@@ -71,6 +71,11 @@ Operation<T> submit(const Connection& connection, const RemoteRegion& region, Ca
                         [&](Session& session) { return session.messages.sender.send(message, tag); });
 }
 
+[[gnu::noinline]] Operation<void> send_held(const Connection& connection, const Buffer& message, Tag tag) {
+    Buffer held = message;
+    return send_buffer(connection, held, tag);
+}
+
 // Returns null unless a message could go to the link at once.
 Session* ready_to_send(const Connection& connection) {
     if (!connection) return nullptr;
@@ -104,11 +109,20 @@ Operation<void> copy_segments(const Connection& connection, Verb verb, Buffer& l
 
 }  // namespace
 
-[[gnu::flatten]] Operation<void> Connection::send(Buffer message, Tag tag) {
+[[gnu::flatten]] Operation<void> Connection::send(const Buffer& message, Tag tag) {
     Session* const session = ready_to_send(*this);
-    return session != nullptr && session->messages.sender.try_land(message, tag)
+    return session != nullptr && session->messages.sender.try_send(message, tag)
                ? detail::succeeded<void>(session->host())
-               : send_buffer(*this, message, tag);
+               : send_held(*this, message, tag);
+}
+
+Operation<void> Connection::send(Buffer&& message, Tag tag) {
+    Buffer taken = std::move(message);
+    Session* const session = ready_to_send(*this);
+    if (session == nullptr || !session->messages.sender.try_send(taken, tag))
+        return send_buffer(*this, taken, tag);
+    session->host().discard_in_bulk(taken);
+    return detail::succeeded<void>(session->host());
 }
 
 Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {

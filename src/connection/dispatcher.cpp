@@ -17,13 +17,21 @@ void Dispatcher::guarded(Handler handler) noexcept {
     }
 }
 
-// It makes only tail calls, so it needs to save no registers.
+template <class Payload>
+bool Dispatcher::try_usual_message(ConstBytes head, Payload& payload) noexcept {
+    return head.size() == usual_head_size &&
+           load_unaligned<std::uint64_t>(head.data()) == wire::WholeMessage::usual_first_word &&
+           session_.hears(Kind::whole_message) &&
+           session_.messages.receiver.try_usual_message(payload, {wire::parse<wire::WholeMessage>(head).tag});
+}
+
+// These two make only tail calls, so they need to save no registers.
 [[gnu::flatten]] void Dispatcher::on_frame(ConstBytes head, ConstBytes payload) {
-    if (head.size() != usual_head_size ||
-        load_unaligned<std::uint64_t>(head.data()) != wire::WholeMessage::usual_first_word ||
-        !session_.hears(Kind::whole_message) ||
-        !session_.messages.receiver.try_usual_message(payload, {wire::parse<wire::WholeMessage>(head).tag}))
-        on_unusual_frame(head, payload);
+    if (!try_usual_message(head, payload)) on_unusual_frame(head, payload);
+}
+
+[[gnu::flatten]] void Dispatcher::on_landed_frame(ConstBytes head, Buffer&& payload) {
+    if (!try_usual_message(head, payload)) on_unusual_landed_frame(head, payload);
 }
 
 [[gnu::flatten]] void Dispatcher::on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept {
@@ -35,7 +43,7 @@ void Dispatcher::guarded(Handler handler) noexcept {
     on_other_frame(head, payload);
 }
 
-[[gnu::flatten]] void Dispatcher::on_landed_frame(ConstBytes head, Buffer&& payload) {
+[[gnu::flatten]] void Dispatcher::on_unusual_landed_frame(ConstBytes head, Buffer& payload) noexcept {
     guarded([&] {
         const auto message = wire::parse<wire::WholeMessage>(head);
         wire::require(message.kind == Kind::whole_message, "a payload landed that is no message");

@@ -26,14 +26,17 @@ public:
     void on_room() override;
     void on_link_lost(const Error& error) override;
 
-    /// Counts what has arrived, apart from small messages.
+    /// Counts what has arrived, apart from the usual messages.
     std::uint64_t events() const noexcept { return events_; }
 
 private:
     template <class Handler>
     void guarded(Handler handler) noexcept;
+    template <class Payload>
+    bool try_usual_message(ConstBytes head, Payload& payload) noexcept;
 
     [[gnu::noinline]] void on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept;
+    [[gnu::noinline]] void on_unusual_landed_frame(ConstBytes head, Buffer& payload) noexcept;
     [[gnu::noinline]] void on_other_frame(ConstBytes head, ConstBytes payload) noexcept;
     void begin_frame(ConstBytes head, std::size_t payload_size);
     void on_control(ConstBytes head);

@@ -33,9 +33,11 @@ public:
         if (!open() || !idle()) pump_parts();
     }
     Operation<Message> receive() {
-        if (link_ && link_->has_backlog() && !host().inherited())
-            return messages.receiver.take_from_backlog(*link_);
-        return messages.receiver.inbox.take();
+        MessageReceiver& receiver = messages.receiver;
+        if (!link_ || link_->backlog() == Link::Backlog::none || host().inherited())
+            return receiver.inbox.take();
+        return link_->backlog() == Link::Backlog::copied ? receiver.take_from_backlog(*link_)
+                                                         : receiver.take_landed_from_backlog(*link_);
     }
     Operation<void> flush();
     ConnectionStats stats() noexcept;

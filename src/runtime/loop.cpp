@@ -32,16 +32,30 @@ constexpr std::size_t pollers_never_parked_when_busy = 8;
 // Spinning for longer than a round trip may be keeping the peer off this very core.
 constexpr Duration yield_after = 10us;
 
-thread_local constinit const Mailbox* running_mailbox = nullptr;
+// Larger messages soon fill a block, which its sender should get back while it is in the cache.
+constexpr std::size_t largest_released_in_bulk = kibibyte;
+
+struct RunningParts {
+    const Mailbox* mailbox = nullptr;
+    BulkRelease* landed = nullptr;
+};
+[[gnu::tls_model("initial-exec")]] thread_local constinit RunningParts running_here;
 
 }  // namespace
 
-bool inside_loop(const Mailbox& mailbox) noexcept { return running_mailbox == &mailbox; }
+bool inside_loop(const Mailbox& mailbox) noexcept { return running_here.mailbox == &mailbox; }
+
+void release_message(BufferState& memory, std::size_t size) noexcept {
+    BulkRelease* const landed = running_here.landed;
+    if (landed == nullptr || !memory.has_landed() || size > largest_released_in_bulk) return memory.release();
+    if (!landed->is_of(memory)) landed->finish();
+    landed->add(memory);
+}
 
 class Loop::Running : Immovable {
 public:
     explicit Running(Loop& loop) noexcept
-        : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
+        : loop_(&loop), outer_(std::exchange(running_here, {loop.mailbox_.get(), &loop.landed_})) {
         loop.running_ = true;
         loop.descriptors_due_ = true;
         if (loop.options_.polling != Polling::busy) loop.spinning_since_ = loop.turns_ + 1;
@@ -51,12 +65,12 @@ public:
         loop_->stretch_ = 0;
         loop_->running_ = false;
         ++loop_->turns_;
-        running_mailbox = outer_;
+        running_here = outer_;
     }
 
 private:
     Ref<Loop> loop_;
-    const Mailbox* outer_;
+    RunningParts outer_;
 };
 
 Loop::Loop(Options options)

@@ -9,6 +9,7 @@
 #include "base/rare.hpp"
 #include "base/read_ahead.hpp"
 #include "runtime/answer_pause.hpp"
+#include "runtime/bulk_release.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
 #include "runtime/poller.hpp"
@@ -110,9 +111,8 @@ public:
     /// of one allocation then costs just one, at the end of the turn.
     void discard_in_bulk(auto& buffer) noexcept {
         Ref<BufferState>& memory = Internals::state(buffer);
-        if (memory.get() != bulk_memory_ && !begin_bulk(*memory)) return;
-        static_cast<void>(memory.leak());
-        ++bulk_references_;
+        if (submitted_.is_of(*memory) || (running_ && submitted_.empty() && !memory->has_owner()))
+            submitted_.add(*memory.leak());
     }
     void release_owners() noexcept {
         if (!discarded_.empty()) release_discarded();
@@ -191,14 +191,9 @@ private:
     [[gnu::noinline]] std::size_t run_posted() noexcept;
     void for_each_poller(auto visit);
     [[gnu::noinline]] void discard_later(Ref<BufferState> memory);
-    bool begin_bulk(BufferState& memory) noexcept {
-        if (!running_ || bulk_memory_ != nullptr || memory.has_owner()) return false;
-        bulk_memory_ = &memory;
-        return true;
-    }
     void end_bulk() noexcept {
-        if (bulk_memory_ != nullptr)
-            std::exchange(bulk_memory_, nullptr)->release(std::exchange(bulk_references_, 0));
+        submitted_.finish();
+        landed_.finish();
     }
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
@@ -216,8 +211,7 @@ private:
     List<Runnable> flushes_;
     List<OperationState> pending_;
     std::vector<Ref<BufferState>> discarded_;
-    BufferState* bulk_memory_ = nullptr;
-    std::size_t bulk_references_ = 0;
+    BulkRelease submitted_, landed_;
 
     TimePoint now_;
     TimePoint next_descriptor_check_;

@@ -32,6 +32,12 @@ struct SmallFrame {
     std::size_t payload_size = 0;
 };
 
+/// The same, for a frame from Link::try_land().
+struct LandedFrame {
+    const std::byte* head = nullptr;
+    Buffer payload{};
+};
+
 class BELAY_API LinkEvents {
 public:
     /// Delivers a whole frame, which is valid during the call. A peer that shares memory may be changing it.
@@ -90,12 +96,17 @@ public:
     /// The rail that was set up with the link, and lives as long. Null if the transport has only frames.
     virtual Rail* rail() noexcept { return nullptr; }
 
-    /// Whether frames are arriving faster than the loop delivers them.
-    bool has_backlog() const noexcept { return has_backlog_; }
+    /// Whether frames are arriving faster than the loop delivers them, and of which kind the last one was.
+    enum class Backlog : std::uint8_t { none, copied, landed };
+    Backlog backlog() const noexcept { return backlog_; }
     /// Takes the next frame out of the backlog, instead of delivering it, if its head starts with
     /// `first_word` and its payload has at most `few_bytes`. The frame is valid until the link's next call or
     /// event.
     virtual SmallFrame pull(std::uint64_t /*first_word*/) noexcept { return {}; }
+    /// The same for a payload that has landed, and has at most `largest` bytes.
+    virtual LandedFrame pull_landed(std::uint64_t /*first_word*/, std::size_t /*largest*/) noexcept {
+        return {};
+    }
 
     /// Whether send() can take a frame of any size.
     bool has_room() const noexcept { return has_room_; }
@@ -107,8 +118,8 @@ public:
         send(head, {&piece, payload.empty() ? 0U : 1U});
     }
     /// Sends a frame by copying its payload straight into what becomes a Buffer at the peer. Returns false,
-    /// having sent nothing, if that cannot be done now. The payload has from 1 to
-    /// LinkLimits::max_landed_payload bytes.
+    /// having sent nothing, if that cannot be done now. The head is of the usual size, and the payload has
+    /// from 1 to LinkLimits::max_landed_payload bytes.
     virtual bool try_land(ConstBytes /*head*/, ConstBytes /*payload*/) { return false; }
     /// Whether the link has yet to read the last payload from where it was. Until it has, there is no room.
     virtual bool borrowing() const noexcept { return false; }
@@ -118,7 +129,7 @@ public:
 protected:
     LinkLimits limits_;
     bool has_room_ = true;
-    bool has_backlog_ = false;
+    Backlog backlog_ = Backlog::none;
 };
 
 }  // namespace belay::detail

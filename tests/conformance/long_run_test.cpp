@@ -79,6 +79,37 @@ TEST_P(LongRun, ABacklogKeepsItsOrderThroughOtherSizesAndReceivesThatAreDropped)
     EXPECT_EQ(server.counters().messages_received, count);
 }
 
+// Every message is looked at within the loop, where those that have landed are released in bulk.
+Task<> check_backlog(Connection connection, std::uint64_t from, std::uint64_t to,
+                     std::size_t (*size_of)(std::uint64_t), std::vector<Message>& kept) {
+    for (std::uint64_t seed = from; seed < to; ++seed) {
+        if (seed % 13 == 0) static_cast<void>(connection.receive());
+        Message message = co_await connection.receive();
+        EXPECT_EQ(message.tag(), seed);
+        EXPECT_TRUE(has_pattern(message.bytes(), size_of(seed), seed));
+        if (seed % 997 == 0) kept.push_back(std::move(message));
+    }
+}
+
+TEST_P(LongRun, SoDoesABacklogOfLargerMessagesOfWhichSomeAreKept) {
+    connect_and_warm_up();
+    const std::uint64_t count = variant.transport == "shm" ? 21'000 : 700;
+    const auto size_of = +[](std::uint64_t seed) -> std::size_t {
+        return seed % 211 == 0 ? 8 : seed % 101 == 0 ? 20 * kib : 65 + (seed % 400);
+    };
+    std::vector<Message> kept;
+    for (std::uint64_t sent = 0; sent < count; sent += 700) {
+        for (std::uint64_t seed = sent; seed < sent + 700; ++seed) {
+            const Buffer message = patterned(*client_worker, size_of(seed), seed);
+            client.send(message, Tag{seed}).detach();
+        }
+        get(server_worker->spawn(check_backlog(server, sent, sent + 700, size_of, kept)));
+    }
+    for (const Message& message : kept)
+        EXPECT_TRUE(has_pattern(message.bytes(), size_of(message.tag()), message.tag()));
+    EXPECT_EQ(server.counters().messages_received, count + 10);
+}
+
 Task<> echo_all(Connection connection) {
     for (;;) {
         Result<Message> message = co_await connection.receive().result();

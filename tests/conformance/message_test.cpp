@@ -46,6 +46,20 @@ TEST_P(D1, EveryKindOfSourceGivesTheSameMessage) {
     }
 }
 
+TEST_P(D1, ABufferMayBeNamedOrMovedOrPassedByValue) {
+    connect();
+    Operation<void> (Connection::* const by_value)(Buffer, Tag) = &Connection::send;
+    for (const std::size_t size : {10U, 100U, 100'000U}) {
+        const Buffer named = patterned(*client_worker, size, 1);
+        Buffer moved = named;
+        const std::array sends{client.send(named), client.send(std::move(moved)),
+                               (client.*by_value)(named, {})};
+        EXPECT_FALSE(moved);  // NOLINT(bugprone-use-after-move)
+        for (std::size_t count = 0; count < sends.size(); ++count)
+            EXPECT_TRUE(has_pattern(get(server.receive()).buffer(), size, 1)) << count;
+    }
+}
+
 TEST_P(D1, TheLargestMessageArrivesAndALargerOneIsRefused) {
     use_small_window();
     server_options.max_message_size = 300 * kib;

@@ -22,6 +22,7 @@ add_executable(belay_unit
     segment_list_test.cpp
     structures_test.cpp
     task_test.cpp
+    tcp_stream_test.cpp
     transfers_test.cpp
     when_all_test.cpp
     worker_thread_test.cpp)

@@ -1,6 +1,8 @@
 // The two sides of a landing area, without a link around them.
 #include "transport/shm/landing.hpp"
 
+#include <belay/worker.hpp>
+
 #include <gtest/gtest.h>
 #include <sys/socket.h>
 
@@ -63,6 +65,28 @@ TEST(Landing, AFullAreaHasRoomAgainOnceItsPayloadsGo) {
     EXPECT_EQ(kept.size(), 504U);
     kept.clear();
     EXPECT_TRUE(sides.pass(largest_landing, 1));
+}
+
+Task<> drop_all_but_the_last(std::vector<Message>& messages) {
+    messages.erase(messages.begin(), messages.end() - 1);
+    co_return;
+}
+
+TEST(Landing, MessagesThatAreDroppedInATurnFreeTheirBlocksByItsEndAndNoOther) {
+    LandingSides sides;
+    ASSERT_TRUE(sides.share_area());
+    const auto fill_area = [&sides](int value) {
+        std::vector<Message> messages;
+        while (Buffer payload = messages.size() < 100'000 ? sides.pass(100, value) : Buffer())
+            messages.push_back(Internals::make<Message>(std::move(payload), Tag{}));
+        return messages;
+    };
+    std::vector<Message> first = fill_area(1);
+    const std::size_t capacity = first.size(), per_block = chunk_size / 128;
+    Worker worker;
+    worker.run(drop_all_but_the_last(first));
+    EXPECT_EQ(fill_area(2).size(), capacity - per_block);
+    EXPECT_EQ(std::ranges::count(first.front().bytes(), std::byte{1}), 100);
 }
 
 TEST(Landing, APlaceThatIsNotTheSendersIsRefused) {

@@ -41,9 +41,9 @@ BareSocket::BareSocket(Arena& arena, std::size_t area, std::span<const Segment> 
     checked(setsockopt(socket_, IPPROTO_TCP, TCP_CONGESTION, "reno", 4), "setsockopt");  // It never paces.
 }
 
-void BareSocket::write() {
+void BareSocket::write(std::size_t times) {
     std::byte answer{};
-    move(parts_, leads_);
+    for (std::size_t each = 0; each < times; ++each) move(parts_, leads_);
     move({{{&answer, 1}}}, !leads_);
 }
 

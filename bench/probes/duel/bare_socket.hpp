@@ -15,8 +15,8 @@ public:
     /// Both processes make one. It lasts as long as they do.
     BareSocket(Arena& arena, std::size_t area, std::span<const Segment> segments);
 
-    /// Both call it. The leader sends.
-    void write();
+    /// Both call it. The leader sends the segments that many times, and is answered once.
+    void write(std::size_t times = 1);
 
 private:
     void move(std::span<const iovec> parts, bool sends) const;

@@ -12,7 +12,7 @@ struct Bout {
     std::string transport;
     std::size_t size;
     Seconds duration;
-    bool with_bare;  ///< Whether a write is also to be made without any library.
+    bool with_bare;  ///< Whether the work is also to be done without any library, by the last entrant.
 };
 
 /// A worker that never sleeps, as UCX's does not, and its connection to the other process.
@@ -27,8 +27,8 @@ struct BelayEnd {
 };
 
 /// The first is Belay. Reports its time and the best rival's, for one of `steps` in the work, as "belay" and
-/// "ucx".
-void report_duel(std::span<const std::vector<double>> times, double steps = 1);
+/// "ucx". Its time and that of a bare copy are "beside-bare" and "bare".
+void report_duel(const Bout& bout, std::span<const std::vector<double>> times, double steps = 1);
 
 // Each ends the process.
 [[noreturn]] void latency(const Bout& bout);

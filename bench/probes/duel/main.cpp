@@ -14,7 +14,13 @@ BelayEnd::BelayEnd(const Bout& bout) {
     bout.arena.meet(poller());
 }
 
-void report_duel(std::span<const std::vector<double>> times, double steps) {
+void report_duel(const Bout& bout, std::span<const std::vector<double>> times, double steps) {
+    if (bout.with_bare) {
+        const auto [ours, least] = median_pair(times.front(), times.back());
+        report("beside-bare", ours / steps);
+        report("bare", least / steps);
+        times = times.first(times.size() - 1);
+    }
     const auto [ours, theirs] =
         median_pair(times.front(), *std::ranges::min_element(times.subspan(1), {}, median));
     report("belay", ours / steps);
@@ -27,12 +33,13 @@ void run(std::span<char*> arguments) {
     if (arguments.size() == 2 && std::string_view(arguments[1]) == "version")
         return fmt::print("{}\n", ucp_get_version_string());
     const std::map<std::string_view, void (*)(const Bout&)> contests{
-        {"latency", latency}, {"consumed", consumed}, {"stream", stream},
-        {"write", write},     {"read", read},         {"pages", pages},
-        {"engine", engine},   {"bare-write", write},  {"bare-pages", pages}};
+        {"latency", latency},  {"consumed", consumed}, {"stream", stream}, {"write", write},
+        {"read", read},        {"pages", pages},       {"engine", engine}, {"bare-write", write},
+        {"bare-pages", pages}, {"bare-stream", stream}};
     if (arguments.size() != 5 || !contests.contains(arguments[1]))
         throw std::invalid_argument(
-            "give latency, consumed, stream, write, read, pages, engine, bare-write or bare-pages; "
+            "give latency, consumed, stream, write, read, pages, engine, bare-write, bare-pages or "
+            "bare-stream; "
             "TRANSPORT; SIZE; SECONDS");
     const auto size = positive<std::size_t>(arguments[3]);
     const Seconds duration(positive<double>(arguments[4]));

@@ -1,7 +1,9 @@
+#include "bare_socket.hpp"
 #include "contests.hpp"
 #include "ucx_end.hpp"
 
 #include <array>
+#include <memory>
 
 namespace belay::bench {
 
@@ -48,6 +50,15 @@ Buffer payload_for(BelayEnd& end, std::size_t size) {
     return payload;
 }
 
+// A whole window goes in one call, straight from the message, and with no heads.
+Entrant bare_stream(const Bout& bout) {
+    if (bout.transport != "tcp") throw std::invalid_argument("a bare stream needs tcp");
+    const std::vector messages(window, Segment{0, 0, bout.size});
+    return {[socket = std::make_shared<BareSocket>(bout.arena, bout.size, messages)](std::size_t count) {
+        socket->write(count);
+    }};
+}
+
 template <bool Consumes>
 [[noreturn]] void trade(const Bout& bout) {
     const bool leads = bout.arena.leads();
@@ -78,7 +89,7 @@ template <bool Consumes>
     if (bout.size <= largest_active_message)
         entrants.push_back(with_ucx([&] { ucx.send_active(bout.size); }, [&] { ucx.receive_active(); }));
     const auto times = bout.arena.compete(entrants, bout.duration);
-    if (leads) report_duel(times, 2);
+    if (leads) report_duel(bout, times, 2);
     bout.arena.leave();
 }
 
@@ -106,10 +117,10 @@ void stream(const Bout& bout) {
         }
         ucx.wait(leads ? ucx.receive_tagged(8) : ucx.send_tagged(8));
     };
-    const std::array entrants{Entrant{with_belay, belay.poller()},
-                              Entrant{with_ucx, [&] { ucx.progress(); }}};
+    std::vector entrants{Entrant{with_belay, belay.poller()}, Entrant{with_ucx, [&] { ucx.progress(); }}};
+    if (bout.with_bare) entrants.push_back(bare_stream(bout));
     const auto times = bout.arena.compete(entrants, bout.duration);
-    if (leads) report_duel(times, window);
+    if (leads) report_duel(bout, times, window);
     bout.arena.leave();
 }
 

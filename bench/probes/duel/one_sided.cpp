@@ -84,12 +84,7 @@ Entrant bare_entrant(const Bout& bout, std::size_t area, std::span<const Segment
     std::vector entrants{Entrant{with_belay, belay.poller()}, Entrant{with_ucx, [&] { ucx.progress(); }}};
     if (bout.with_bare) entrants.push_back(bare_entrant(bout, area, segments));
     const auto times = bout.arena.compete(entrants, bout.duration);
-    if (leads) report_duel(std::span(times).first(2));
-    if (leads && bout.with_bare) {
-        const auto [ours, least] = median_pair(times.front(), times.back());
-        report("beside-bare", ours);
-        report("bare", least);
-    }
+    if (leads) report_duel(bout, times);
     bout.arena.leave();
 }
 

@@ -32,41 +32,36 @@ class MessageReceiver : Immovable {
 public:
     explicit MessageReceiver(Context& context);
 
-    /// The shortest way, for a small message of the user's own that takes no decision. Returns false, having
-    /// done nothing, for any other.
+    /// These two are the shortest way, for a message of the user's own that takes no decision. They return
+    /// false, having done nothing, for any other.
     bool try_usual_message(ConstBytes contents, Tag tag) noexcept {
-        ReceiveWindow& window = windows_.front();
-        if (contents.size() > max_small_size_ || assembling_ != nullptr || interceptor != nullptr ||
-            !window.has_credit(wire::item_cost) || !inbox.is_plain())
-            return false;
         const auto make = [=] { return Internals::make<Message>(contents, tag); };
-        if (inbox.has_plain_request()) {
-            if (!window.has_leeway(wire::item_cost) ||
-                !inbox.try_hand_over(make, &window, wire::item_cost, tag.value))
-                return false;
-            window.on_taken_on_arrival(wire::item_cost);
-        } else {
-            if (!inbox.try_queue(make, &window, wire::item_cost, tag.value)) return false;
-            window.on_arrival_within_credit(wire::item_cost);
-        }
-        count(contents.size());
-        return true;
+        return contents.size() <= max_small_size_ && try_usual(make, contents.size(), wire::item_cost, tag);
     }
-    /// As inbox.take(). But the next message of a backlog comes straight from `link`, and passes through no
-    /// queue.
+    bool try_usual_message(Buffer& contents, Tag tag) noexcept {
+        const auto make = [&] { return Internals::make<Message>(std::move(contents), tag); };
+        const std::size_t size = contents.size();
+        return size <= max_size_ && try_usual(make, size, wire::message_cost(size), tag);
+    }
+    /// These two are as inbox.take(). But the next message of a backlog comes straight from `link`, and
+    /// passes through no queue.
     [[gnu::noinline, gnu::flatten]] Operation<Message> take_from_backlog(Link& link) {
-        ReceiveWindow& window = windows_.front();
-        const bool usual = inbox.is_drained() && max_small_size_ == few_bytes && assembling_ == nullptr &&
-                           interceptor == nullptr && window.has_credit(wire::item_cost) &&
-                           window.has_leeway(wire::item_cost);
-        const SmallFrame frame = usual ? link.pull(wire::WholeMessage::usual_first_word) : SmallFrame();
+        const SmallFrame frame = may_pull() ? link.pull(wire::WholeMessage::usual_first_word) : SmallFrame();
         if (frame.head == nullptr) return inbox.take();
         const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
         const ConstBytes contents(frame.head + usual_head_size, frame.payload_size);
-        window.on_taken_on_arrival(wire::item_cost);
-        count(contents.size());
-        return inbox.push_and_take([=] { return Internals::make<Message>(contents, tag); }, &window,
-                                   wire::item_cost, tag.value);
+        const auto make = [=] { return Internals::make<Message>(contents, tag); };
+        return take_pulled(make, contents.size(), wire::item_cost, tag);
+    }
+    [[gnu::noinline, gnu::flatten]] Operation<Message> take_landed_from_backlog(Link& link) {
+        if (!may_pull()) return inbox.take();
+        LandedFrame frame = link.pull_landed(wire::WholeMessage::usual_first_word,
+                                             std::min(max_size_, windows_.front().most_without_decision()));
+        if (!frame.payload) return inbox.take();
+        const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
+        const std::size_t size = frame.payload.size();
+        const auto make = [&] { return Internals::make<Message>(std::move(frame.payload), tag); };
+        return take_pulled(make, size, wire::message_cost(size), tag);
     }
     /// A shorter way for a whole message that needs no Buffer.
     void on_small_message(const wire::WholeMessage& head, ConstBytes contents) {
@@ -112,6 +107,34 @@ public:
     Interceptor* interceptor = nullptr;
 
 private:
+    template <class Make>
+    bool try_usual(Make make, std::size_t size, std::size_t cost, Tag tag) noexcept {
+        ReceiveWindow& window = windows_.front();
+        if (assembling_ != nullptr || interceptor != nullptr || !window.has_credit(cost) || !inbox.is_plain())
+            return false;
+        if (inbox.has_plain_request()) {
+            if (!window.has_leeway(cost) || !inbox.try_hand_over(make, &window, cost, tag.value))
+                return false;
+            window.on_taken_on_arrival(cost);
+        } else {
+            if (!inbox.try_queue(make, &window, cost, tag.value)) return false;
+            window.on_arrival_within_credit(cost);
+        }
+        count(size);
+        return true;
+    }
+    bool may_pull() const noexcept {
+        const ReceiveWindow& window = windows_.front();
+        return inbox.is_drained() && max_small_size_ == few_bytes && assembling_ == nullptr &&
+               interceptor == nullptr && window.has_credit(wire::item_cost) &&
+               window.has_leeway(wire::item_cost);
+    }
+    template <class Make>
+    Operation<Message> take_pulled(Make make, std::size_t size, std::size_t cost, Tag tag) noexcept {
+        windows_.front().on_taken_on_arrival(cost);
+        count(size);
+        return inbox.push_and_take(make, &windows_.front(), cost, tag.value);
+    }
     ReceiveWindow& admit(wire::Lane lane, std::size_t size) {
         wire::require(assembling_ == nullptr, "a message began inside another");
         wire::require(size <= max_size_, "a message is larger than was agreed");

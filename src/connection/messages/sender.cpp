@@ -196,18 +196,23 @@ Operation<void> MessageSender::send(ConstBytes contents, Tag tag, wire::Lane lan
                                              : send_copy(contents, tag, lane);
 }
 
-bool MessageSender::try_land(Buffer& message, Tag tag) {
+bool MessageSender::try_send(const Buffer& message, Tag tag) {
+    if (!message || !region_of(message).ordinary() || storage_of(message).has_abandoned_work()) return false;
+    const ConstBytes contents(static_cast<std::byte*>(opaque_pointer(range_of(message).start)),
+                              message.size());
+    if (can_send_small(contents.size())) {
+        send_small(contents, tag);
+        return true;
+    }
     Lane& lane = lanes_.front();
-    const std::size_t size = message.size(), cost = wire::message_cost(size);
-    if (size <= Message::small_capacity || size > max_size_at_once_ || !idle_ || !lane.window.covers(cost) ||
-        !region_of(message).ordinary() || storage_of(message).has_abandoned_work())
+    const std::size_t size = contents.size(), cost = wire::message_cost(size);
+    if (size <= Message::small_capacity || size > max_size_at_once_ || !idle_ || !lane.window.covers(cost))
         return false;
     lane.head.tag = tag.value;
-    if (!context_.outbox.try_land(bytes_of(lane.head), host_bytes(message))) return false;
+    if (!context_.outbox.try_land(bytes_of(lane.head), contents)) return false;
     lane.window.take(cost);
     count_sent(context_.counters, size);
     context_.host().spend_on_copy(size);
-    context_.host().discard_in_bulk(message);
     return true;
 }
 

@@ -23,7 +23,7 @@ public:
     void send_small(ConstBytes contents, Tag tag);
 
     /// A shorter way for the usual Buffer, with the same needs. Returns false if it has sent nothing.
-    bool try_land(Buffer& message, Tag tag);
+    bool try_send(const Buffer& message, Tag tag);
 
     /// Copies `contents`.
     Operation<void> send(ConstBytes contents, Tag tag, wire::Lane lane = wire::Lane::messages);

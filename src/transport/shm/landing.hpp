@@ -11,6 +11,7 @@
 #include "base/rare.hpp"
 #include "memory/storage.hpp"
 #include "transport/shm/channel.hpp"
+#include "transport/shm/ring.hpp"
 
 #include <memory>
 
@@ -40,6 +41,12 @@ public:
         next_ = round_up(offset + payload.size(), cache_line);
         landed = {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(payload.size())};
         return true;
+    }
+
+    /// Takes the lines of a small payload ahead of time, as its record would have to wait for them.
+    void prefetch_next() const noexcept {
+        prefetch_for_writing(area_.bytes().data() + next_);
+        prefetch_for_writing(area_.bytes().data() + next_ + cache_line);
     }
 
 private:

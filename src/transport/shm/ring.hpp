@@ -14,6 +14,14 @@
 
 namespace belay::detail::shm {
 
+inline void prefetch_for_writing(const std::byte* line) noexcept {
+#ifdef __x86_64__
+    asm("prefetchw %0" : : "m"(*line));  // The builtin would need -mprfchw.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 class Ring {
 public:
     /// The size of `memory` is a power of two. `consumed` is the reader's position, as it last published it.
@@ -131,13 +139,6 @@ private:
         do prefetch_for_writing(data_ + ((offset_ + ahead) & (size_ - 1)));
         while ((ahead += cache_line) < end);
     }
-    static void prefetch_for_writing(const std::byte* line) noexcept {
-#ifdef __x86_64__
-        asm("prefetchw %0" : : "m"(*line));  // The builtin would need -mprfchw.
-#else
-        __builtin_prefetch(line, 1);
-#endif
-    }
 
     // It leaves what the largest record may waste at the end of a lap, that record, and the word after it.
     std::size_t most_in_use_ = size_ - (2 * (max_head_size + max_payload() + (2 * cache_line))) - cache_line;
@@ -189,6 +190,20 @@ public:
             return {};
         offset_ = offset_after(usual_head_size + payload_size, word);
         return {head, payload_size};
+    }
+    /// The same for Link::pull_landed(). `take` turns a place into its payload, or leaves it by giving
+    /// nothing.
+    template <class Place, class Take>
+    LandedFrame read_landed(std::uint64_t first_word, Take take) noexcept {
+        constexpr std::size_t size = usual_head_size + sizeof(Place);
+        const Word word = load();
+        const std::byte* const head = data_ + offset_ + sizeof word;
+        if ((word & ~whole_line) != make_word(usual_head_size, sizeof(Place), payload_landed) ||
+            !fits_in_lap(size) || load_unaligned<std::uint64_t>(head) != first_word)
+            return {};
+        LandedFrame frame{head, take(load_unaligned<Place>(head + usual_head_size))};
+        if (frame.payload) offset_ = offset_after(size, word);
+        return frame;
     }
     /// Returns the head of the record that read() would give, or nothing.
     ConstBytes next_head() const noexcept {

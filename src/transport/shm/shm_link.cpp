@@ -39,7 +39,7 @@ public:
 
     void stop() noexcept override {
         stopped_ = true;
-        has_backlog_ = false;
+        backlog_ = Backlog::none;
         Poller::unlink();
         flush_job_.unlink();
         doorbell_watch_.stop();
@@ -60,8 +60,12 @@ public:
     [[gnu::flatten]] bool try_land(ConstBytes head, ConstBytes payload) override {
         Landed landed{};
         if (!landing_writer_.try_copy(payload, landed)) return false;
-        const auto fill = [&](std::byte* frame) { copy_frame(frame, head, bytes_of(landed)); };
-        write(head.size(), sizeof landed, fill, Ring::Payload::landed);
+        const auto fill = [&](std::byte* frame) {
+            std::memcpy(frame, head.data(), usual_head_size);
+            std::memcpy(frame + usual_head_size, &landed, sizeof landed);
+        };
+        write(usual_head_size, sizeof landed, fill, Ring::Payload::landed);
+        landing_writer_.prefetch_next();
         return true;
     }
 
@@ -70,7 +74,18 @@ public:
             return publish_and_pull(first_word);
         reader_.prefetch_backlog();
         const SmallFrame frame = reader_.read_small(first_word);
-        has_backlog_ = frame.head != nullptr;
+        if (frame.head == nullptr) backlog_ = Backlog::none;
+        return frame;
+    }
+
+    [[gnu::flatten]] LandedFrame pull_landed(std::uint64_t first_word,
+                                             std::size_t largest) noexcept override {
+        publish();
+        reader_.prefetch_backlog();
+        LandedFrame frame = reader_.read_landed<Landed>(first_word, [&](Landed place) {
+            return place.size <= largest ? landing_reader_.take(place) : Buffer();
+        });
+        if (!frame.payload) backlog_ = Backlog::none;
         return frame;
     }
 
@@ -121,8 +136,9 @@ private:
 
     std::size_t deliver(std::size_t most) {
         std::size_t count = 0;
+        RingReader::Next next{};
         for (ConstBytes head, payload; count < most && !stopped_; ++count) {
-            const RingReader::Next next = reader_.read(head, payload);
+            next = reader_.read(head, payload);
             if (next == RingReader::Next::nothing) break;
             if (next == RingReader::Next::frame) [[likely]] {
                 if (head.size() > usual_head_size && count > 0) events_->on_frame_ahead(reader_.next_head());
@@ -132,10 +148,11 @@ private:
                 break;
             }
             if (payload.size() > few_bytes) publish();
-            if (has_backlog_) reader_.prefetch_backlog();
+            if (backlog_ != Backlog::none) reader_.prefetch_backlog();
         }
         if (!stopped_) publish();
-        has_backlog_ = count == frames_per_turn && !stopped_;
+        const Backlog kind = next == RingReader::Next::frame ? Backlog::copied : Backlog::landed;
+        backlog_ = count == frames_per_turn && !stopped_ ? kind : Backlog::none;
         return count;
     }
 
