@@ -293,6 +293,29 @@ TEST_P(D5, TheSourceMayBeReusedOnceSendSucceeds) {
     }
 }
 
+// On tcp, some of these are copied into a batch and some go from where they are.
+TEST_P(D5, ManySendsInARowSucceedInOrderAndOnlyOnceTheirSourcesAreFree) {
+    connect();
+    const std::array sizes{std::size_t{8}, 12 * kib, 20 * kib, 128 * kib, 129 * kib, 40 * kib};
+    const std::size_t count = variant.rdma ? 12 : 60;
+    std::vector<Buffer> sources;
+    std::vector<Operation<void>> sends;
+    for (std::size_t index = 0; index < count; ++index)
+        sources.push_back(patterned(*client_worker, sizes[index % sizes.size()], index));
+    for (const Buffer& source : sources) {
+        sends.push_back(client.send(source));
+        if (!sends.back().ready()) continue;
+        EXPECT_TRUE(std::ranges::all_of(sends, &Operation<void>::ready));
+        fill(source, 0);
+    }
+    for (std::size_t index = 0; index < count; ++index) {
+        Operation<Message> receiving = server.receive();
+        get(std::move(sends[index]));
+        fill(sources[index], 0);
+        ASSERT_TRUE(has_pattern(get(std::move(receiving)).buffer(), sources[index].size(), index)) << index;
+    }
+}
+
 TEST_P(D5, SpansAreCopiedBeforeSendReturns) {
     use_small_window();
     connect();

@@ -18,7 +18,7 @@ namespace {
 constexpr Duration burst_gap = std::chrono::microseconds(100);
 
 // Each system call ends in a short packet, which costs more than copying these to share one with others.
-constexpr std::size_t largest_copy = 16 * kibibyte, largest_copy_in_burst = 64 * kibibyte;
+constexpr std::size_t largest_copy = 16 * kibibyte, largest_copy_in_burst = 128 * kibibyte;
 
 // What the kernel has queued cannot be overtaken by a recall or a small message.
 constexpr std::size_t most_unsent = 256 * kibibyte;
