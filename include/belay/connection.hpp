@@ -57,17 +57,17 @@ public:
     /// Cancelling: it arrives whole or not at all, and a Buffer stays busy while it goes.
     /// Errors: too_large.
     Operation<void> send(const Buffer& message, Tag tag = {});
-    /// As send(Buffer), and leaves `message` empty.
+    /// As send(const Buffer&), and leaves `message` empty.
     Operation<void> send(Buffer&& message, Tag tag = {});
     /// The signature of version 0.1, for a program that takes its address. No call chooses it.
     template <std::same_as<Buffer> ByValue>
     Operation<void> send(ByValue message, Tag tag) {
         return send(std::move(message), tag);
     }
-    /// As send(Buffer), with the parts joined into one message.
+    /// As send(const Buffer&), with the parts joined into one message.
     /// Put the list in a named variable first: see 'g++ 12 and coroutines' in the manual.
     Operation<void> send(std::span<const Buffer> gather, Tag tag = {});
-    /// As send(Buffer), with a copy of `message`, which is free again when the call returns.
+    /// As send(const Buffer&), with a copy of `message`, which is free again when the call returns.
     Operation<void> send(std::span<const std::byte> message, Tag tag = {});
     /// Sends a copy of the text.
     Operation<void> send(std::string_view message, Tag tag = {}) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/buffer.hpp>
+#include <belay/detail/bulk_release.hpp>
 #include <belay/detail/copy.hpp>
 
 #include <array>

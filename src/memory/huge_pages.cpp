@@ -6,9 +6,9 @@
 #include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 namespace belay::detail {
 
@@ -19,7 +19,16 @@ constexpr Duration first_look = std::chrono::milliseconds(20), slowest_look = st
 constexpr std::uint8_t most_tries = 4;
 
 // The kernel would collapse even for a site that has turned huge pages off for all memory.
-bool site_allows_huge_pages() { return huge_page_policy("enabled") != "never"; }
+bool site_allows_huge_pages() {
+    const std::string policy = huge_page_policy("enabled");
+    return !policy.empty() && policy != "never";
+}
+
+bool is_resident(VirtualAddress start, std::size_t size) noexcept {
+    std::array<unsigned char, huge_page_size / (4 * kibibyte)> pages{};
+    return mincore(opaque_pointer(start), size, pages.data()) == 0 &&
+           std::ranges::all_of(std::span(pages).first(size / page_size()), [](int page) { return page & 1; });
+}
 
 // Returns whether it failed in a way that may pass.
 bool fails_to_collapse(VirtualAddress huge_page) noexcept {
@@ -49,15 +58,12 @@ void Collapser::Watched::measure() noexcept {
 
 void Collapser::Watched::collapse(const std::stop_token& stop) noexcept {
     bool refused = false;
-    off_t next_hole = 0;
-    for (std::size_t page = 0; page < tries_left.size(); ++page) {
-        if (stop.stop_requested()) return;
-        if (tries_left[page] == 0) continue;
-        const std::size_t start = page * huge_page_size;
-        if (std::cmp_less_equal(next_hole, start))
-            next_hole = lseek(slab->file()->descriptor.get(), static_cast<off_t>(start), SEEK_HOLE);
-        if (std::cmp_less(next_hole, start + huge_page_size)) continue;
-        tries_left[page] = fails_to_collapse(slab->range().start + start) ? tries_left[page] - 1 : 0;
+    for (std::size_t page = 0; page < tries_left.size() && !stop.stop_requested(); ++page) {
+        const VirtualAddress start = slab->range().start + (page * huge_page_size);
+        // Most of a slab may be untouched, which its first small page tells much sooner.
+        if (tries_left[page] == 0 || !is_resident(start, page_size()) || !is_resident(start, huge_page_size))
+            continue;
+        tries_left[page] = fails_to_collapse(start) ? tries_left[page] - 1 : 0;
         refused = refused || tries_left[page] != 0;
     }
     due = refused;
@@ -65,7 +71,8 @@ void Collapser::Watched::collapse(const std::stop_token& stop) noexcept {
 
 void Collapser::watch(const Region& slab) noexcept try {
     if (!slab.file() || loop_.environment() != nullptr || !site_allows_huge_pages()) return;
-    watched_.push_back({&slab, std::vector(slab.range().size / huge_page_size, most_tries)});
+    if (std::ranges::count(watched_, &slab, &Watched::slab) == 0)
+        watched_.push_back({&slab, std::vector(slab.range().size / huge_page_size, most_tries)});
     interval_ = first_look;
     // Slabs that came one after another would otherwise put the look off for ever.
     if (timer_.deadline() > loop_.now() + interval_) loop_.start_after(timer_, interval_);
@@ -73,10 +80,7 @@ void Collapser::watch(const Region& slab) noexcept try {
 }
 
 void Collapser::forget(const Region& slab) noexcept {
-    const auto entry = std::ranges::find(watched_, &slab, &Watched::slab);
-    if (entry == watched_.end()) return;
-    thread_ = {};
-    watched_.erase(entry);
+    watched_.remove_if([&](const Watched& each) { return each.slab == &slab; });
 }
 
 void Collapser::stop() noexcept {
@@ -85,7 +89,7 @@ void Collapser::stop() noexcept {
 }
 
 void Collapser::look() {
-    if (collapsing_.load(std::memory_order_acquire)) return loop_.start_after(timer_, interval_);
+    if (is_collapsing()) return loop_.start_after(timer_, interval_);
     thread_ = {};
     std::erase_if(watched_, [](const Watched& each) { return std::ranges::max(each.tries_left) == 0; });
     if (watched_.empty()) return;

@@ -23,8 +23,10 @@ public:
 
     /// Call forget() or stop() before `slab` goes.
     void watch(const Region& slab) noexcept;
-    /// These two may wait for the one huge page that is being copied.
+    bool is_collapsing() const noexcept { return collapsing_.load(std::memory_order_acquire); }
+    /// Call it only while nothing is collapsing.
     void forget(const Region& slab) noexcept;
+    /// Waits for the huge page that the kernel is making.
     void stop() noexcept;
 
 private:

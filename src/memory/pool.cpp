@@ -121,6 +121,8 @@ Pool::Block& Pool::carve(std::size_t capacity, std::size_t size_class) {
         if (Block* block = carve_from_free_blocks(capacity, size_class)) return *block;
     }
     Arena& arena = find_room(capacity, exclusive);
+    // Touching a page waits while it is collapsed, which only bulk data is worth.
+    if (exclusive && !arena.exclusive) collapser_.watch(arena.slab.region());
     arena.exclusive = exclusive;
     return *carve_from(arena, capacity, size_class);
 }
@@ -171,8 +173,6 @@ Pool::Arena& Pool::find_room(std::size_t capacity, bool exclusive) {
     Arena& arena = arenas_.emplace_back(round_up(std::max(capacity, growth), smallest_slab),
                                         loop_->options().huge_pages);
     bytes_mapped_ += arena.slab.size();
-    // Touching a page waits while it is collapsed, which only bulk data is worth.
-    if (exclusive) collapser_.watch(arena.slab.region());
     if (trim_timer_.deadline() == never) loop_->start_after(trim_timer_, loop_->options().pool_idle_time);
     return arena;
 }
@@ -212,7 +212,7 @@ void Pool::trim() {
     for (Arena& arena : arenas_) {
         if (arena.blocks_in_use == 0) arena.idle_since = std::min(arena.idle_since, now);
     }
-    Arenas unused = remove_idle(now - idle_time);
+    Arenas unused = collapser_.is_collapsing() ? Arenas() : remove_idle(now - idle_time);
     lock.unlock();
     for (Arena& arena : unused) collapser_.forget(arena.slab.region());
     constexpr Duration shortest_interval = std::chrono::milliseconds(10);

@@ -35,28 +35,27 @@ constexpr Duration yield_after = 10us;
 // Larger messages soon fill a block, which its sender should get back while it is in the cache.
 constexpr std::size_t largest_released_in_bulk = kibibyte;
 
-struct RunningParts {
-    const Mailbox* mailbox = nullptr;
-    BulkRelease* landed = nullptr;
-};
-[[gnu::tls_model("initial-exec")]] thread_local constinit RunningParts running_here;
+thread_local constinit const Mailbox* running_mailbox = nullptr;
 
 }  // namespace
 
-bool inside_loop(const Mailbox& mailbox) noexcept { return running_here.mailbox == &mailbox; }
+bool inside_loop(const Mailbox& mailbox) noexcept { return running_mailbox == &mailbox; }
 
-void release_message(BufferState& memory, std::size_t size) noexcept {
-    BulkRelease* const landed = running_here.landed;
-    if (landed == nullptr || !memory.has_landed() || size > largest_released_in_bulk) return memory.release();
-    if (!landed->is_of(memory)) landed->finish();
-    landed->add(memory);
+thread_local constinit BulkRelease dropped_messages;
+
+void release_other_message(BufferState& memory, std::size_t size) noexcept {
+    if (!memory.is_landing_block() || size > largest_released_in_bulk || running_mailbox == nullptr)
+        return memory.release();
+    dropped_messages.finish();
+    dropped_messages.add(memory);
 }
 
 class Loop::Running : Immovable {
 public:
     explicit Running(Loop& loop) noexcept
-        : loop_(&loop), outer_(std::exchange(running_here, {loop.mailbox_.get(), &loop.landed_})) {
+        : loop_(&loop), outer_(std::exchange(running_mailbox, loop.mailbox_.get())) {
         loop.running_ = true;
+        loop.dropped_messages_ = &dropped_messages;
         loop.descriptors_due_ = true;
         if (loop.options_.polling != Polling::busy) loop.spinning_since_ = loop.turns_ + 1;
     }
@@ -65,12 +64,12 @@ public:
         loop_->stretch_ = 0;
         loop_->running_ = false;
         ++loop_->turns_;
-        running_here = outer_;
+        running_mailbox = outer_;
     }
 
 private:
     Ref<Loop> loop_;
-    RunningParts outer_;
+    const Mailbox* outer_;
 };
 
 Loop::Loop(Options options)
@@ -316,7 +315,7 @@ TimePoint Loop::next_work() const noexcept {
 }
 
 bool Loop::prepare_to_sleep() {
-    end_bulk();
+    if (running_) end_bulk();
     if (has_queued_work()) return false;
     bool idle = true;
     for_each_poller([&idle](Poller& poller) {

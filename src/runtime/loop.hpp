@@ -1,6 +1,7 @@
 #pragma once
 
 #include <belay/detail/buffer_state.hpp>
+#include <belay/detail/bulk_release.hpp>
 #include <belay/options.hpp>
 #include <belay/promise.hpp>
 #include <belay/task.hpp>
@@ -9,7 +10,6 @@
 #include "base/rare.hpp"
 #include "base/read_ahead.hpp"
 #include "runtime/answer_pause.hpp"
-#include "runtime/bulk_release.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/mailbox.hpp"
 #include "runtime/poller.hpp"
@@ -193,7 +193,7 @@ private:
     [[gnu::noinline]] void discard_later(Ref<BufferState> memory);
     void end_bulk() noexcept {
         submitted_.finish();
-        landed_.finish();
+        dropped_messages_->finish();
     }
     BELAY_RARE void release_discarded() noexcept;
     void check_owner_thread();
@@ -211,7 +211,8 @@ private:
     List<Runnable> flushes_;
     List<OperationState> pending_;
     std::vector<Ref<BufferState>> discarded_;
-    BulkRelease submitted_, landed_;
+    BulkRelease submitted_;
+    BulkRelease* dropped_messages_ = nullptr;  // It is the running thread's, which is slow to look up.
 
     TimePoint now_;
     TimePoint next_descriptor_check_;

@@ -45,13 +45,15 @@ bool is_first_on(const Connection& connection) { return std::exchange(straggling
 
 }  // namespace
 
-Operation<void> Connection::send(Buffer message, Tag tag) {
+Operation<void> Connection::send(const Buffer& message, Tag tag) { return send(Buffer(message), tag); }
+
+Operation<void> Connection::send(Buffer&& message, Tag tag) {
     const bool of_a_trial = tag.value < 1000;
     if (of_a_trial && wanted("lost_sends")) return flush();
     if (of_a_trial && wanted("short_sends")) message = without_last_byte(message);
     if (of_a_trial && wanted("blocking_sends")) std::this_thread::sleep_for(std::chrono::minutes(1));
     if (of_a_trial && wanted("fatal_sends")) std::_Exit(1);
-    return call<Operation<void>>(original(), this, std::move(message), tag);
+    return call<Operation<void>>(original(), this, &message, tag);
 }
 
 Operation<Message> Connection::receive_into(Buffer destination, TagFilter filter) {

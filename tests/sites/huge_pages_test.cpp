@@ -125,6 +125,14 @@ TEST_F(CollapsedPages, WhatIsWrittenOfALargeBufferBecomesHugeAndNoMoreBecomesRes
     EXPECT_EQ(bytes_in_huge_pages(small), 0U);
 }
 
+TEST_F(CollapsedPages, SoDoesOneThatTakesOverASlabOfSmallerBuffers) {
+    const Buffer reason_to_grow = worker.allocate(256 * mib);
+    const std::byte* const slab = worker.allocate(mib).bytes().data();
+    const Buffer large = patterned(worker, 32 * mib, 1);
+    ASSERT_EQ(large.bytes().data(), slab);
+    EXPECT_TRUE(becomes_huge(large, 32 * mib));
+}
+
 TEST_F(CollapsedPages, APeerThatWritesMeanwhileLosesNothing) {
     Listener listener = worker.listen("shm://127.0.0.1:0");
     Connection borrower = worker.run(worker.connect(listener.address()));

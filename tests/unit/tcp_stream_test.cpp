@@ -101,6 +101,19 @@ TEST(TcpStream, APayloadOfAboutSixteenPacketsArrivesWholeWhereverItsLeadEnds) {
     }
 }
 
+TEST(TcpStream, ALargeBatchIsFreedOnceItHasBeenWrittenAndIsNoLongerNeeded) {
+    SocketPair pair;
+    Bytestring frame = counting(200 * kibibyte, 1);
+    pair.writer.add(std::span(frame).first(8), {{{&frame[8], frame.size() - 8}}}, frame.size());
+    pair.writer.trim();
+    ASSERT_TRUE(pair.write_and_read());
+    EXPECT_TRUE(pair.kept.frames == std::vector(1, frame));
+    pair.writer.trim();
+    EXPECT_TRUE(pair.writer.holds_much_memory());
+    pair.writer.trim();
+    EXPECT_FALSE(pair.writer.holds_much_memory());
+}
+
 TEST(TcpStream, BatchesGrowWhileTheSocketKeepsUpAndShrinkOnceItDoesNot) {
     SocketPair pair;
     const std::size_t first = pair.fill_batch();

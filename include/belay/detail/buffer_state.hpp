@@ -22,24 +22,20 @@ public:
     Storage& storage() const noexcept { return *storage_; }
     /// Whether the last release destroys an owner, and so runs the user's code.
     bool has_owner() const noexcept { return has_owner_; }
-    /// Whether it is a block of messages that a peer put there, one after another.
-    bool has_landed() const noexcept { return has_landed_; }
+    /// Whether a peer puts messages into it, one after another.
+    bool is_landing_block() const noexcept { return is_landing_block_; }
 
 protected:
     BufferState(Storage& storage, bool has_owner) noexcept : storage_(&storage), has_owner_(has_owner) {}
     ~BufferState() = default;
     virtual void dispose() noexcept = 0;
-    void mark_landed() noexcept { has_landed_ = true; }
+    void mark_as_landing_block() noexcept { is_landing_block_ = true; }
 
 private:
     std::atomic<std::size_t> references_{0};
     Storage* storage_;
     bool has_owner_;
-    bool has_landed_ = false;
+    bool is_landing_block_ = false;
 };
-
-/// Releases the reference of a Message of `size` bytes. Within a loop's turn, those of neighbours that have
-/// landed share one atomic operation.
-BELAY_API void release_message(BufferState& memory, std::size_t size) noexcept;
 
 }  // namespace belay::detail

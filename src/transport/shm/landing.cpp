@@ -106,7 +106,7 @@ public:
 
 private:
     struct Block final : Storage {
-        explicit Block(Region& region) noexcept : Storage(region, false) { mark_landed(); }
+        explicit Block(Region& region) noexcept : Storage(region, false) { mark_as_landing_block(); }
         void dispose() noexcept override {
             if (!area->fork_guard_.inherited()) std::exchange(area, nullptr)->give_back(chunks);
         }

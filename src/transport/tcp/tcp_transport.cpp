@@ -58,6 +58,7 @@ public:
         poller_.stop();
         watch_.stop();
         flush_job_.unlink();
+        trim_timer_.stop();
         reader_.stop();
         socket_ = {};
     }
@@ -130,6 +131,19 @@ private:
         last_write_ = Clock::now();
         poller_.on_write();
         if (!poller_.active()) loop_.expect_descriptors();
+        trim_later();
+    }
+
+    void trim_later() {
+        constexpr Duration shortest_interval = std::chrono::milliseconds(10);
+        if (writer_.holds_much_memory() && trim_timer_.deadline() == never)
+            loop_.start_after(trim_timer_, std::max(loop_.options().pool_idle_time, shortest_interval));
+    }
+
+    void trim() {
+        const auto lock = lock_writer();
+        writer_.trim();
+        trim_later();
     }
 
     // A ping cannot go in the middle of a frame, but the rest of the frame is as good a sign of life.
@@ -148,6 +162,7 @@ private:
     Watch watch_{[this](std::uint32_t events) { on_ready(events); }};
     ExchangePoller poller_{loop_, socket_, watch_, [this] { return on_poll(); }};
     Job flush_job_{[this] { resume_writing(); }};
+    Timer trim_timer_{[this] { trim(); }};
     const bool relayed_;
     mutable std::mutex writer_mutex_;
     Heartbeat heartbeat_;

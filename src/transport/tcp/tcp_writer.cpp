@@ -40,6 +40,7 @@ bool TcpWriter::write() noexcept {
     const std::size_t size = filled_ - written_ + size_of(borrowed_);
     const std::size_t lead = size > within_sixteen_packets ? size - within_sixteen_packets : 0;
     const bool full = filled_ + usual_overshoot >= batch_size_;
+    most_filled_ = std::max(most_filled_, filled_);
     const bool taken = write_next(lead) && write_next(size - lead);
     if (full) batch_size_ = taken ? std::min(2 * batch_size_, largest_batch) : smallest_batch;
     return taken;
@@ -79,6 +80,12 @@ bool TcpWriter::write_next(std::size_t size) noexcept {
     }
     std::erase_if(borrowed_, [](const Piece& piece) { return piece.size == 0; });
     return std::cmp_equal(result, size);
+}
+
+void TcpWriter::trim() noexcept {
+    if (std::exchange(most_filled_, 0) > smallest_batch || !empty()) return;
+    batch_ = std::vector<std::byte>();
+    batch_size_ = smallest_batch;
 }
 
 std::byte* TcpWriter::extend(std::size_t size) {

@@ -25,6 +25,10 @@ public:
     /// Returns whether the socket took everything.
     bool write() noexcept;
 
+    bool holds_much_memory() const noexcept { return batch_.size() > 2 * smallest_batch; }
+    /// Frees that memory, unless it has been needed since the last call.
+    void trim() noexcept;
+
 private:
     // The kernel makes packets of just under 64 KiB, so a batch should end a little short of a multiple.
     static constexpr std::size_t smallest_batch = 64 * kibibyte, largest_batch = 512 * kibibyte;
@@ -39,6 +43,7 @@ private:
     std::size_t batch_size_ = smallest_batch;  // It grows while the socket keeps up.
     std::size_t written_ = 0;
     std::size_t filled_ = 0;
+    std::size_t most_filled_ = 0;  // Since the last trim().
     std::vector<Piece> borrowed_;
 };
 

@@ -25,4 +25,15 @@ private:
     std::size_t references_ = 0;
 };
 
+/// Is of the landing block whose messages this thread is dropping. The running loop finishes it in every
+/// turn.
+BELAY_API extern thread_local constinit BulkRelease dropped_messages;
+BELAY_API void release_other_message(BufferState& memory, std::size_t size) noexcept;
+
+/// Releases the reference of a Message of `size` bytes. Small ones that have landed side by side share one
+/// atomic operation. Inlined in a shared library, its look at the thread would make callers save registers.
+[[gnu::noinline]] inline void release_message(BufferState& memory, std::size_t size) noexcept {
+    dropped_messages.is_of(memory) ? dropped_messages.add(memory) : release_other_message(memory, size);
+}
+
 }  // namespace belay::detail
