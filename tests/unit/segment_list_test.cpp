@@ -24,6 +24,19 @@ TEST(SegmentList, FindsEverySegmentThatIsOutOfBounds) {
     }
 }
 
+TEST(SegmentList, TakesAsManyBytesAsItSaysWhetherOrNotTheSegmentsAreAlike) {
+    for (std::size_t first = 1; first < 10; ++first) {
+        for (std::size_t others = 1; others < 10; ++others) {
+            const std::vector<Segment> segments{{0, 0, first}, {20, 20, others}, {40, 40, others}};
+            std::array<Extent, 2> spare{};
+            SegmentList::Position position;
+            std::size_t room = 100;
+            SegmentList(segments, local_memory, remote_part).take(position, room, nullptr, spare);
+            EXPECT_EQ(100 - room, first + others) << first << ", " << others;
+        }
+    }
+}
+
 TEST(SegmentList, GivesEachByteOnceWhateverTheRoom) {
     const std::vector<Segment> full{{90, 0, 10}, {0, 170, 30}, {50, 50, 1}, {5, 20, 7}};
     std::vector<Segment> with_empty = full;

@@ -9,10 +9,14 @@ namespace {
 /// A local and a remote number, which share their instructions.
 using Pair [[gnu::vector_size(16)]] = std::uint64_t;
 
-// A shorter way for many segments. Returns their bytes, or nothing if any is empty or may be out of bounds.
-[[gnu::noinline]] std::optional<std::size_t> list_in_pairs(std::span<const Segment> segments,
-                                                           MemoryRange local, Range remote, Extent* extents,
-                                                           Range* ranges) noexcept {
+struct Sizes {
+    std::size_t total;
+    std::size_t bound;  // No segment is larger. If all are alike, it is their size.
+};
+
+// A shorter way for many segments. Returns nothing if any is empty or may be out of bounds.
+[[gnu::noinline]] std::optional<Sizes> list_in_pairs(std::span<const Segment> segments, MemoryRange local,
+                                                     Range remote, Extent* extents, Range* ranges) noexcept {
     static_assert(offsetof(Segment, remote_offset) == offsetof(Extent, remote) &&
                   sizeof(Segment) == sizeof(Extent));
     const Pair starts{number_of(local.start), remote.offset}, limits{local.size, remote.size};
@@ -20,7 +24,7 @@ using Pair [[gnu::vector_size(16)]] = std::uint64_t;
     // byte sets one of them unless that byte is within the limit.
     constexpr std::uint64_t too_large = std::uint64_t{1} << 62;
     const Pair headroom = too_large - limits;
-    Pair suspects = limits, total{};
+    Pair suspects = limits, all_extras{}, total{};
 #pragma GCC unroll 4
     for (std::size_t index = 0; index < segments.size(); ++index) {
         const auto* const segment = reinterpret_cast<const std::byte*>(&segments[index]);
@@ -33,9 +37,11 @@ using Pair [[gnu::vector_size(16)]] = std::uint64_t;
         std::memcpy(&ranges[index], &range, sizeof range);
         total += sizes;
         const Pair extras = sizes - 1;
-        suspects |= offsets | extras | (offsets + extras + headroom);
+        all_extras |= extras;
+        suspects |= offsets | (offsets + extras + headroom);
     }
-    return (suspects[0] | suspects[1]) < too_large ? std::optional(std::size_t{total[0]}) : std::nullopt;
+    if ((suspects[0] | suspects[1] | all_extras[0]) >= too_large) return std::nullopt;
+    return Sizes{total[0], all_extras[0] + 1};
 }
 
 }  // namespace
@@ -46,9 +52,10 @@ SegmentList::SegmentList(std::span<const Segment> segments, MemoryRange local, R
             {segments.size()}) {
     Extent* const extents = many_ ? many_.get() : &one_extent_;
     Range* const ranges = many_ ? ranges_in(extents, segments.size()) : &one_range_;
-    if (const auto size = many_ ? list_in_pairs(segments, local, remote, extents, ranges) : std::nullopt) {
+    if (const auto sizes = many_ ? list_in_pairs(segments, local, remote, extents, ranges) : std::nullopt) {
         count_ = segments.size();
-        size_ = *size;
+        size_ = sizes->total;
+        if (size_ / count_ == sizes->bound) common_size_ = sizes->bound;
     } else {
         for (const auto [local_offset, remote_offset, length] : segments) {
             if (!fits(local_offset, length, local.size) || !fits(remote_offset, length, remote.size)) return;
@@ -78,7 +85,8 @@ std::span<const Extent> SegmentList::take(Position& position, std::size_t& room,
                                           std::span<Extent> spare) const noexcept {
     const std::span listed(extents() + position.index, std::min(spare.size(), count_ - position.index));
     if (pages == nullptr && position.within == 0 && listed.front().size <= room / listed.size()) {
-        if (const std::size_t size = size_of(listed); size <= room) {
+        const std::size_t size = common_size_ != 0 ? common_size_ * listed.size() : size_of(listed);
+        if (size <= room) {
             room -= size;
             position.index += listed.size();
             return listed;

@@ -60,6 +60,7 @@ private:
     Extent one_extent_{};
     Range one_range_{};
     std::size_t count_ = 0, size_ = 0;
+    std::size_t common_size_ = 0;  // It is zero unless there are many segments, all of one size.
     bool within_bounds_ = false;
 };
 
