@@ -67,10 +67,12 @@ iovec in_peer(std::uint64_t address, std::size_t size) noexcept {
     return {std::bit_cast<void*>(address), size};
 }
 
+constexpr std::size_t prefetched_size = 4 * cache_line;
+
 // The processor cannot guess where the next of scattered pages is, and would stall at the start of each.
 // If this were not inlined, g++ would drop it as having no effect.
 [[gnu::always_inline]] inline void prefetch(const Extent& next, const std::byte* base) noexcept {
-    for (std::size_t offset = 0; offset < std::min(next.size, 4 * cache_line); offset += cache_line) {
+    for (std::size_t offset = 0; offset < std::min(next.size, prefetched_size); offset += cache_line) {
         __builtin_prefetch(base + next.remote + offset);
         __builtin_prefetch(opaque_pointer(next.local + offset));
     }
@@ -107,7 +109,9 @@ Posted copy_mapped(const RailRequest& request, std::byte* base, Cookie cookie) {
         return Posted::done;
     }
     for (const Extent& extent : request.extents) {
-        if (&extent != &request.extents.back()) prefetch((&extent)[1], base);
+        const std::ptrdiff_t ahead =
+            extent.size <= prefetched_size ? 8 : 1;  // The next small one is too soon.
+        if (&request.extents.back() - &extent >= ahead) prefetch((&extent)[ahead], base);
         std::byte* const local = request.region->host_bytes({extent.local, extent.size}).data();
         if (request.verb == Verb::write) {
             std::memcpy(base + extent.remote, local, extent.size);

@@ -16,6 +16,8 @@ namespace {
 
 // A send this long after the last one is not part of a burst, and has nothing to wait for.
 constexpr Duration burst_gap = std::chrono::microseconds(100);
+// After this long, the peer has worked off what came before.
+constexpr Duration stream_gap = std::chrono::milliseconds(1);
 
 // Each system call ends in a short packet, which costs more than copying these to share one with others.
 constexpr std::size_t largest_copy = 16 * kibibyte, largest_copy_in_burst = 128 * kibibyte;
@@ -128,7 +130,8 @@ private:
         awaiting_socket_ = blocked_ = !writer_.write();
         if (blocked_ && poller_.active()) poller_.hand_back();
         watch_.change(blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
-        last_write_ = Clock::now();
+        const TimePoint previous = std::exchange(last_write_, Clock::now());
+        if (last_write_ - previous > stream_gap) writer_.start_small();
         poller_.on_write();
         if (!poller_.active()) loop_.expect_descriptors();
         trim_later();

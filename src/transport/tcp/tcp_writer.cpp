@@ -85,7 +85,6 @@ bool TcpWriter::write_next(std::size_t size) noexcept {
 void TcpWriter::trim() noexcept {
     if (std::exchange(most_filled_, 0) > smallest_batch || !empty()) return;
     batch_ = std::vector<std::byte>();
-    batch_size_ = smallest_batch;
 }
 
 std::byte* TcpWriter::extend(std::size_t size) {

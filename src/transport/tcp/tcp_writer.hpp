@@ -21,6 +21,8 @@ public:
 
     /// Call it only while has_room(). A payload larger than `largest_copy` is borrowed.
     void add(ConstBytes head, std::span<const Piece> payload, std::size_t largest_copy);
+    /// Call it when the peer is likely to be idle, as it could do nothing while a large batch is filled.
+    void start_small() noexcept { batch_size_ = smallest_batch; }
     void stop_borrowing();
     /// Returns whether the socket took everything.
     bool write() noexcept;
