@@ -298,10 +298,10 @@ TEST_P(D5, ManySendsInARowSucceedInOrderAndOnlyOnceTheirSourcesAreFree) {
     connect();
     const std::array sizes{std::size_t{8}, 12 * kib, 20 * kib, 128 * kib, 129 * kib, 40 * kib};
     const std::size_t count = variant.rdma ? 12 : 60;
-    std::vector<Buffer> sources;
+    std::vector<Buffer> sources(count);
     std::vector<Operation<void>> sends;
     for (std::size_t index = 0; index < count; ++index)
-        sources.push_back(patterned(*client_worker, sizes[index % sizes.size()], index));
+        sources[index] = patterned(*client_worker, sizes[index % sizes.size()], index);
     for (const Buffer& source : sources) {
         sends.push_back(client.send(source));
         if (!sends.back().ready()) continue;
