@@ -18,6 +18,13 @@ ConstBytes bytes_of(const T& value) noexcept {
     return std::as_bytes(std::span(&value, 1));
 }
 
+/// Returns where the copy ends. Use it for payloads: g++ 12 makes std::ranges::copy of constant bytes a loop
+/// that moves one at a time.
+inline std::byte* copy_into(std::byte* to, ConstBytes from) noexcept {
+    if (!from.empty()) std::memmove(to, from.data(), from.size());
+    return to + from.size();
+}
+
 /// Whether [offset, offset + size) lies within `limit`, without overflow.
 constexpr bool fits(std::size_t offset, std::size_t size, std::size_t limit) noexcept {
     return offset <= limit && size <= limit - offset;

@@ -96,7 +96,7 @@ Buffer Pool::allocate(std::size_t size, Fill fill, std::size_t alignment) {
 
 Buffer Pool::copy(ConstBytes contents) {
     Buffer buffer = allocate(contents.size(), Fill::anything);
-    std::ranges::copy(contents, host_bytes(buffer).begin());
+    copy_into(host_bytes(buffer).data(), contents);
     return buffer;
 }
 

@@ -82,7 +82,7 @@ Buffer Worker::allocate_for_overwrite(std::size_t size, std::align_val_t alignme
 
 Buffer Worker::copy(std::span<const std::byte> contents) {
     Buffer buffer = allocate_for_overwrite(contents.size());
-    std::ranges::copy(contents, detail::host_bytes(buffer).begin());
+    detail::copy_into(detail::host_bytes(buffer).data(), contents);
     return buffer;
 }
 

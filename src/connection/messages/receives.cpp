@@ -84,7 +84,7 @@ private:
             fail(size > destination.size() ? too_small(*session_, size, destination) : truncated_file());
             return inbox().put_back(std::move(entry.item), entry.label);
         }
-        if (!in_place) std::ranges::copy(entry.item.bytes(), host_bytes(destination).begin());
+        if (!in_place) copy_into(host_bytes(destination).data(), entry.item.bytes());
         succeed(Internals::make<Message>(
             in_place ? std::move(entry.item).buffer() : destination.slice(0, size), Tag{entry.label.tag}));
         original_ = std::move(entry);

@@ -22,7 +22,7 @@ void UnreadBytes::peek(Bytes into) noexcept {
         for (const ConstBytes bytes : {chunk->message.bytes(), ConstBytes(chunk->tail)}) {
             const std::size_t skipped = std::min(to_skip, bytes.size());
             const std::size_t copied = std::min(into.size(), bytes.size() - skipped);
-            std::ranges::copy(bytes.subspan(skipped, copied), into.begin());
+            copy_into(into.data(), bytes.subspan(skipped, copied));
             to_skip -= skipped;
             into = into.subspan(copied);
         }

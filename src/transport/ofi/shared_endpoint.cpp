@@ -239,7 +239,7 @@ void SharedEndpoint::deliver(ConstBytes packet) noexcept {
     // A link keeps no more packets than its window, and it has more slots than that.
     Seat& seat = *known->second;
     const std::size_t slot = seat.free_receive_slots.back();
-    std::ranges::copy(packet, seat.staging->receive_slot(slot).begin());
+    copy_into(seat.staging->receive_slot(slot).data(), packet);
     if (seat.events->on_received(slot, packet.size())) seat.free_receive_slots.pop_back();
     loop_.wake(*seat.link);
 }

@@ -60,7 +60,7 @@ StreamingCopy::~StreamingCopy() = default;
 
 void StreamingCopy::copy(std::byte* target, ConstBytes source,
                          const std::byte* /*next_source*/) const noexcept {
-    std::ranges::copy(source, target);
+    copy_into(target, source);
 }
 
 #endif

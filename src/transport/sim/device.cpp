@@ -164,7 +164,7 @@ void Device::on_answer(const Packet& answer) {
     Request& request = requests_.at(answer.request);
     const MemoryRange local{answer.extent.local, answer.extent.size};
     if (answer.verb == Verb::read && world_.oracle.permits(request.ticket, local, true, "filled"))
-        std::ranges::copy(answer.bytes, dma(local).begin());
+        copy_into(dma(local).data(), answer.bytes);
     request.previous = answer.value;
     if (--request.pieces_left > 0) return;
     finished_.push_back(answer.request);

@@ -123,7 +123,7 @@ private:
             if (events_->payload_destination({&piece, 1}) > 0) {
                 size = std::min(size, piece.size);
                 if (world_.oracle.permits(payload_ticket_, Bytes(piece.data, size), true, "received into"))
-                    std::ranges::copy(bytes.first(size), piece.data);
+                    copy_into(piece.data, bytes.first(size));
             }
             bytes = bytes.subspan(size);
             events_->on_payload(size);
