@@ -16,7 +16,8 @@ class Loop;
 /// when it is abandoned until it is released, it also makes its ranges busy.
 class Claim : Footprint, public Recycled {
 public:
-    Claim() noexcept = default;
+    // NOLINTNEXTLINE(modernize-use-equals-default): containers would then zero it first, which is slow.
+    Claim() noexcept {}
     ~Claim() {
         if (buffer_) drop();
     }

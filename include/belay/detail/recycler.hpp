@@ -20,7 +20,7 @@ struct FreeList {
     void* pop() noexcept {
         ++room;
         Block* const block = std::exchange(top, top->next);
-        __builtin_prefetch(top);
+        __builtin_prefetch(top != nullptr ? top : block);  // Null would cost a walk of the page tables.
         return block;
     }
     void push(void* block) noexcept {
