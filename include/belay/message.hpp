@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <new>
 #include <span>
 #include <string_view>
@@ -83,6 +84,7 @@ private:
     }
     Message(Buffer&& contents, Tag tag) noexcept : tag_(tag.value), form_(contents ? large : empty) {
         hold(contents);
+        detail::Internals::bytes(contents) = {};
     }
 
     bool small() const noexcept { return form_ <= small_capacity; }
@@ -95,15 +97,16 @@ private:
             new (&small_) Small(other.small_);
         }
     }
-    // A move would load the range as one vector, and stall on the two stores that have just made it.
+    // It leaves the range of `contents`. A move would load that as one vector, and stall on the two stores
+    // that have just made it.
     [[gnu::always_inline]] void hold(Buffer& contents) noexcept {
         using detail::Internals;
-        auto start = std::exchange(Internals::bytes(contents).start, {});
-        auto size = std::exchange(Internals::bytes(contents).size, 0);
+        auto start = Internals::bytes(contents).start;
+        auto size = Internals::bytes(contents).size;
         asm("" : "+r"(start), "+r"(size));
         new (&buffer_) Buffer;
         Internals::bytes(buffer_) = {start, size};
-        Internals::state(buffer_) = std::move(Internals::state(contents));
+        std::construct_at(&Internals::state(buffer_), std::move(Internals::state(contents)));
     }
     [[gnu::always_inline]] void clear() noexcept {
         // That is all that the Buffer's destructor would do.

@@ -32,6 +32,7 @@ public:
     Iterator end() noexcept { return last_; }
 
     bool has_room() const noexcept { return last_ != limit_; }
+    std::size_t room() const noexcept { return static_cast<std::size_t>(limit_ - last_); }
     /// After this, the next push cannot fail for want of memory.
     void make_room() {
         if (!has_room()) [[unlikely]]
@@ -46,6 +47,12 @@ public:
         make_room();
         new (static_cast<void*>(last_)) T(make());
         ++last_;
+    }
+    /// Does that for each of `sources`. There has to be room for all.
+    template <class Sources, class Make>
+    void push_results(const Sources& sources, Make make) noexcept {
+        T* place = std::exchange(last_, last_ + sources.size());
+        for (const auto& source : sources) new (static_cast<void*>(place++)) T(make(source));
     }
     void pop_front() noexcept {
         // The item's destructor runs last, as it may use the queue.

@@ -84,6 +84,25 @@ Session* ready_to_send(const Connection& connection) {
     return session.accepts_work() && session.outbox.ready() ? &session : nullptr;
 }
 
+// The same for a Buffer, which also has to be ordinary memory that nothing makes busy.
+Session* ready_to_send(const Connection& connection, const Buffer& message) {
+    const bool usual =
+        message && detail::region_of(message).ordinary() && !detail::storage_of(message).has_abandoned_work();
+    return usual ? ready_to_send(connection) : nullptr;
+}
+
+detail::ConstBytes ordinary_bytes(const Buffer& buffer) noexcept {
+    return {static_cast<std::byte*>(detail::opaque_pointer(detail::range_of(buffer).start)), buffer.size()};
+}
+
+[[gnu::noinline, gnu::flatten]] Operation<void> send_larger(const Connection& connection,
+                                                            const Buffer& message, Tag tag) {
+    Session& session = *Session::of(connection);
+    return session.messages.sender.try_send_larger(ordinary_bytes(message), tag)
+               ? detail::succeeded<void>(session.host())
+               : send_held(connection, message, tag);
+}
+
 BELAY_RARE Operation<Message> receive_on_empty_handle() {
     return detail::failed<Message>(nullptr, detail::empty_handle("Connection"));
 }
@@ -110,17 +129,23 @@ Operation<void> copy_segments(const Connection& connection, Verb verb, Buffer& l
 }  // namespace
 
 [[gnu::flatten]] Operation<void> Connection::send(const Buffer& message, Tag tag) {
-    Session* const session = ready_to_send(*this);
-    return session != nullptr && session->messages.sender.try_send(message, tag)
-               ? detail::succeeded<void>(session->host())
-               : send_held(*this, message, tag);
+    Session* const session = ready_to_send(*this, message);
+    if (session == nullptr) return send_held(*this, message, tag);
+    if (!session->messages.sender.can_send_small(message.size())) return send_larger(*this, message, tag);
+    session->messages.sender.send_small(ordinary_bytes(message), tag);
+    return detail::succeeded<void>(session->host());
 }
 
 Operation<void> Connection::send(Buffer&& message, Tag tag) {
     Buffer taken = std::move(message);
-    Session* const session = ready_to_send(*this);
-    if (session == nullptr || !session->messages.sender.try_send(taken, tag))
+    Session* const session = ready_to_send(*this, taken);
+    if (session == nullptr) return send_buffer(*this, taken, tag);
+    detail::MessageSender& sender = session->messages.sender;
+    if (sender.can_send_small(taken.size())) {
+        sender.send_small(ordinary_bytes(taken), tag);
+    } else if (!sender.try_send_larger(ordinary_bytes(taken), tag)) {
         return send_buffer(*this, taken, tag);
+    }
     session->host().discard_in_bulk(taken);
     return detail::succeeded<void>(session->host());
 }
@@ -143,7 +168,7 @@ Operation<void> Connection::send(std::span<const Buffer> gather, Tag tag) {
     if (!*this) return receive_on_empty_handle();
     Session& session = *Session::of(*this);
     session.host().check_thread();
-    return session.receive();
+    return session.messages.receiver.inbox.take();
 }
 
 [[gnu::flatten]] Operation<Message> Connection::receive(TagFilter filter) {

@@ -54,6 +54,9 @@ public:
     void on_limit(std::string_view option);
 
     bool accepts_work() const noexcept { return workload.size() < max_queued_; }
+    bool accepts_work(std::size_t operations) const noexcept {
+        return workload.size() + operations <= max_queued_;
+    }
     /// Returns why no operation can be submitted now, or null if one can.
     const Error* refusal() { return accepts_work() ? nullptr : &why_refused(); }
     /// Makes an operation that has failed before it began.

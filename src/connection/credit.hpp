@@ -72,8 +72,6 @@ public:
     bool has_credit(std::size_t cost) const noexcept { return cost <= granted_ - received_; }
     /// Whether taking this much gives nothing to decide.
     bool has_leeway(std::size_t cost) const noexcept { return cost < leeway_; }
-    /// The highest cost for which there is both credit and leeway. There has to be some leeway.
-    std::size_t most_without_decision() const noexcept { return std::min(granted_ - received_, leeway_ - 1); }
 
     void on_arrival(std::size_t cost) {
         wire::require(has_credit(cost), "the peer sent more than it had credit for");

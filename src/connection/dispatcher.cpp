@@ -19,8 +19,7 @@ void Dispatcher::guarded(Handler handler) noexcept {
 
 template <class Payload>
 bool Dispatcher::try_usual_message(ConstBytes head, Payload& payload) noexcept {
-    return head.size() == usual_head_size &&
-           load_unaligned<std::uint64_t>(head.data()) == wire::WholeMessage::usual_first_word &&
+    return head.size() == usual_head_size && wire::WholeMessage::is_usual(head.data()) &&
            session_.hears(Kind::whole_message) &&
            session_.messages.receiver.try_usual_message(payload, {wire::parse<wire::WholeMessage>(head).tag});
 }
@@ -32,6 +31,29 @@ bool Dispatcher::try_usual_message(ConstBytes head, Payload& payload) noexcept {
 
 [[gnu::flatten]] void Dispatcher::on_landed_frame(ConstBytes head, Buffer&& payload) {
     if (!try_usual_message(head, payload)) on_unusual_landed_frame(head, payload);
+}
+
+template <class Frame, class Deliver, class... Block>
+void Dispatcher::on_run(std::span<const Frame> frames, Deliver deliver, Block&... block) noexcept {
+    while (!frames.empty()) {
+        if (session_.hears(Kind::whole_message))
+            frames = frames.subspan(session_.messages.receiver.queue_usual_messages(frames, block...));
+        if (!frames.empty()) deliver(std::exchange(frames, frames.subspan(1)).front());
+    }
+}
+
+[[gnu::flatten]] void Dispatcher::on_small_frames(std::span<const SmallFrame> frames) {
+    on_run(frames, [this](const SmallFrame& frame) {
+        if (session_.state() < ConnectionState::quiescing)
+            on_frame({frame.head, usual_head_size}, frame.payload());
+    });
+}
+
+[[gnu::flatten]] void Dispatcher::on_landed_frames(std::span<const LandedFrame> frames, BufferState& block) {
+    const auto deliver = [&](const LandedFrame& frame) {
+        on_landed_frame({frame.head, usual_head_size}, frame.adopt_payload(block));
+    };
+    on_run(frames, deliver, block);
 }
 
 [[gnu::flatten]] void Dispatcher::on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept {

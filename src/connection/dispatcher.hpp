@@ -19,6 +19,8 @@ public:
     void on_frame(ConstBytes head, ConstBytes payload) override;
     void on_frame_ahead(ConstBytes head) noexcept override;
     void on_landed_frame(ConstBytes head, Buffer&& payload) override;
+    void on_small_frames(std::span<const SmallFrame> frames) override;
+    void on_landed_frames(std::span<const LandedFrame> frames, BufferState& block) override;
     void on_frame_head(ConstBytes head, std::size_t payload_size) override;
     std::size_t payload_destination(std::span<Piece> pieces) override;
     void on_payload(std::size_t size) override;
@@ -34,6 +36,8 @@ private:
     void guarded(Handler handler) noexcept;
     template <class Payload>
     bool try_usual_message(ConstBytes head, Payload& payload) noexcept;
+    template <class Frame, class Deliver, class... Block>
+    void on_run(std::span<const Frame> frames, Deliver deliver, Block&... block) noexcept;
 
     [[gnu::noinline]] void on_unusual_frame(ConstBytes head, ConstBytes payload) noexcept;
     [[gnu::noinline]] void on_unusual_landed_frame(ConstBytes head, Buffer& payload) noexcept;

@@ -74,14 +74,15 @@ public:
         return true;
     }
 
-    /// Whether the next item to arrive would go to a take() that was made now.
-    bool is_drained() const noexcept {
-        return entries_.empty() && spare_ != nullptr && !sorted_ && plain_.empty() && is_plain() && !end_;
+    /// How many items queue_all() can take.
+    std::size_t room_to_queue() const noexcept {
+        return is_plain() && plain_.empty() && watchers_.empty() ? entries_.room() : 0;
     }
-    /// Does both, while is_drained(). The caller has to tell `meter` that the item was taken.
-    template <class Make>
-    Operation<T> push_and_take(Make make, MeterType* meter, std::size_t cost, std::uint64_t tag) noexcept {
-        return ready_spare(make, {next_sequence_++, meter, cost, tag});
+    /// Adds the entry that `make` returns for each of `sources` and its sequence number.
+    template <class Source, class Make>
+    void queue_all(std::span<const Source> sources, Make make) noexcept {
+        std::uint64_t sequence = std::exchange(next_sequence_, next_sequence_ + sources.size());
+        entries_.push_results(sources, [&](const Source& source) { return make(source, sequence++); });
     }
 
     Operation<T> take() {
@@ -229,21 +230,15 @@ private:
         std::uint64_t last_age = 0;
     };
 
-    template <class Make>
-    Operation<T> ready_spare(Make make, const Label& label) noexcept {
-        Request& request = *std::exchange(spare_, nullptr);
-        owner_.retain();
-        request.label = label;
-        request.begin_ready(make);
-        return Operation<T>(Ref<Outcome<T>>(&request));
-    }
-    [[gnu::noinline, gnu::flatten]] Operation<T> take_now() {
+    Operation<T> take_now() {
         Entry& entry = entries_.front();
-        const Label label = entry.label;
-        Operation<T> taking = ready_spare([&entry] { return std::move(entry.item); }, label);
+        Ref<Request> request(std::exchange(spare_, nullptr));
+        owner_.retain();
+        request->label = entry.label;
+        request->begin_ready([&entry] { return std::move(entry.item); });
         entries_.drop_front();
-        credit(label);
-        return taking;
+        credit(request->label);
+        return Operation<T>(std::move(request));
     }
     Operation<T> take_later() {
         Ref<Request> request(std::exchange(spare_, nullptr));

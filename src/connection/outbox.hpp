@@ -38,6 +38,21 @@ public:
         return true;
     }
 
+    /// Does whichever of those two can take the payload.
+    bool try_copy(ConstBytes head, ConstBytes payload) {
+        if (payload.size() > limits_.max_copied_payload) return try_land(head, payload);
+        if (payload.size() > few_bytes) bytes_sent_ += payload.size();
+        send_copied(head, payload);
+        return true;
+    }
+
+    std::size_t send_gathered(std::span<const GatheredFrame> frames) {
+        const std::size_t taken = link_->send_gathered(frames);
+        for (const GatheredFrame& frame : frames.first(taken)) bytes_sent_ += frame.payload.size;
+        return taken;
+    }
+    bool in_burst() const noexcept { return link_->in_burst(); }
+
     void send_control(ConstBytes head) {
         if (link_ == nullptr) return;
         if (ready()) return send(head);

@@ -32,13 +32,6 @@ public:
     void pump() noexcept override {
         if (!open() || !idle()) pump_parts();
     }
-    Operation<Message> receive() {
-        MessageReceiver& receiver = messages.receiver;
-        if (!link_ || link_->backlog() == Link::Backlog::none || host().inherited())
-            return receiver.inbox.take();
-        return link_->backlog() == Link::Backlog::copied ? receiver.take_from_backlog(*link_)
-                                                         : receiver.take_landed_from_backlog(*link_);
-    }
     Operation<void> flush();
     ConnectionStats stats() noexcept;
     /// Call it only before the loop has had another turn.

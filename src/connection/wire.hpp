@@ -95,8 +95,10 @@ struct Message {
 
 /// A message in one frame.
 struct WholeMessage {
-    /// All but the tag, in the lane of the user's own messages.
-    static constexpr auto usual_first_word = static_cast<std::uint64_t>(Kind::whole_message);
+    /// Whether a head of this size is that of one in the lane of the user's own messages.
+    static bool is_usual(const std::byte* head) noexcept {
+        return load_unaligned<std::uint64_t>(head) == static_cast<std::uint64_t>(Kind::whole_message);
+    }
 
     Kind kind = Kind::whole_message;
     Lane lane{};

@@ -82,6 +82,8 @@ public:
         }
         return nullptr;
     }
+    auto begin() noexcept { return list_.begin(); }
+    auto end() noexcept { return list_.end(); }
     void push_back(Kind& work) noexcept { list_.push_back(work); }
     /// `work` must be in no queue.
     void push_front(Kind& work) noexcept { list_.push_front(work); }

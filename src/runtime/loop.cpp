@@ -62,7 +62,7 @@ public:
     ~Running() {
         loop_->end_bulk();
         loop_->stretch_ = 0;
-        loop_->running_ = false;
+        loop_->running_ = loop_->keeps_turning_ = false;
         ++loop_->turns_;
         running_mailbox = outer_;
     }
@@ -147,11 +147,13 @@ void Loop::run_until_ready(OperationState& operation) {
         turn();
         run_timers();
     }
+    keeps_turning_ = true;
     turn_until_ready(operation);
+    keeps_turning_ = false;
     check_process();
-    // The caller may not poll again for a long time.
+    // The caller may not poll again for a long time. One flush may give a link frames for a second.
     release_owners();
-    run_all(flushes_);
+    if (run_all(flushes_) != 0) run_all(flushes_);
     // A foreign loop that is waiting has to arm again, and any earlier signal to it has been consumed.
     if (watched_) signal_fd();
 }

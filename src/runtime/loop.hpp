@@ -82,6 +82,12 @@ public:
     }
     /// This count changes with every turn and on leaving the loop, so links use it to recognise a burst.
     std::uint64_t turns() const noexcept { return turns_; }
+    /// It stays the same until something is awaited or copied, or the turn ends.
+    using Moment = std::pair<std::uint64_t, std::int64_t>;
+    Moment moment() const noexcept { return {turns_, budget_}; }
+    /// Whether jobs from before_sleep() will be run again, after this turn, before the loop returns.
+    bool keeps_turning() const noexcept { return keeps_turning_; }
+    bool has_ready_work() const noexcept { return !ready_.empty(); }
     /// Has every turn check descriptors for a while. Call it when data moves over a socket.
     void expect_descriptors() noexcept { descriptors_recently_used_ = true; }
     /// Has the next turn check them.
@@ -229,6 +235,7 @@ private:
     bool descriptors_in_use_ = false;
     bool watched_ = false;  // A foreign loop may be waiting: true from arm() to the next poll().
     bool running_ = false;
+    bool keeps_turning_ = false;
     bool closing_ = false;
     std::thread::id owner_;
     std::uint64_t unhandled_exceptions_ = 0;

@@ -26,17 +26,35 @@ struct Piece {
     std::size_t size;
 };
 
-/// A frame with a head of the usual size, which its payload follows.
+/// A frame with a head of the usual size, and a payload of at most `few_bytes`, which follows it.
 struct SmallFrame {
-    const std::byte* head = nullptr;
-    std::size_t payload_size = 0;
+    const std::byte* head;
+    std::size_t size;
+
+    ConstBytes payload() const noexcept { return {head + usual_head_size, size}; }
 };
 
-/// The same, for a frame from Link::try_land().
+/// A frame from Link::try_land(). It has a reference to the block that its payload is in.
 struct LandedFrame {
-    const std::byte* head = nullptr;
-    Buffer payload{};
+    const std::byte* head;
+    VirtualAddress start;
+    std::size_t size;
+
+    /// Takes over that reference, so call it exactly once.
+    Buffer adopt_payload(BufferState& block) const noexcept {
+        Buffer payload;
+        Internals::state(payload) = Ref<BufferState>::adopt(&block);
+        Internals::bytes(payload) = {start, size};
+        return payload;
+    }
 };
+
+/// One of the frames of a Link::send_gathered().
+struct GatheredFrame {
+    ConstBytes head;
+    Piece payload;
+};
+constexpr std::size_t max_gathered_frames = 64, max_gathered_head_size = 24;
 
 class BELAY_API LinkEvents {
 public:
@@ -47,6 +65,15 @@ public:
     virtual void on_frame_ahead(ConstBytes /*head*/) noexcept {}
     /// Delivers a frame from Link::try_land(). Its payload may be kept.
     virtual void on_landed_frame(ConstBytes head, Buffer&& payload) { on_frame(head, host_bytes(payload)); }
+    /// These two deliver a run of such frames, which can then share their checks. Those that follow a
+    /// Link::stop() are for the callee to drop.
+    virtual void on_small_frames(std::span<const SmallFrame> frames) {
+        for (const SmallFrame& frame : frames) on_frame({frame.head, usual_head_size}, frame.payload());
+    }
+    virtual void on_landed_frames(std::span<const LandedFrame> frames, BufferState& block) {
+        for (const LandedFrame& frame : frames)
+            on_landed_frame({frame.head, usual_head_size}, frame.adopt_payload(block));
+    }
 
     /// Delivers a frame whose payload is still on its way, so that the payload can go straight to where it
     /// belongs. The link asks for the destination before every copy, and then reports the copy's size.
@@ -74,6 +101,7 @@ struct LinkLimits {
     std::size_t max_payload = 0;
     std::size_t max_copied_payload = 0;  ///< send() borrows only payloads that are larger than this.
     std::size_t max_landed_payload = 0;
+    std::size_t max_gathered_bytes = 0;  ///< Of all the payloads of one send_gathered().
 };
 
 class BELAY_API Link : Immovable {
@@ -96,23 +124,12 @@ public:
     /// The rail that was set up with the link, and lives as long. Null if the transport has only frames.
     virtual Rail* rail() noexcept { return nullptr; }
 
-    /// Whether frames are arriving faster than the loop delivers them, and of which kind the last one was.
-    enum class Backlog : std::uint8_t { none, copied, landed };
-    Backlog backlog() const noexcept { return backlog_; }
-    /// Takes the next frame out of the backlog, instead of delivering it, if its head starts with
-    /// `first_word` and its payload has at most `few_bytes`. The frame is valid until the link's next call or
-    /// event.
-    virtual SmallFrame pull(std::uint64_t /*first_word*/) noexcept { return {}; }
-    /// The same for a payload that has landed, and has at most `largest` bytes.
-    virtual LandedFrame pull_landed(std::uint64_t /*first_word*/, std::size_t /*largest*/) noexcept {
-        return {};
-    }
-
     /// Whether send() can take a frame of any size.
     bool has_room() const noexcept { return has_room_; }
     /// Sends at once on an idle link, and otherwise by the end of the loop's turn.
     virtual void send(ConstBytes head, std::span<const Piece> payload) = 0;
-    /// A shorter way to send a payload in one piece, of at most LinkLimits::max_copied_payload.
+    /// A shorter way to send a payload in one piece, of at most LinkLimits::max_copied_payload. It may land,
+    /// as by try_land().
     virtual void send_copied(ConstBytes head, ConstBytes payload) {
         const Piece piece{const_cast<std::byte*>(payload.data()), payload.size()};
         send(head, {&piece, payload.empty() ? 0U : 1U});
@@ -121,6 +138,11 @@ public:
     /// having sent nothing, if that cannot be done now. The head is of the usual size, and the payload has
     /// from 1 to LinkLimits::max_landed_payload bytes.
     virtual bool try_land(ConstBytes /*head*/, ConstBytes /*payload*/) { return false; }
+    /// Sends frames straight from their payloads, and borrows none. Returns how many it took, from the first.
+    /// If that is not all, there is no room.
+    virtual std::size_t send_gathered(std::span<const GatheredFrame> /*frames*/) { return 0; }
+    /// Whether a frame would now wait for the end of the turn.
+    virtual bool in_burst() const noexcept { return false; }
     /// Whether the link has yet to read the last payload from where it was. Until it has, there is no room.
     virtual bool borrowing() const noexcept { return false; }
     /// Copies what is left of the borrowed payload.
@@ -129,7 +151,6 @@ public:
 protected:
     LinkLimits limits_;
     bool has_room_ = true;
-    Backlog backlog_ = Backlog::none;
 };
 
 }  // namespace belay::detail

@@ -27,6 +27,7 @@ add_executable(belay_conformance
     receive_test.cpp
     revoke_test.cpp
     screen_test.cpp
+    send_run_test.cpp
     shrinking_file_test.cpp
     stream_test.cpp)
 target_link_libraries(belay_conformance PRIVATE belay_test_support belay::belay GTest::gtest_main)

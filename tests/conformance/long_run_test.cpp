@@ -61,7 +61,7 @@ TEST_P(LongRun, AMessagesBufferTakesAnotherMessageAndCanBeLent) {
     EXPECT_TRUE(has_pattern(neighbour.bytes(), 4 * kib, 2));
 }
 
-// On shm they pile up in the ring, and most are taken straight from there.
+// On shm they pile up in the ring, and are delivered in runs.
 TEST_P(LongRun, ABacklogKeepsItsOrderThroughOtherSizesAndReceivesThatAreDropped) {
     connect();
     const std::uint64_t count = variant.rdma ? 300 : 3000;

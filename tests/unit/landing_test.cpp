@@ -27,8 +27,14 @@ struct LandingSides {
     /// Returns an empty Buffer if there was no room.
     Buffer pass(std::size_t size, int value) {
         Landed place{};
-        if (!writer.try_copy(std::vector(size, static_cast<std::byte>(value)), place)) return {};
-        Buffer payload = reader.take(place);
+        const std::vector bytes(size, static_cast<std::byte>(value));
+        if (writer.can_copy_small(size)) {
+            place = writer.copy_small(bytes);
+        } else if (!writer.try_copy(bytes, place)) {
+            return {};
+        }
+        if (!reader.admit(place)) throw std::logic_error("the reader refused the writer's place");
+        Buffer payload = reader.take(nullptr, place).adopt_payload(reader.block());
         EXPECT_EQ(payload.size(), size);
         return payload;
     }
@@ -42,7 +48,7 @@ struct LandingSides {
 TEST(Landing, APayloadThatIsKeptIsNeverOverwritten) {
     LandingSides sides;
     ASSERT_TRUE(sides.share_area());
-    const std::array<std::size_t, 6> sizes{65, 4096, 1000, 32 * kibibyte, 40'000, largest_landing};
+    const std::array<std::size_t, 8> sizes{65, 128, 129, 4096, 1000, 32 * kibibyte, 40'000, largest_landing};
     std::vector<std::pair<Buffer, int>> kept;
     std::size_t landed = 0;
     for (int count = 0; count < 3000; ++count) {
@@ -90,7 +96,7 @@ TEST(Landing, MessagesThatAreDroppedInATurnFreeTheirBlocksByItsEndAndNoOther) {
 }
 
 TEST(Landing, APlaceThatIsNotTheSendersIsRefused) {
-    EXPECT_FALSE(LandingReader().take({0, 100})) << "there is no area";
+    EXPECT_FALSE(LandingReader().admit({0, 100})) << "there is no area";
     constexpr std::uint32_t chunk = 32 * kibibyte;
     for (const Landed place :
          {Landed{0, 100}, Landed{64, 100}, Landed{128, 0}, Landed{128, chunk}, Landed{chunk + 64, 100},
@@ -99,7 +105,7 @@ TEST(Landing, APlaceThatIsNotTheSendersIsRefused) {
         LandingSides sides;
         ASSERT_TRUE(sides.share_area());
         const Buffer first = sides.pass(100, 1);
-        EXPECT_FALSE(sides.reader.take(place)) << place.size << " bytes at " << place.offset;
+        EXPECT_FALSE(sides.reader.admit(place)) << place.size << " bytes at " << place.offset;
     }
 }
 

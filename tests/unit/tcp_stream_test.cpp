@@ -101,6 +101,43 @@ TEST(TcpStream, APayloadOfAboutSixteenPacketsArrivesWholeWhereverItsLeadEnds) {
     }
 }
 
+// The socket takes a few hundred kibibytes, so the sizes put its end in heads, in payloads and between
+// frames.
+TEST(TcpStream, GatheredFramesFollowTheBatchAndAreNotReadAfterTheCall) {
+    std::size_t cut_short = 0;
+    for (std::size_t size = 10'000; size < 10'300; ++size) {
+        SocketPair pair;
+        std::vector<Bytestring> frames(1 + max_gathered_frames);
+        std::vector<GatheredFrame> gathered;
+        for (std::size_t index = 0; Bytestring & frame : frames) {
+            frame = counting(size, index++);
+            const Piece payload{&frame[max_gathered_head_size], size - max_gathered_head_size};
+            gathered.push_back({std::span(frame).first(max_gathered_head_size), payload});
+        }
+        std::vector<Bytestring> sent = frames;
+        pair.writer.add(gathered.front().head, {&gathered.front().payload, 1}, size);
+        sent.resize(1 + pair.writer.write_gathered(std::span(gathered).subspan(1)));
+        for (Bytestring& frame : frames) std::ranges::fill(frame, std::byte{0});
+        cut_short += pair.writer.empty() ? 0 : 1;
+
+        ASSERT_GT(sent.size(), 1U);
+        ASSERT_TRUE(pair.write_and_read());
+        ASSERT_TRUE(pair.kept.frames == sent) << size;
+    }
+    EXPECT_GT(cut_short, 0U);
+}
+
+TEST(TcpStream, AFullSocketTakesNoGatheredFrame) {
+    SocketPair pair;
+    std::size_t sent = 0;
+    Bytestring frame = counting(20'000, 1);
+    const GatheredFrame gathered{std::span(frame).first(8), {&frame[8], frame.size() - 8}};
+    while (sent < 1000 && pair.writer.write_gathered({&gathered, 1}) == 1) ++sent;
+    ASSERT_LT(sent, 1000U);
+    ASSERT_TRUE(pair.write_and_read());
+    EXPECT_TRUE(pair.kept.frames == std::vector(sent, frame));
+}
+
 TEST(TcpStream, ALargeBatchIsFreedOnceItHasBeenWrittenAndIsNoLongerNeeded) {
     SocketPair pair;
     Bytestring frame = counting(200 * kibibyte, 1);

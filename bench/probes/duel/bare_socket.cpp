@@ -4,7 +4,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -43,16 +42,20 @@ BareSocket::BareSocket(Arena& arena, std::size_t area, std::span<const Segment> 
 
 void BareSocket::write(std::size_t times) {
     std::byte answer{};
+    // The short packet at the end of one call is filled by the next.
+    const auto cork = [&](int corked) {
+        if (leads_ && times > 1)
+            checked(setsockopt(socket_, IPPROTO_TCP, TCP_CORK, &corked, sizeof corked), "setsockopt");
+    };
+    cork(1);
     for (std::size_t each = 0; each < times; ++each) move(parts_, leads_);
+    cork(0);
     move({{{&answer, 1}}}, !leads_);
 }
 
-// A receiver that spun on the socket itself would contend with the sender for its lock.
 void BareSocket::move(std::span<const iovec> parts, bool sends) const {
     constexpr std::size_t within_sixteen_packets = std::size_t{16 * 62} << 10;
     for (std::size_t done = 0; !parts.empty();) {
-        pollfd ready{socket_, static_cast<short>(sends ? POLLOUT : POLLIN), 0};
-        if (poll(&ready, 1, 0) <= 0) continue;
         std::array<iovec, 64> batch{};
         msghdr message{};
         message.msg_iov = batch.data();

@@ -43,25 +43,13 @@ public:
         const std::size_t size = contents.size();
         return size <= max_size_ && try_usual(make, size, wire::message_cost(size), tag);
     }
-    /// These two are as inbox.take(). But the next message of a backlog comes straight from `link`, and
-    /// passes through no queue.
-    [[gnu::noinline, gnu::flatten]] Operation<Message> take_from_backlog(Link& link) {
-        const SmallFrame frame = may_pull() ? link.pull(wire::WholeMessage::usual_first_word) : SmallFrame();
-        if (frame.head == nullptr) return inbox.take();
-        const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
-        const ConstBytes contents(frame.head + usual_head_size, frame.payload_size);
-        const auto make = [=] { return Internals::make<Message>(contents, tag); };
-        return take_pulled(make, contents.size(), wire::item_cost, tag);
+    /// These two queue as many such messages as they can from the start of a run, and return how many.
+    std::size_t queue_usual_messages(std::span<const SmallFrame> frames) noexcept {
+        return queue_usual(frames, max_small_size_, [](const SmallFrame& frame) { return frame.payload(); });
     }
-    [[gnu::noinline, gnu::flatten]] Operation<Message> take_landed_from_backlog(Link& link) {
-        if (!may_pull()) return inbox.take();
-        LandedFrame frame = link.pull_landed(wire::WholeMessage::usual_first_word,
-                                             std::min(max_size_, windows_.front().most_without_decision()));
-        if (!frame.payload) return inbox.take();
-        const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
-        const std::size_t size = frame.payload.size();
-        const auto make = [&] { return Internals::make<Message>(std::move(frame.payload), tag); };
-        return take_pulled(make, size, wire::message_cost(size), tag);
+    std::size_t queue_usual_messages(std::span<const LandedFrame> frames, BufferState& block) noexcept {
+        return queue_usual(frames, max_size_,
+                           [&block](const LandedFrame& frame) { return frame.adopt_payload(block); });
     }
     /// A shorter way for a whole message that needs no Buffer.
     void on_small_message(const wire::WholeMessage& head, ConstBytes contents) {
@@ -123,17 +111,27 @@ private:
         count(size);
         return true;
     }
-    bool may_pull() const noexcept {
-        const ReceiveWindow& window = windows_.front();
-        return inbox.is_drained() && max_small_size_ == few_bytes && assembling_ == nullptr &&
-               interceptor == nullptr && window.has_credit(wire::item_cost) &&
-               window.has_leeway(wire::item_cost);
-    }
-    template <class Make>
-    Operation<Message> take_pulled(Make make, std::size_t size, std::size_t cost, Tag tag) noexcept {
-        windows_.front().on_taken_on_arrival(cost);
-        count(size);
-        return inbox.push_and_take(make, &windows_.front(), cost, tag.value);
+    template <class Frame, class Contents>
+    std::size_t queue_usual(std::span<const Frame> frames, std::size_t max_size, Contents contents) noexcept {
+        if (assembling_ != nullptr || interceptor != nullptr) return 0;
+        ReceiveWindow& window = windows_.front();
+        std::size_t count = 0, cost = 0, bytes = 0;
+        for (const Frame& frame : frames.first(std::min(frames.size(), inbox.room_to_queue()))) {
+            if (!wire::WholeMessage::is_usual(frame.head) || frame.size > max_size) break;
+            ++count;
+            cost += wire::message_cost(frame.size);
+            bytes += frame.size;
+        }
+        if (!window.has_credit(cost)) return 0;
+        window.on_arrival_within_credit(cost);
+        counters_.messages_received += count;
+        counters_.bytes_received += bytes;
+        inbox.queue_all(frames.first(count), [&window, contents](const Frame frame, std::uint64_t sequence) {
+            const Tag tag{load_unaligned<wire::WholeMessage>(frame.head).tag};
+            return MessageInbox::Entry{Internals::make<Message>(contents(frame), tag),
+                                       {sequence, &window, wire::message_cost(frame.size), tag.value}};
+        });
+        return count;
     }
     ReceiveWindow& admit(wire::Lane lane, std::size_t size) {
         wire::require(assembling_ == nullptr, "a message began inside another");

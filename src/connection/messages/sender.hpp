@@ -2,12 +2,10 @@
 
 #include <belay/message.hpp>
 
-#include "connection/credit.hpp"
-#include "connection/work.hpp"
+#include "connection/messages/send.hpp"
+#include "connection/messages/send_runs.hpp"
 
 namespace belay::detail {
-
-class Lender;
 
 /// Sends messages in order, each in as many frames as it takes. Only when the peer says that a lane is full
 /// are that lane's messages parked, so that those of other lanes can pass them.
@@ -22,8 +20,9 @@ public:
     /// The connection has to accept work, and its outbox to be ready.
     void send_small(ConstBytes contents, Tag tag);
 
-    /// A shorter way for the usual Buffer, with the same needs. Returns false if it has sent nothing.
-    bool try_send(const Buffer& message, Tag tag);
+    /// A shorter way for a larger one that can land, with the same needs. Returns false if it has sent
+    /// nothing.
+    bool try_send_larger(ConstBytes contents, Tag tag);
 
     /// Copies `contents`.
     Operation<void> send(ConstBytes contents, Tag tag, wire::Lane lane = wire::Lane::messages);
@@ -53,34 +52,34 @@ public:
     Lender* lender = nullptr;
 
 private:
-    class Send;
-    struct Lane {
-        SendWindow window;
-        WorkQueue<Send> parked{};
-        // Reading a head just after storing its small fields would stall the processor.
-        wire::WholeMessage head{.lane = window.lane()};
-    };
-
     /// With an older peer, all messages share one lane.
-    Lane& lane_for(wire::Lane lane) noexcept;
+    SendLane& lane_for(wire::Lane lane) noexcept;
     [[gnu::noinline]] Operation<void> send_copy(ConstBytes contents, Tag tag, wire::Lane lane);
     Operation<void> enqueue(std::span<Buffer> gather, std::size_t size, Tag tag, wire::Lane lane,
                             bool copied);
     Operation<void> enqueue_copy(ConstBytes contents, Tag tag, wire::Lane lane);
-    [[gnu::noinline]] bool try_send_larger(ConstBytes head, ConstBytes contents);
+    [[gnu::noinline]] Operation<void> send_or_enqueue(Buffer& message, Tag tag);
     bool begin_next();
     bool begin(Send& send);
     void rest();
     Operation<void> too_large(std::size_t size) const;
 
+    // These are in gather.cpp.
+    bool can_gather(const Buffer& message) const noexcept;
+    [[gnu::noinline]] Operation<void> send_in_run(Buffer& message, Tag tag);
+    Operation<void> defer(Buffer& message, Tag tag);
+    [[gnu::noinline]] bool try_gather();
+
     Context& context_;
     std::size_t max_size_;
     std::size_t max_size_at_once_;
-    std::size_t max_small_size_ = std::min(max_size_at_once_, Message::small_capacity);
+    std::size_t max_small_size_;
     bool idle_ = true;
     WorkQueue<Send> current_;  // This has the one message that has begun, if there is one.
     WorkQueue<Send> queue_;
-    std::array<Lane, wire::message_lanes.size()> lanes_;
+    SendRuns runs_;
+    Job send_deferred_;
+    std::array<SendLane, wire::message_lanes.size()> lanes_;
 };
 
 }  // namespace belay::detail

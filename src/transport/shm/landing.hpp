@@ -43,6 +43,19 @@ public:
         return true;
     }
 
+    /// A shorter way for a payload of more than one cache line and at most two. It makes no call.
+    bool can_copy_small(std::size_t size) const noexcept {
+        return size <= 2 * cache_line && next_ + (2 * cache_line) <= end_;
+    }
+    Landed copy_small(ConstBytes payload) noexcept {
+        const std::size_t offset = std::exchange(next_, next_ + (2 * cache_line));
+        const std::size_t last = payload.size() - cache_line;
+        std::byte* const place = area_.bytes().data() + offset;
+        std::memcpy(place, payload.data(), cache_line);
+        std::memcpy(place + last, payload.data() + last, cache_line);
+        return {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(payload.size())};
+    }
+
     /// Takes the lines of a small payload ahead of time, as its record would have to wait for them.
     void prefetch_next() const noexcept {
         prefetch_for_writing(area_.bytes().data() + next_);
@@ -74,17 +87,21 @@ public:
     /// something.
     void offer_area(const Channel& channel) noexcept;
 
-    /// Returns an empty Buffer if the sender had no right to that place.
-    Buffer take(Landed landed) noexcept {
-        const bool continues = landed.offset >= next_ && fits(landed.offset, landed.size, end_);
-        if (landed.size == 0 || (!continues && !begin_block(landed))) return {};
+    /// Returns false if the sender had no right to that place.
+    bool admit(Landed landed) noexcept {
+        return continues_block(landed) || (landed.size > 0 && begin_block(landed));
+    }
+    /// That is the usual case of admit(), and makes no call.
+    bool continues_block(Landed landed) const noexcept {
+        return landed.size > 0 && landed.offset >= next_ && std::size_t{landed.offset} + landed.size <= end_;
+    }
+    /// Call it after either of those.
+    LandedFrame take(const std::byte* head, Landed landed) noexcept {
         next_ = round_up(std::size_t{landed.offset} + landed.size, cache_line);
         --spare_references_;
-        Buffer payload;
-        Internals::state(payload) = Ref<BufferState>::adopt(block_);
-        Internals::bytes(payload) = {start_ + landed.offset, landed.size};
-        return payload;
+        return {head, start_ + landed.offset, landed.size};
     }
+    BufferState& block() const noexcept { return *block_; }
 
 private:
     class Area;

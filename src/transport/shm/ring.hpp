@@ -34,10 +34,11 @@ public:
     std::size_t size() const noexcept { return size_; }
     std::size_t max_payload() const noexcept { return size_ / 8; }
 
-protected:
     /// From the lowest byte up: the lap's stamp, these flags, the head's size in two bytes, and the
     /// payload's in four. A record with no head ends the lap.
     using Word = std::uint64_t;
+
+protected:
     static constexpr Word whole_line = (cache_line / 2) << 8;
     static constexpr Word payload_landed = 1 << 8;
 
@@ -72,7 +73,6 @@ protected:
     std::byte* data_;
     std::size_t size_;
     std::atomic<std::uint64_t>& consumed_;
-    std::uint64_t consumed_seen_ = 0;
     std::uint64_t lap_start_ = 0;
     std::size_t offset_ = 0;
     std::size_t likely_second_line_ = 0;  // Its distance from the first, if the last record had one.
@@ -140,6 +140,7 @@ private:
         while ((ahead += cache_line) < end);
     }
 
+    std::uint64_t consumed_seen_ = 0;
     // It leaves what the largest record may waste at the end of a lap, that record, and the word after it.
     std::size_t most_in_use_ = size_ - (2 * (max_head_size + max_payload() + (2 * cache_line))) - cache_line;
 };
@@ -150,6 +151,8 @@ public:
 
     enum class Next { nothing, frame, landed_frame, malformed };
 
+    /// The word of the next record, if there is one. The peer could change it, so it is read just once.
+    Word load() const noexcept { return word_at(data_ + offset_).load(std::memory_order_acquire); }
     bool has_record() const noexcept { return stamp_of(load()) == stamp_; }
     /// Lets the second line of a record cross along with the first, instead of after it.
     void prefetch_next() const noexcept { __builtin_prefetch(data_ + offset_ + likely_second_line_); }
@@ -179,31 +182,40 @@ public:
         return (word & payload_landed) != 0 ? Next::landed_frame : Next::frame;
     }
 
-    /// A shorter read(), which leaves any record but that of such a frame as Link::pull() takes.
-    SmallFrame read_small(std::uint64_t first_word) noexcept {
-        const Word word = load();
-        const std::byte* const head = data_ + offset_ + sizeof word;
+    /// Shorter ways to read the two usual kinds of record. Each returns nothing for any other, and leaves the
+    /// record where it is until pass().
+    SmallFrame peek_small(Word word) const noexcept {
         const std::size_t payload_size = word >> 32;
-        if (static_cast<std::uint32_t>(word & ~whole_line) != make_word(usual_head_size, 0, 0) ||
-            payload_size > few_bytes || !fits_in_lap(usual_head_size + payload_size) ||
-            load_unaligned<std::uint64_t>(head) != first_word)
-            return {};
-        offset_ = offset_after(usual_head_size + payload_size, word);
-        return {head, payload_size};
+        const bool suits =
+            static_cast<std::uint32_t>(word & ~whole_line) == make_word(usual_head_size, 0, 0) &&
+            payload_size <= few_bytes && fits_in_lap(usual_head_size + payload_size);
+        return suits ? SmallFrame{data_ + offset_ + sizeof word, payload_size} : SmallFrame();
     }
-    /// The same for Link::pull_landed(). `take` turns a place into its payload, or leaves it by giving
-    /// nothing.
-    template <class Place, class Take>
-    LandedFrame read_landed(std::uint64_t first_word, Take take) noexcept {
-        constexpr std::size_t size = usual_head_size + sizeof(Place);
-        const Word word = load();
-        const std::byte* const head = data_ + offset_ + sizeof word;
-        if ((word & ~whole_line) != make_word(usual_head_size, sizeof(Place), payload_landed) ||
-            !fits_in_lap(size) || load_unaligned<std::uint64_t>(head) != first_word)
-            return {};
-        LandedFrame frame{head, take(load_unaligned<Place>(head + usual_head_size))};
-        if (frame.payload) offset_ = offset_after(size, word);
-        return frame;
+    /// This frame's payload is the place where the real one has landed.
+    SmallFrame peek_landed(Word word, std::size_t place_size) const noexcept {
+        const bool suits = (word & ~whole_line) == make_word(usual_head_size, place_size, payload_landed) &&
+                           fits_in_lap(usual_head_size + place_size);
+        return suits ? SmallFrame{data_ + offset_ + sizeof word, place_size} : SmallFrame();
+    }
+    void pass(Word word, SmallFrame frame) noexcept {
+        offset_ = offset_after(usual_head_size + frame.size, word);
+    }
+    /// Passes up to `most` records, for as long as `peek` gives a frame.
+    template <class Peek>
+    void read_run(std::size_t most, bool is_behind, Peek peek) noexcept {
+        RingReader reader = *this;  // A copy can stay in registers.
+        for (; most > 0; --most) {
+            const Word word = reader.load();
+            const SmallFrame frame = peek(reader, word);
+            if (frame.head == nullptr) break;
+            reader.pass(word, frame);
+            if (is_behind) reader.prefetch_backlog();
+        }
+        offset_ = reader.offset_;
+    }
+    /// Says that the next record is likely to be like this one.
+    void expect_like(SmallFrame frame) noexcept {
+        likely_second_line_ = sizeof(Word) + usual_head_size + frame.size > cache_line ? cache_line : 0;
     }
     /// Returns the head of the record that read() would give, or nothing.
     ConstBytes next_head() const noexcept {
@@ -219,17 +231,17 @@ public:
     }
 
     /// Whether what has been read is worth a cache-line transfer.
-    bool owes_room() const noexcept { return position() - consumed_seen_ >= size_ / 8; }
+    bool owes_room() const noexcept { return position() >= next_publication_; }
     /// Gives it back to the writer if so.
     bool publish() noexcept {
         if (!owes_room()) return false;
-        consumed_seen_ = position();
-        consumed_.store(consumed_seen_, std::memory_order_release);
+        next_publication_ = position() + (size_ / 8);
+        consumed_.store(position(), std::memory_order_release);
         return true;
     }
 
 private:
-    Word load() const noexcept { return word_at(data_ + offset_).load(std::memory_order_acquire); }
+    std::uint64_t next_publication_ = size_ / 8;
 };
 
 }  // namespace belay::detail::shm

@@ -1,16 +1,14 @@
 #include "transport/shm/shm_link.hpp"
 
-#include "base/rare.hpp"
 #include "transport/control_socket.hpp"
-#include "transport/shm/landing.hpp"
-#include "transport/shm/ring.hpp"
+#include "transport/shm/frame_reader.hpp"
 #include "transport/shm/shm_rail.hpp"
 
 namespace belay::detail::shm {
 
 namespace {
 
-constexpr std::size_t frames_per_turn = 64;
+constexpr std::size_t frames_per_turn = 128;
 
 class ShmLink final : public Link, Poller {
 public:
@@ -39,7 +37,6 @@ public:
 
     void stop() noexcept override {
         stopped_ = true;
-        backlog_ = Backlog::none;
         Poller::unlink();
         flush_job_.unlink();
         doorbell_watch_.stop();
@@ -50,49 +47,44 @@ public:
     void send(ConstBytes head, std::span<const Piece> payload) override {
         write(head.size(), size_of(payload), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
-    [[gnu::flatten]] void send_copied(ConstBytes head, ConstBytes payload) override {
-        if (head.size() != usual_head_size || payload.size() > few_bytes) return send_unusual(head, payload);
-        write(usual_head_size, payload.size(), [=](std::byte* frame) {
-            std::memcpy(frame, head.data(), usual_head_size);
-            copy_few_bytes(frame + usual_head_size, payload.data(), payload.size());
-        });
+    void send_copied(ConstBytes head, ConstBytes payload) override {
+        if (head.size() != usual_head_size) return send_in_ring(head, payload);
+        payload.size() <= few_bytes ? send_few_bytes(head, payload) : send_larger(head, payload);
     }
     [[gnu::flatten]] bool try_land(ConstBytes head, ConstBytes payload) override {
         Landed landed{};
         if (!landing_writer_.try_copy(payload, landed)) return false;
-        const auto fill = [&](std::byte* frame) {
-            std::memcpy(frame, head.data(), usual_head_size);
-            std::memcpy(frame + usual_head_size, &landed, sizeof landed);
-        };
-        write(usual_head_size, sizeof landed, fill, Ring::Payload::landed);
-        landing_writer_.prefetch_next();
+        announce(head.data(), landed);
         return true;
-    }
-
-    [[gnu::flatten]] SmallFrame pull(std::uint64_t first_word) noexcept override {
-        if (reader_.owes_room()) [[unlikely]]
-            return publish_and_pull(first_word);
-        reader_.prefetch_backlog();
-        const SmallFrame frame = reader_.read_small(first_word);
-        if (frame.head == nullptr) backlog_ = Backlog::none;
-        return frame;
-    }
-
-    [[gnu::flatten]] LandedFrame pull_landed(std::uint64_t first_word,
-                                             std::size_t largest) noexcept override {
-        publish();
-        reader_.prefetch_backlog();
-        LandedFrame frame = reader_.read_landed<Landed>(first_word, [&](Landed place) {
-            return place.size <= largest ? landing_reader_.take(place) : Buffer();
-        });
-        if (!frame.payload) backlog_ = Backlog::none;
-        return frame;
     }
 
     Rail* rail() noexcept override { return &rail_; }
 
 private:
-    [[gnu::noinline, gnu::flatten]] void send_unusual(ConstBytes head, ConstBytes payload) noexcept {
+    // Each way is a function of its own, so that the shortest ones save no registers.
+    [[gnu::noinline, gnu::flatten]] void send_few_bytes(ConstBytes head, ConstBytes payload) noexcept {
+        write(usual_head_size, payload.size(), [=](std::byte* frame) {
+            std::memcpy(frame, head.data(), usual_head_size);
+            copy_few_bytes(frame + usual_head_size, payload.data(), payload.size());
+        });
+    }
+    [[gnu::noinline, gnu::flatten]] void send_larger(ConstBytes head, ConstBytes payload) noexcept {
+        static_assert(few_bytes >= cache_line);
+        if (!landing_writer_.can_copy_small(payload.size())) return land_or_send(head, payload);
+        announce(head.data(), landing_writer_.copy_small(payload));
+    }
+    [[gnu::noinline]] void land_or_send(ConstBytes head, ConstBytes payload) noexcept {
+        if (payload.size() > largest_landing || !try_land(head, payload)) send_in_ring(head, payload);
+    }
+    void announce(const std::byte* head, Landed landed) noexcept {
+        const auto fill = [&](std::byte* frame) {
+            std::memcpy(frame, head, usual_head_size);
+            std::memcpy(frame + usual_head_size, &landed, sizeof landed);
+        };
+        write(usual_head_size, sizeof landed, fill, Ring::Payload::landed);
+        landing_writer_.prefetch_next();
+    }
+    [[gnu::noinline, gnu::flatten]] void send_in_ring(ConstBytes head, ConstBytes payload) noexcept {
         write(head.size(), payload.size(), [=](std::byte* frame) { copy_frame(frame, head, payload); });
     }
 
@@ -100,32 +92,49 @@ private:
     template <class Fill>
     void write(std::size_t head_size, std::size_t payload_size, Fill fill,
                Ring::Payload payload = Ring::Payload::here) noexcept {
-        const bool in_burst = std::exchange(last_send_turn_, loop_.turns()) == loop_.turns();
-        writer_.write(head_size, payload_size, in_burst, fill, payload);
-        has_room_ = writer_.has_room();
-        if (in_burst && theirs_.sleep.load(std::memory_order_relaxed) == End::awake) {
-            if (flush_job_.linked()) return;
-            loop_.before_sleep(flush_job_);
+        if (last_send_turn_ == loop_.turns()) {
+            writer_.write(head_size, payload_size, true, fill, payload);
+            has_room_ = writer_.has_room();
+            if (!flush_job_.linked() || !peer_is_awake()) after_write_in_burst();
         } else {
-            wake_peer(End::until_frames);
-            writer_.prefetch_like(head_size + payload_size);
-            loop_.expect_answer();
+            writer_.write(head_size, payload_size, false, fill, payload);
+            after_lone_write(head_size + payload_size);
         }
+    }
+    [[gnu::noinline]] void after_write_in_burst() noexcept {
+        peer_is_awake() ? loop_.before_sleep(flush_job_) : wake_peer(End::until_frames);
         loop_.wake(*this);
+    }
+    [[gnu::noinline, gnu::flatten]] void after_lone_write(std::size_t size) noexcept {
+        last_send_turn_ = loop_.turns();
+        has_room_ = writer_.has_room();
+        wake_peer(End::until_frames);
+        writer_.prefetch_like(size);
+        loop_.expect_answer();
+        loop_.wake(*this);
+    }
+    bool peer_is_awake() const noexcept {
+        return theirs_.sleep.load(std::memory_order_relaxed) == End::awake;
     }
 
     std::size_t poll() override {
-        reader_.prefetch_next();
-        return reader_.has_record() || asleep_ || !has_room_ ? serve() : 0;
+        reader_.ring.prefetch_next();
+        if (asleep_ || !has_room_) return serve();
+        if (!reader_.ring.has_record()) return 0;
+        // In an exchange an answer is likely, so its cache line is fetched during the work.
+        if (std::exchange(last_serve_turn_, loop_.turns()) > last_send_turn_) return serve();
+        writer_.prefetch_next();
+        return loop_.awaits_lone_answer() ? deliver_one() : serve();
     }
 
-    [[gnu::noinline, gnu::flatten]] std::size_t serve() {
-        // In an exchange an answer is likely, so its cache line is fetched during the work.
-        const bool in_exchange = std::exchange(last_serve_turn_, loop_.turns()) <= last_send_turn_;
-        if (in_exchange) writer_.prefetch_next();
+    // Looking for a second frame may have to wait for another cache line.
+    [[gnu::noinline, gnu::flatten]] std::size_t deliver_one() {
+        return !reader_.ring.owes_room() && reader_.try_deliver_one(*events_) ? 1 : deliver(1);
+    }
+
+    [[gnu::noinline]] std::size_t serve() {
         if (std::exchange(asleep_, false)) mine_.sleep.store(End::awake, std::memory_order_relaxed);
-        // Looking for a second frame may have to wait for another cache line.
-        std::size_t work = deliver(in_exchange && loop_.awaits_lone_answer() ? 1 : frames_per_turn);
+        std::size_t work = deliver(frames_per_turn);
         if (!has_room_ && !stopped_ && writer_.has_room()) {
             has_room_ = true;
             events_->on_room();
@@ -134,53 +143,27 @@ private:
         return work;
     }
 
-    std::size_t deliver(std::size_t most) {
+    [[gnu::noinline, gnu::flatten]] std::size_t deliver(std::size_t most) {
         std::size_t count = 0;
-        RingReader::Next next{};
-        for (ConstBytes head, payload; count < most && !stopped_; ++count) {
-            next = reader_.read(head, payload);
-            if (next == RingReader::Next::nothing) break;
-            if (next == RingReader::Next::frame) [[likely]] {
-                if (head.size() > usual_head_size && count > 0) events_->on_frame_ahead(reader_.next_head());
-                events_->on_frame(head, payload);
-            } else if (next == RingReader::Next::malformed || !deliver_landed(head, payload)) {
-                report_malformed();
-                break;
-            }
-            if (payload.size() > few_bytes) publish();
-            if (backlog_ != Backlog::none) reader_.prefetch_backlog();
+        for (std::size_t delivered = 1; delivered > 0 && count < most && !stopped_; count += delivered) {
+            delivered =
+                reader_.ring.has_record() ? reader_.deliver_next(*events_, most - count, count > 0) : 0;
+            if (!stopped_) publish();
         }
-        if (!stopped_) publish();
-        const Backlog kind = next == RingReader::Next::frame ? Backlog::copied : Backlog::landed;
-        backlog_ = count == frames_per_turn && !stopped_ ? kind : Backlog::none;
+        reader_.is_behind = count == frames_per_turn;
         return count;
     }
 
-    [[gnu::noinline]] SmallFrame publish_and_pull(std::uint64_t first_word) noexcept {
-        publish();
-        return reader_.read_small(first_word);
-    }
-
     void publish() noexcept {
-        if (reader_.publish()) wake_peer(End::until_frames_or_room);
-    }
-
-    bool deliver_landed(ConstBytes head, ConstBytes place) {
-        if (place.size() != sizeof(Landed)) return false;
-        Buffer payload = landing_reader_.take(load_unaligned<Landed>(place.data()));
-        if (!payload) return false;
-        events_->on_landed_frame(head, std::move(payload));
-        return true;
+        if (reader_.ring.publish()) wake_peer(End::until_frames_or_room);
     }
 
     void on_notice(Notice notice, const Descriptor& file) noexcept {
         if (notice.kind == Notice::landing) landing_writer_.attach(file);
         // A peer could change a message that has landed, even after the user has checked it.
         if (notice.kind == Notice::wants_landing && loop_.options().path != Path::checked)
-            landing_reader_.offer_area(*channel_);
+            reader_.landing.offer_area(*channel_);
     }
-
-    BELAY_RARE void report_malformed() { events_->on_link_lost(malformed_frame()); }
 
     // With wake_peer(), this is Dekker's protocol: either the sleeper sees the work, or its peer the sleeper.
     bool arm() override {
@@ -188,7 +171,7 @@ private:
         mine_.sleep.store(has_room_ ? End::until_frames : End::until_frames_or_room,
                           std::memory_order_relaxed);
         std::atomic_thread_fence(std::memory_order_seq_cst);
-        return !reader_.has_record() && (has_room_ || !writer_.has_room());
+        return !reader_.ring.has_record() && (has_room_ || !writer_.has_room());
     }
 
     void wake_peer(End::Sleep reason) noexcept {
@@ -208,7 +191,7 @@ private:
     }
 
     void on_peer_gone(const Error& error) {
-        deliver(reader_.size() / (cache_line / 2));
+        deliver(reader_.ring.size() / (cache_line / 2));
         if (!stopped_) events_->on_link_lost(error);
     }
 
@@ -217,9 +200,8 @@ private:
     End& mine_;
     End& theirs_;
     RingWriter writer_;
-    RingReader reader_;
+    FrameReader reader_;
     LandingWriter landing_writer_;
-    LandingReader landing_reader_;
     LinkEvents* events_ = nullptr;
     std::uint64_t last_send_turn_ = 0;
     std::uint64_t last_serve_turn_ = 0;

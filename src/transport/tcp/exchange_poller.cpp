@@ -1,7 +1,5 @@
 #include "transport/tcp/exchange_poller.hpp"
 
-#include <poll.h>
-
 namespace belay::detail {
 
 namespace {
@@ -29,10 +27,7 @@ void ExchangePoller::on_read(std::size_t size) noexcept {
 }
 
 std::size_t ExchangePoller::poll() {
-    // A reader that spun on bulk data would contend with the kernel for the socket's lock.
-    pollfd input{socket_.get(), POLLIN, 0};
-    const bool worth_reading = small_reads_ >= small_reads_amid_bulk || ::poll(&input, 1, 0) != 0;
-    const std::size_t size = worth_reading ? read_() : 0;
+    const std::size_t size = read_();
     if (size != 0) note_size(size);
     if (++reads_ % reads_per_descriptor_check == 0 || size > largest_exchange) loop_.check_descriptors_soon();
     empty_reads_ = size == 0 ? empty_reads_ + 1 : 0;

@@ -42,6 +42,7 @@ public:
           heartbeat_(loop, socket_, liveness, [this] { ping(); }) {
         limits_.max_payload = loop.options().tcp.piece_size;
         limits_.max_copied_payload = std::min(largest_copy, limits_.max_payload);
+        limits_.max_gathered_bytes = std::min(TcpWriter::within_sixteen_packets, limits_.max_payload);
         set_socket_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
                           static_cast<int>(std::min(limits_.max_payload, most_unsent)));
         if (SocketAddress::local_of(socket_).ip() == SocketAddress::peer_of(socket_).ip())
@@ -57,6 +58,7 @@ public:
     void stop() noexcept override {
         heartbeat_.stop();
         writer_.write();  // An abort should lose as few finished sends as possible.
+        cork(false);
         poller_.stop();
         watch_.stop();
         flush_job_.unlink();
@@ -67,12 +69,30 @@ public:
 
     void send(ConstBytes head, std::span<const Piece> payload) override {
         const auto lock = lock_writer();
-        const bool in_burst =
-            !writer_.empty() || (flush_job_.linked() && Clock::now() - last_write_ <= burst_gap);
-        writer_.add(head, payload, in_burst ? largest_copy_in_burst : largest_copy);
-        if (!blocked_ && (!(in_burst || answering_) || !writer_.has_room())) write();
+        const bool joins_burst = holds_frames_back();
+        writer_.add(head, payload, joins_burst ? largest_copy_in_burst : largest_copy);
+        if (!joins_burst) cork(false);
+        if (!blocked_ && (!(joins_burst || answering_) || !writer_.has_room())) write();
         has_room_ = writer_.has_room();
         loop_.before_sleep(flush_job_);
+    }
+
+    std::size_t send_gathered(std::span<const GatheredFrame> frames) override {
+        const auto lock = lock_writer();
+        std::size_t taken = 0;
+        if (!blocked_) {
+            cork(loop_.keeps_turning() && !relayed_);  // A ping from the pulse's thread must not wait.
+            taken = writer_.write_gathered(frames);
+            on_written(taken == frames.size() && writer_.empty());
+        }
+        has_room_ = !blocked_;
+        has_just_gathered_ = true;
+        loop_.before_sleep(flush_job_);
+        return taken;
+    }
+    bool in_burst() const noexcept override {
+        const auto lock = lock_writer();
+        return holds_frames_back();
     }
 
     bool borrowing() const noexcept override {
@@ -88,6 +108,24 @@ private:
     // Through a relay, the pulse's thread writes too.
     std::unique_lock<std::mutex> lock_writer() const {
         return relayed_ ? std::unique_lock(writer_mutex_) : std::unique_lock<std::mutex>();
+    }
+
+    bool holds_frames_back() const noexcept {
+        return !writer_.empty() || (flush_job_.linked() && Clock::now() - last_write_ <= burst_gap);
+    }
+
+    // While it is corked, the socket keeps a short last packet for the next frames to fill.
+    void cork(bool corked) noexcept {
+        if (std::exchange(corked_, corked) != corked)
+            set_socket_option(socket_, IPPROTO_TCP, TCP_CORK, corked ? 1 : 0);
+    }
+
+    // A task whose gathered sends have just succeeded is likely to make more.
+    void flush() {
+        resume_writing();
+        const bool expects_more =
+            std::exchange(has_just_gathered_, false) && loop_.keeps_turning() && loop_.has_ready_work();
+        corked_&& expects_more ? loop_.before_sleep(flush_job_) : cork(false);
     }
 
     void on_ready(std::uint32_t events) {
@@ -122,12 +160,14 @@ private:
         const auto lock = lock_writer();
         // A ping may have emptied the writer, and then write() only stops waiting for the socket.
         if (!blocked_ && (!writer_.empty() || awaiting_socket_)) write();
-        return !has_room_ && writer_.has_room();
+        return !has_room_ && !blocked_ && writer_.has_room();
     }
 
+    void write() { on_written(writer_.write()); }
+
     // A socket that has failed counts as blocked: the failure is reported once its input has been read.
-    void write() {
-        awaiting_socket_ = blocked_ = !writer_.write();
+    void on_written(bool all_taken) {
+        awaiting_socket_ = blocked_ = !all_taken;
         if (blocked_ && poller_.active()) poller_.hand_back();
         watch_.change(blocked_ ? EPOLLIN | EPOLLOUT : EPOLLIN);
         const TimePoint previous = std::exchange(last_write_, Clock::now());
@@ -164,12 +204,14 @@ private:
     TcpReader reader_;
     Watch watch_{[this](std::uint32_t events) { on_ready(events); }};
     ExchangePoller poller_{loop_, socket_, watch_, [this] { return on_poll(); }};
-    Job flush_job_{[this] { resume_writing(); }};
+    Job flush_job_{[this] { flush(); }};
     Timer trim_timer_{[this] { trim(); }};
     const bool relayed_;
     mutable std::mutex writer_mutex_;
     Heartbeat heartbeat_;
     TimePoint last_write_;
+    bool corked_ = false;
+    bool has_just_gathered_ = false;
     bool blocked_ = false;
     bool awaiting_socket_ = false;
     bool answering_ = false;  // The replies to one batch of input go out together.

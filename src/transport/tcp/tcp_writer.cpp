@@ -33,10 +33,8 @@ void TcpWriter::break_off() noexcept {
     borrowed_.clear();
 }
 
-// After sixteen packets of one call, the kernel stops to work off their acknowledgements. A short last packet
-// would wait for that, and the peer's answer with it, so what is over goes first.
+// A short seventeenth packet would wait, and the peer's answer with it, so what is over goes first.
 bool TcpWriter::write() noexcept {
-    constexpr std::size_t within_sixteen_packets = 16 * (62 * kibibyte);
     const std::size_t size = filled_ - written_ + size_of(borrowed_);
     const std::size_t lead = size > within_sixteen_packets ? size - within_sixteen_packets : 0;
     const bool full = filled_ + usual_overshoot >= batch_size_;
@@ -58,28 +56,64 @@ bool TcpWriter::write_next(std::size_t size) noexcept {
     list(batch_.data() + written_, filled_ - written_);
     for (const Piece& piece : borrowed_) list(piece.data, piece.size);
 
-    msghdr message{};
-    message.msg_iov = parts.data();
-    message.msg_iovlen = count;
-    const ssize_t result = count == 1 ? send(socket_.get(), parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
-                                      : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
-    if (result < 0 && errno == EFAULT) break_off();
+    const ssize_t result = write_parts({parts.data(), count});
     if (result < 0) return false;
 
     auto taken = static_cast<std::size_t>(result);
-    const auto consume = [&taken](std::size_t length) {
-        length = std::min(length, taken);
-        taken -= length;
-        return length;
-    };
-    written_ += consume(filled_ - written_);
-    if (written_ == filled_) written_ = filled_ = 0;
+    taken -= consume_batch(taken);
     for (Piece& piece : borrowed_) {
-        const std::size_t length = consume(piece.size);
+        const std::size_t length = std::min(piece.size, taken);
+        taken -= length;
         piece = {piece.data + length, piece.size - length};
     }
     std::erase_if(borrowed_, [](const Piece& piece) { return piece.size == 0; });
     return std::cmp_equal(result, size);
+}
+
+std::size_t TcpWriter::write_gathered(std::span<const GatheredFrame> frames) {
+    std::array<std::array<std::byte, sizeof(FramePrefix) + max_gathered_head_size>, max_gathered_frames>
+        starts;
+    std::array<iovec, 1 + (2 * max_gathered_frames)> parts;
+    std::size_t count = 0;
+    parts[count++] = {batch_.data() + written_, filled_ - written_};
+    for (auto* start = starts.data(); const auto& [head, payload] : frames) {
+        copy_into(put_prefix(start->data(), head.size(), payload.size), head);
+        parts[count++] = {start++->data(), sizeof(FramePrefix) + head.size()};
+        parts[count++] = {payload.data, payload.size};
+    }
+    most_filled_ = std::max(most_filled_, filled_);
+    auto taken = static_cast<std::size_t>(std::max<ssize_t>(write_parts({parts.data(), count}), 0));
+    taken -= consume_batch(taken);
+
+    std::size_t begun = 0;
+    for (; taken > 0; ++begun) {
+        for (const auto& [data, size] : std::span(parts).subspan(1 + (2 * begun), 2)) {
+            const ConstBytes rest =
+                ConstBytes(static_cast<std::byte*>(data), size).subspan(std::min(size, taken));
+            taken -= size - rest.size();
+            if (!rest.empty()) copy_into(extend(rest.size()), rest);
+        }
+    }
+    return begun;
+}
+
+ssize_t TcpWriter::write_parts(std::span<iovec> parts) noexcept {
+    msghdr message{};
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
+    const ssize_t result = parts.size() == 1
+                               ? send(socket_.get(), parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
+                               : sendmsg(socket_.get(), &message, MSG_NOSIGNAL);
+    if (result < 0 && errno == EFAULT) break_off();
+    return result;
+}
+
+// Returns how much of `most` was the batch's.
+std::size_t TcpWriter::consume_batch(std::size_t most) noexcept {
+    const std::size_t length = std::min(filled_ - written_, most);
+    written_ += length;
+    if (written_ == filled_) written_ = filled_ = 0;
+    return length;
 }
 
 void TcpWriter::trim() noexcept {

@@ -13,6 +13,9 @@ namespace belay::detail {
 /// goes from where it is.
 class TcpWriter : Immovable {
 public:
+    /// After sixteen packets of one call, the kernel stops to work off their acknowledgements.
+    static constexpr std::size_t within_sixteen_packets = 16 * (62 * kibibyte);
+
     explicit TcpWriter(const Descriptor& socket) noexcept : socket_(socket) {}
 
     bool empty() const noexcept { return written_ == filled_ && !borrowing(); }
@@ -26,6 +29,9 @@ public:
     void stop_borrowing();
     /// Returns whether the socket took everything.
     bool write() noexcept;
+    /// Writes the batch and then `frames`, in one call. Returns how many of those it began. What is left of
+    /// the last of them is copied. Call it only while has_room().
+    std::size_t write_gathered(std::span<const GatheredFrame> frames);
 
     bool holds_much_memory() const noexcept { return batch_.size() > 2 * smallest_batch; }
     /// Frees that memory, unless it has been needed since the last call.
@@ -37,6 +43,8 @@ private:
     static constexpr std::size_t usual_overshoot = 17 * kibibyte;
 
     bool write_next(std::size_t size) noexcept;
+    ssize_t write_parts(std::span<iovec> parts) noexcept;
+    std::size_t consume_batch(std::size_t most) noexcept;
     std::byte* extend(std::size_t size);
     void break_off() noexcept;
 

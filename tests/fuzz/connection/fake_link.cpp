@@ -174,6 +174,13 @@ void FakeTransport::deliver(View head, std::size_t payload_size, bool trickle) {
         payload_left_ = payload_size;
         return events_->on_frame_head(exact_head, payload_size);
     }
+    // An empty payload cannot trickle, so there the flag asks for a run instead.
+    if (head.size() == usual_head_size && payload_size <= few_bytes && (trickle || payload_size % 2 == 1)) {
+        Blob joined = exact_head;
+        joined.resize(head.size() + payload_size, std::byte{peers_byte});
+        const std::vector frames(payload_size % 4 == 3 ? 3 : 1, SmallFrame{joined.data(), payload_size});
+        return events_->on_small_frames(frames);
+    }
     const Blob payload(payload_size + 1, std::byte{peers_byte});
     events_->on_frame(exact_head, View(payload).subspan(1));
 }

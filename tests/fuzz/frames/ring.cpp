@@ -61,7 +61,17 @@ private:
         View head;
         View payload;
         const bool announced = reader_.has_record();
+        const SmallFrame small = reader_.peek_small(reader_.load()),
+                         landed = reader_.peek_landed(reader_.load(), 8);
         const shm::RingReader::Next next = reader_.read(head, payload);
+        const auto agrees = [&](SmallFrame peeked, shm::RingReader::Next kind) {
+            return peeked.head == nullptr ||
+                   (next == kind && peeked.head == head.data() && head.size() == usual_head_size &&
+                    peeked.size == payload.size());
+        };
+        check(agrees(small, shm::RingReader::Next::frame) &&
+                  agrees(landed, shm::RingReader::Next::landed_frame),
+              "a short way reads what the long way does");
         check(announced || next == shm::RingReader::Next::nothing, "a reader does not sleep on a record");
         if (next != shm::RingReader::Next::frame &&
             (honest_ || next != shm::RingReader::Next::landed_frame)) {
