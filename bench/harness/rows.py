@@ -13,12 +13,12 @@ MIB = 1 << 20
 PLOTTED_SIZES = (8, 128, 2 * KIB, 16 * KIB, 128 * KIB, MIB)
 
 # The most that Belay's time may be of UCX's, by size. Among the sizes are those that suit UCX best: it has
-# shorter ways up to 92 bytes on shm, and up to 16 KiB on tcp.
+# shorter ways up to 92 bytes on shm, and up to 16 KiB on tcp, and comes closest for a write of 512 bytes.
 DUELS: dict[tuple[str, str], dict[int, float | None]] = {
     ("shm", "latency"): {8: 0.95, 64: 0.95, 92: 0.95, 256: 0.95, 4 * KIB: 0.95, 64 * KIB: 0.6, MIB: 0.6},
     ("shm", "consumed"): {256: None, 4 * KIB: None, 64 * KIB: None},
     ("shm", "stream"): {8: 0.8, 64: 0.8, 92: 0.8, 256: 0.8, 4 * KIB: 0.8, 64 * KIB: 0.95, MIB: 0.95},
-    ("shm", "write"): {8: 1, 4 * KIB: 1, 64 * MIB: 0.6},
+    ("shm", "write"): {8: 1, 512: 1, 4 * KIB: 1, 64 * MIB: 0.6},
     ("shm", "pages"): {4 * KIB: 0.5, 32 * KIB: 0.4},
     ("tcp", "latency"): {8: 0.95, 4 * KIB: 0.95},
     ("tcp", "stream"): {8: 0.02, 16 * KIB: 0.3, MIB: 0.3},
