@@ -151,23 +151,29 @@ protected:
     }
 
     // Repeats `begin` until it has to wait for the reader, and returns the one that does.
-    Operation<void> repeat_until_held(const std::function<Operation<void>()>& begin) {
+    Operation<void> repeat_until_held(const std::function<Operation<void>()>& begin,
+                                      const std::function<bool(const Operation<void>&)>& is_held) {
         for (int round = 0; round < 1000; ++round) {
             std::vector<Operation<void>> batch(100);
             for (auto& operation : batch) operation = begin();
-            if (std::ranges::any_of(batch, [&](const auto& operation) { return held_back(operation); })) {
-                return std::move(batch.back());
-            }
+            if (std::ranges::any_of(batch, is_held)) return std::move(batch.back());
         }
         give_up("it was never held back");
     }
     Operation<void> flood_notifications(const RemoteRegion& region) {
         const Buffer source = zeroed(*client_worker, 1);
-        return repeat_until_held([&] { return client.write(source, region, {.notify = 1}); });
+        // Round trips do not wait for a GPU's copies, but a later write queues behind them.
+        const auto is_held = [&](const Operation<void>& write) {
+            if (!held_back(write)) return false;
+            get(client.write(source, region));
+            return held_back(write);
+        };
+        return repeat_until_held([&] { return client.write(source, region, {.notify = 1}); }, is_held);
     }
     Operation<void> flood_offers() {
         const Buffer memory = zeroed(*client_worker, 8);
-        return repeat_until_held([&] { return client.offer(memory, checked_lease); });
+        return repeat_until_held([&] { return client.offer(memory, checked_lease); },
+                                 [this](const auto& offer) { return held_back(offer); });
     }
     void expect_messages_flow() { EXPECT_TRUE(still_connected()); }
     void expect_notifications_flow() {
